@@ -1,0 +1,91 @@
+"""The format of `<implementation>.conformance.json`, which `check` and `audit` write."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from loaderproof_reports.stored import FreeForm, StoredResult
+
+__all__ = [
+    "SUFFIX",
+    "CaseResult",
+    "ConformanceResult",
+    "Implementation",
+    "Level",
+    "Outcome",
+    "RequirementInfo",
+]
+
+SUFFIX = ".conformance.json"
+
+Level = Literal["must", "should"]
+Outcome = Literal["pass", "fail", "unsupported", "not_run", "error"]
+
+
+class Implementation(BaseModel, frozen=True):
+    name: str = Field(min_length=1)
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+
+class RequirementInfo(BaseModel, frozen=True):
+    id: str
+    level: Level
+    profile: str
+    title: str
+    effect: str = ""
+    """What breaking the requirement does to training."""
+
+
+class CaseResult(BaseModel):
+    id: str
+    requirement: str
+    params: FreeForm = Field(default_factory=dict)
+    outcome: Outcome
+    promised: bool = True
+    """False on a failure: a limit that the library states, or something that it never promised."""
+    known: bool = False
+    flaky: bool = False
+    message: str = ""
+    evidence: FreeForm = Field(default_factory=dict)
+    """The page draws `shares`, `lost` and `repeated`, and prints `stacks`, `traceback` and the rest."""
+    rerun: list[str] = Field(default_factory=list)
+    seconds: float = 0.0
+    known_reason: str = ""
+    source: str = ""
+    """Where the library documents its promise or its limit."""
+    reproduction: str = ""
+    """The path or URL of a script that shows the failure with that library alone."""
+
+
+class ConformanceResult(StoredResult):
+    description: ClassVar[str] = "conformance result"
+
+    implementation: Implementation
+    environment: FreeForm = Field(default_factory=dict)
+    selection: FreeForm = Field(default_factory=dict)
+    """`only`, `profiles` and `quick`, as the command was given them."""
+    requirements: list[RequirementInfo]
+    """The whole registry, whatever was selected."""
+    cases: list[CaseResult]
+
+    @field_validator("selection")
+    @classmethod
+    def _only_is_a_list(cls, selection: FreeForm) -> FreeForm:
+        if not isinstance(selection.get("only") or [], list | tuple):
+            raise ValueError('"only" must be a list')
+        return selection
+
+    @model_validator(mode="after")
+    def _cases_are_consistent(self) -> Self:
+        listed = {requirement.id for requirement in self.requirements}
+        seen = set()
+        for case in self.cases:
+            if case.requirement not in listed:
+                raise ValueError(f"case {case.id!r} names the unlisted requirement {case.requirement!r}")
+            if case.id in seen:
+                raise ValueError(f"case {case.id!r} appears twice")
+            seen.add(case.id)
+        return self
