@@ -1,0 +1,156 @@
+"""The contract between the suite and an implementation; docs/adapters.md explains it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+
+class Unsupported(Exception):
+    """The implementation does not offer this setup. The message says why."""
+
+
+class Source(Protocol):
+    """Samples that can be written to files: dicts of ints, strings and, in benchmarks, arrays."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+def _feature(off: Any) -> Any:
+    return field(default=off, metadata={"feature": True})
+
+
+def _unchanged(sample: Any) -> Any:
+    return sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """The loader that one rank is to build."""
+
+    source: Source
+    transform: Callable[[Any], Any] = _unchanged
+    shuffle: bool = False
+    seed: int | None = None
+    batch_size: int | None = None
+    rank: int | None = 0
+    world_size: int | None = 1
+    workers: int = 0
+    start_method: str = "fork"
+    workdir: Path = Path()
+
+    # Features. An adapter sees one turned on only if its `Promises.features` names it.
+    filter: Callable[[Any], bool] | None = _feature(None)
+    """Keep the samples for which this is true; applied after the split and before the transform."""
+    drop_last: bool = _feature(False)
+    """Drop short batches."""
+    collate: bool = _feature(False)
+    """Stack each batch into tensors or arrays."""
+    evaluation: bool = _feature(False)
+    """Deliver each sample once across the ranks, at the price of unequal steps or marked padding."""
+    timeout: float | None = _feature(None)
+    """Raise after waiting this many seconds for a worker."""
+    file_sizes: tuple[int, ...] | None = _feature(None)
+    """Store the source, in order, in files of these many samples, and read it from them."""
+    late_group: bool = _feature(False)
+    """The process group starts after `open`; `rank` and `world_size` are None."""
+    shuffle_after_split: bool = _feature(False)
+    """Shuffle within each shard, after ranks and workers have divided the data."""
+    any_layout: bool = _feature(False)
+    """Use the recipe whose batches and draws do not depend on the numbers of ranks and workers."""
+    unsharded: bool = _feature(False)
+    """Read the source as a stream, and leave out the step that divides it among the workers."""
+    endless: bool = _feature(False)
+    """Repeat the data for ever within one epoch."""
+    dispatch: bool = _feature(False)
+    """Read the source once a rank, in a process of its own that deals it out to the workers."""
+    tuned: bool = _feature(False)
+    """Use the library's fastest settings, for a benchmark."""
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The names of the features that are turned on."""
+        return frozenset(name for name in FEATURES if getattr(self, name) not in (None, False))
+
+
+FEATURES = frozenset(each.name for each in fields(Setup) if each.metadata.get("feature"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promises:
+    """What the library's own documentation promises for one setup."""
+
+    features: Collection[str] = ()
+    """The features of `Setup` that `open` heeds."""
+    tail: Literal["keep", "drop", "pad"] = "keep"
+    """What becomes of the samples that do not divide over the ranks."""
+    tail_bound: int | None = None
+    """The most samples dropped or padded in an epoch, over all ranks. None: fewer than the ranks."""
+    short_batches: int | None = None
+    """The most short batches that a rank makes in an epoch. None: one a worker."""
+    read_ahead: int | None = None
+    """The most samples transformed beyond those delivered. None: no bound is stated."""
+    worker_kind: Literal["process", "thread"] = "process"
+    resume_after_last_step: Literal["nothing", "next"] = "nothing"
+    """What a state yields that was saved after an epoch's last batch, before its iterator ended."""
+    resume_after_end: Literal["nothing", "next"] = "next"
+    """What a state yields that was saved after the epoch's iterator ended."""
+    guarantees: Mapping[str, str] = field(default_factory=dict)
+    """Requirement id to where the library promises it. A `should` counts as promised only if it is here."""
+    limits: Mapping[str, str] = field(default_factory=dict)
+    """Requirement id to where the library says that it does not hold. Any other `must` counts as promised."""
+    dataloader2: str | None = None
+    """The module that offers the DataLoader2 API, for the areas PARITY and API."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.features, str):
+            raise ValueError(f"Promises.features is a collection of names: write [{self.features!r}]")
+        choices = {
+            "tail": ("keep", "drop", "pad"),
+            "worker_kind": ("process", "thread"),
+            "resume_after_last_step": ("nothing", "next"),
+            "resume_after_end": ("nothing", "next"),
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"Promises.{name} is {getattr(self, name)!r}, but must be one of {allowed}")
+        if unknown := sorted(set(self.features) - FEATURES):
+            raise ValueError(f"Promises.features names {unknown}, but the features are {sorted(FEATURES)}")
+        # Plain containers, so that the judging process can read them without the adapter's classes.
+        object.__setattr__(self, "features", frozenset(self.features))
+        object.__setattr__(self, "guarantees", dict(self.guarantees))
+        object.__setattr__(self, "limits", dict(self.limits))
+
+
+class Reader(Protocol):
+    """One live loader.
+
+    Optional methods, looked up on the instance:
+
+    - `length() -> int`: the loader's own `len`; a TypeError means that it has none.
+    - `state() -> Any`: the loader's own state, untouched.
+    - `padding() -> int`: how many samples at the end of the last batch the loader marks as padding.
+    """
+
+    def epoch(self, number: int) -> Iterator[Any]: ...
+    def close(self) -> None: ...
+
+
+class Adapter:
+    """A library's documented recipe and no more. Constructed with no arguments."""
+
+    name: str
+    version: str = ""
+
+    def promises(self, setup: Setup) -> Promises:
+        """Say what the library promises for `setup`, or raise `Unsupported`."""
+        return Promises()
+
+    def prepare(self, setup: Setup) -> None:
+        """Write what `open` will read into `setup.workdir`. Runs once, before the ranks, untimed."""
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> Reader:
+        """Build this rank's loader; resume it if `states` holds the state of every old rank."""
+        raise NotImplementedError(f"{type(self).__name__} must define open(setup, states=None)")

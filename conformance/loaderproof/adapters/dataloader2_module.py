@@ -1,0 +1,95 @@
+"""The adapter for any module that offers the DataLoader2 API."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from loaderproof.adapter import Adapter, Promises, Setup
+from loaderproof.adapters.pipeline import PIPE_FEATURES, build_pipeline, write_files
+
+
+def _takes(function: Any, parameter: str) -> bool:
+    return function is not None and parameter in inspect.signature(function).parameters
+
+
+class DataLoader2Reader:
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def epoch(self, number: int) -> Iterator[Any]:
+        return iter(self.loader)
+
+    def length(self) -> int:
+        return len(self.loader)
+
+    def state(self) -> Any:
+        if _takes(type(self.loader).state_dict, "include_graph"):
+            return self.loader.state_dict(include_graph=False)
+        return self.loader.state_dict()
+
+    def close(self) -> None:
+        self.loader.shutdown()
+
+
+class DataLoader2Module(Adapter):
+    """Options that the original API lacks are used where the module's signatures have them."""
+
+    def __init__(self, module: str) -> None:
+        self.api = importlib.import_module(module)
+        self.name = module
+        self.version = str(getattr(sys.modules[module.partition(".")[0]], "__version__", ""))
+        workers = getattr(self.api, "MultiProcessingReadingService", None)
+        optional = {
+            "evaluation": _takes(getattr(self.api, "DistributedReadingService", None), "uneven"),
+            "timeout": _takes(workers, "timeout"),
+            "any_layout": _takes(self.api.DataLoader2, "seed_per_item"),
+            "endless": "cycle" in IterDataPipe.functions,
+            "dispatch": "sharding_round_robin_dispatch" in IterDataPipe.functions,
+        }
+        self.features = PIPE_FEATURES | {name for name, offered in optional.items() if offered}
+
+    def promises(self, setup: Setup) -> Promises:
+        # The ranks stop with the shortest, and each shard may be one item longer than another.
+        shards = (setup.world_size or 1) * max(setup.workers, 1)
+        item = (setup.batch_size or 1) if setup.any_layout else 1
+        return Promises(
+            features=self.features,
+            tail="keep" if setup.evaluation else "drop",
+            tail_bound=None if setup.late_group else (shards - 1) * item,
+            dataloader2=self.api.__name__,
+        )
+
+    def prepare(self, setup: Setup) -> None:
+        write_files(setup)
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> DataLoader2Reader:
+        options = {"seed_per_item": True} if setup.any_layout else {}
+        loader = self.api.DataLoader2(build_pipeline(setup), reading_service=self.service(setup), **options)
+        if setup.seed is not None:
+            loader.seed(setup.seed)
+        if states is not None:
+            loader.load_state_dict(self.state_to_load(setup, states))
+        return DataLoader2Reader(loader)
+
+    def state_to_load(self, setup: Setup, states: Sequence[Any]) -> Any:
+        """A rank loads its own state; a rank that is new has only rank 0's to load."""
+        rank = setup.rank or 0
+        return states[rank if rank < len(states) else 0]
+
+    def service(self, setup: Setup) -> Any:
+        services = []
+        if setup.world_size != 1:
+            uneven = {"uneven": "keep"} if setup.evaluation else {}
+            services.append(self.api.DistributedReadingService(**uneven))
+        if setup.workers:
+            timeout = {} if setup.timeout is None else {"timeout": setup.timeout}
+            services.append(
+                self.api.MultiProcessingReadingService(setup.workers, setup.start_method, **timeout)
+            )
+        if not services:
+            return self.api.InProcessReadingService()
+        return services[0] if len(services) == 1 else self.api.SequentialReadingService(*services)

@@ -1,0 +1,103 @@
+"""torch's DataLoader over a map-style dataset, with a DistributedSampler."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
+
+DOCS = "https://docs.pytorch.org/docs/stable/data.html"
+SEED_LIMITS = {
+    "SEED-05": f"{DOCS}#randomness-in-multi-process-data-loading",
+    "SEED-10": "https://docs.pytorch.org/docs/stable/notes/randomness.html",
+}
+
+
+class Transformed(Dataset[Any]):
+    def __init__(self, setup: Setup) -> None:
+        self.source, self.transform = setup.source, setup.transform
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.transform(self.source[index])
+
+
+def as_it_is(item: Any) -> Any:
+    return item
+
+
+def seed_process(setup: Setup) -> None:
+    """The recipe of torch's notes on reproducibility."""
+    if setup.seed is not None:
+        torch.manual_seed(setup.seed)
+        random.seed(setup.seed)
+        np.random.seed(setup.seed % 2**32)
+
+
+def loader_options(setup: Setup) -> dict[str, Any]:
+    return {
+        "num_workers": setup.workers,
+        "multiprocessing_context": setup.start_method if setup.workers else None,
+        "timeout": setup.timeout or 0,
+        "generator": None if setup.seed is None else torch.Generator().manual_seed(setup.seed),
+    }
+
+
+class TorchReader:
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self.loader = loader
+
+    def epoch(self, number: int) -> Iterator[Any]:
+        if isinstance(self.loader.sampler, DistributedSampler):
+            self.loader.sampler.set_epoch(number)
+        return iter(self.loader)
+
+    def length(self) -> int:
+        return len(self.loader)
+
+    def close(self) -> None:
+        # A DataLoader has no close: its workers stop when the last reference to its iterator goes.
+        vars(self).pop("loader", None)
+
+
+class TorchMap(Adapter):
+    name = "torch"
+    version = str(torch.__version__)
+
+    def promises(self, setup: Setup) -> Promises:
+        prefetch_factor = 2
+        return Promises(
+            features={"drop_last", "collate", "timeout", "late_group"},
+            tail="pad",
+            short_batches=1,
+            read_ahead=prefetch_factor * setup.workers * (setup.batch_size or 1),
+            guarantees={"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"},
+            limits=SEED_LIMITS,
+        )
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> TorchReader:
+        if states is not None:
+            raise Unsupported("a DataLoader has no state")
+        return TorchReader(DataLoader(**self.arguments(setup)))
+
+    def arguments(self, setup: Setup) -> dict[str, Any]:
+        seed_process(setup)
+        dataset = Transformed(setup)
+        sampler: DistributedSampler[Any] = DistributedSampler(
+            dataset, setup.world_size, setup.rank, shuffle=setup.shuffle, seed=setup.seed or 0
+        )
+        return {
+            "dataset": dataset,
+            "sampler": sampler,
+            "batch_size": setup.batch_size,
+            "drop_last": setup.drop_last,
+            # Unbatched, the default turns tuples into lists and arrays into tensors.
+            "collate_fn": as_it_is if setup.batch_size is None else None,
+            **loader_options(setup),
+        }

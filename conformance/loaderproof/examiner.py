@@ -1,0 +1,132 @@
+"""Turn a case into its result: run its story, and decide what its ending means."""
+
+import time
+import traceback
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from loaderproof.adapter import Unsupported
+from loaderproof.cases import Case, Violated, catalogue
+from loaderproof.judges.finding import where
+from loaderproof.runner.errors import HarnessError, NotRun
+from loaderproof.runner.lab import BrokeDown, Lab
+from loaderproof_reports.conformance import CaseResult
+
+
+class Examiner:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.blockers: dict[str, Case] = {}
+        """For each case that a crash blocked, the case which that crash fails. It may not be selected."""
+        self._results: dict[str, CaseResult] = {}
+        self._asking: set[str] = set()  # two cases may each be blocked by the other's scenario
+
+    def judge(self, case: Case) -> CaseResult:
+        if case.id not in self._results:
+            started = time.monotonic()
+            fields = self._tell(case)
+            flags = self.lab.target.arguments or ("--impl", self.lab.target.spec)
+            self._results[case.id] = CaseResult(
+                id=case.id,
+                requirement=case.requirement.id,
+                params=dict(case.params),
+                rerun=["loaderproof", "check", *flags, "--only", case.id],
+                seconds=round(time.monotonic() - started, 3),
+                **fields,
+            )
+        return self._results[case.id].model_copy()
+
+    def quick_cases(self, cases: Iterable[Case]) -> list[Case]:
+        """Of each requirement, the quick cases that are supported, or else the cheapest that is."""
+        chosen = []
+        for _, group in groupby(cases, key=lambda case: case.requirement.id):
+            ranked = sorted(group, key=lambda case: (not case.quick, case.scenario.cost))
+            marked = [case for case in ranked if case.quick and self._supported(case)]
+            chosen += marked or [next(filter(self._supported, ranked), ranked[0])]
+        return chosen
+
+    def _supported(self, case: Case) -> bool:
+        try:
+            self.lab.promises(case.scenario)
+        except Unsupported:
+            return False
+        except HarnessError:
+            pass  # judging the case reports it
+        return True
+
+    def _tell(self, case: Case) -> dict[str, Any]:
+        promise: dict[str, Any] = {"promised": False}
+        try:
+            promise = self._promise(case)
+            case.story(self.lab, case.scenario)
+        except Violated as violated:
+            finding = violated.finding
+            return {
+                "outcome": "fail",
+                "message": finding.message,
+                "evidence": dict(finding.evidence),
+                **promise,
+            }
+        except BrokeDown as broken:
+            return self._charge(case, broken) | promise
+        except Unsupported as refusal:
+            return {"outcome": "unsupported", "message": str(refusal), "promised": False}
+        except NotRun as reason:
+            return {"outcome": "not_run", "message": str(reason), **promise}
+        except Exception as error:
+            text = str(error) if isinstance(error, HarnessError) else traceback.format_exc()
+            lines = text.strip().splitlines()
+            message = (
+                lines[-1]
+                if len(lines) == 1 or lines[0].startswith("Traceback")
+                else f"{lines[0]} {lines[-1]}"
+            )
+            return {"outcome": "error", "message": message, "evidence": {"traceback": text}, **promise}
+        return {"outcome": "pass", **promise}
+
+    def _promise(self, case: Case) -> dict[str, Any]:
+        promises, rule = self.lab.promises(case.scenario), case.requirement
+        if rule.id in promises.limits:
+            return {"promised": False, "source": promises.limits[rule.id]}
+        promised = rule.level == "must" or rule.id in promises.guarantees
+        return {"promised": promised, "source": promises.guarantees.get(rule.id, "")}
+
+    def _charge(self, case: Case, broken: BrokeDown) -> dict[str, Any]:
+        """One crash is one finding, and whose it is does not depend on what was selected."""
+        breakdown = broken.breakdown
+        message = f"{breakdown.message} {where(broken.scenario, breakdown.epoch)}"
+        owner = _bearer(broken) or case
+        # The owner's story may excuse or never meet the crash, which must then not go unreported.
+        if owner.id != case.id and self._fails(owner, on_behalf_of=case):
+            self.blockers[case.id] = owner
+            return {"outcome": "not_run", "message": f"blocked by the failure of {owner.id}: {message}"}
+        return {"outcome": "fail", "message": message, "evidence": dict(breakdown.evidence)}
+
+    def _fails(self, owner: Case, on_behalf_of: Case) -> bool:
+        if on_behalf_of.id in self._asking:
+            return False
+        self._asking.add(on_behalf_of.id)
+        try:
+            return self.judge(owner).outcome == "fail"
+        finally:
+            self._asking.discard(on_behalf_of.id)
+
+
+def _bearer(broken: BrokeDown) -> Case | None:
+    """Of the cases that share the scenario, the one whose requirement the breakdown bears on."""
+    scenario = broken.scenario
+    sharing = {case.requirement.id: case for case in catalogue() if case.scenario == scenario}
+    subjects = {
+        "MP-02": scenario.start_method is not None,
+        "SHARD-09": scenario.launcher != "fork",
+        "SHARD-06": scenario.size < scenario.ranks,
+        "SHARD-01": scenario.ranks > 1,
+        "CORE-04": bool(broken.breakdown.epoch),
+        "MP-01": scenario.workers > 0,
+        "CORE-01": True,
+    }
+    for id, bears in subjects.items():
+        if bears and id in sharing:
+            return sharing[id]
+    return next(iter(sharing.values()), None)

@@ -1,0 +1,104 @@
+"""Turn the name of an implementation into its adapter, importing it into this process."""
+
+import difflib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from loaderproof.adapter import Adapter
+from loaderproof.adapters import BUILT_IN
+
+ENTRY_POINT_GROUP = "loaderproof.adapters"
+
+
+class AdapterError(Exception):
+    """An implementation cannot be found or imported. The message is one sentence for the user."""
+
+
+def load_adapter(spec: str) -> Adapter:
+    """Load a built-in name, an entry point, `module:Name`, `file.py:Name` or a DataLoader2 module."""
+    try:
+        return _load(spec)
+    except AdapterError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        fix = "; add what it needs with --with REQUIREMENT" if isinstance(error, ImportError) else ""
+        raise AdapterError(f"The implementation {spec!r} failed to load ({cause}){fix}.") from error
+
+
+def import_place(place: str) -> ModuleType:
+    """Import a module by its name or from a `.py` file, so that spawned workers can import it too."""
+    if not place.endswith(".py"):
+        return importlib.import_module(place)
+    path = Path(place).resolve()
+    if not path.is_file():
+        raise AdapterError(f"There is no file {place}{nearest(path.name, _python_files(path.parent))}")
+    name = path.stem.replace(".", "_")
+    if (known := sys.modules.get(name)) is not None:
+        if Path(getattr(known, "__file__", None) or "").resolve() == path:
+            return known
+        name = f"_loaderproof_{name}"
+    sys.path.insert(0, str(path.parent))
+    found = importlib.util.spec_from_file_location(name, path)
+    assert found is not None
+    assert found.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(found)
+    try:
+        found.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def nearest(word: str, valid: list[str]) -> str:
+    """End a sentence about an unknown `word`, with the nearest valid one if there is any."""
+    close = difflib.get_close_matches(word, valid, n=1, cutoff=0)
+    return f"; the nearest is {close[0]!r}." if close else "."
+
+
+def _python_files(folder: Path) -> list[str]:
+    return [path.name for path in folder.glob("*.py")]
+
+
+def _load(spec: str) -> Adapter:
+    from importlib.metadata import entry_points  # slow to import, and workers never need it
+
+    if spec in BUILT_IN:
+        return _load(BUILT_IN[spec].adapter)
+    place, colon, name = spec.rpartition(":")
+    if colon:
+        module = import_place(place)
+        if not hasattr(module, name):
+            raise AdapterError(f"{place} has no {name!r}{nearest(name, dir(module))}")
+        return _instance(getattr(module, name), spec)
+    plugins = entry_points(group=ENTRY_POINT_GROUP)
+    if spec in plugins.names:
+        return _instance(plugins[spec].load(), spec)
+    if not spec.endswith(".py") and not _importable(spec):
+        raise AdapterError(f"There is no implementation {spec!r}{nearest(spec, [*BUILT_IN, *plugins.names])}")
+    module = import_place(spec)
+    if not hasattr(module, "DataLoader2"):
+        raise AdapterError(f"{spec} offers no DataLoader2; to name an adapter in it, write {spec}:ClassName.")
+    from loaderproof.adapters.dataloader2_module import DataLoader2Module
+
+    return DataLoader2Module(module.__name__)
+
+
+def _importable(name: str) -> bool:
+    top = name.partition(".")[0]
+    return bool(top) and importlib.util.find_spec(top) is not None
+
+
+def _instance(found: object, spec: str) -> Adapter:
+    adapter = found() if isinstance(found, type) and issubclass(found, Adapter) else found
+    if not isinstance(adapter, Adapter):
+        raise AdapterError(f"{spec} is no adapter; it must be a subclass or instance of loaderproof.Adapter.")
+    if type(adapter).open is Adapter.open:
+        raise AdapterError(f"{spec} has no open(setup, states=None), which every adapter must define.")
+    if not getattr(adapter, "name", ""):
+        adapter.name = type(adapter).__name__
+    return adapter

@@ -1,0 +1,1 @@
+"""Samples and transforms that describe themselves, so that a batch tells where it has been."""

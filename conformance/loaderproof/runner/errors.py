@@ -1,0 +1,9 @@
+"""The ways in which a case ends without a verdict."""
+
+
+class HarnessError(Exception):
+    """The harness or the adapter is at fault, not the loader: the outcome is `error`."""
+
+
+class NotRun(Exception):
+    """The case could not be judged, and the message says why: the outcome is `not_run`."""
