@@ -18,8 +18,7 @@ class Source(Protocol):
     def __iter__(self) -> Iterator[Any]: ...
 
 
-def _feature(off: Any) -> Any:
-    return field(default=off, metadata={"feature": True})
+_FEATURE = {"feature": True}
 
 
 def _unchanged(sample: Any) -> Any:
@@ -42,31 +41,31 @@ class Setup:
     workdir: Path = Path()
 
     # Features. An adapter sees one turned on only if its `Promises.features` names it.
-    filter: Callable[[Any], bool] | None = _feature(None)
+    filter: Callable[[Any], bool] | None = field(default=None, metadata=_FEATURE)
     """Keep the samples for which this is true; applied after the split and before the transform."""
-    drop_last: bool = _feature(False)
+    drop_last: bool = field(default=False, metadata=_FEATURE)
     """Drop short batches."""
-    collate: bool = _feature(False)
+    collate: bool = field(default=False, metadata=_FEATURE)
     """Stack each batch into tensors or arrays."""
-    evaluation: bool = _feature(False)
+    evaluation: bool = field(default=False, metadata=_FEATURE)
     """Deliver each sample once across the ranks, at the price of unequal steps or marked padding."""
-    timeout: float | None = _feature(None)
+    timeout: float | None = field(default=None, metadata=_FEATURE)
     """Raise after waiting this many seconds for a worker."""
-    file_sizes: tuple[int, ...] | None = _feature(None)
+    file_sizes: tuple[int, ...] | None = field(default=None, metadata=_FEATURE)
     """Store the source, in order, in files of these many samples, and read it from them."""
-    late_group: bool = _feature(False)
+    late_group: bool = field(default=False, metadata=_FEATURE)
     """The process group starts after `open`; `rank` and `world_size` are None."""
-    shuffle_after_split: bool = _feature(False)
+    shuffle_after_split: bool = field(default=False, metadata=_FEATURE)
     """Shuffle within each shard, after ranks and workers have divided the data."""
-    any_layout: bool = _feature(False)
+    any_layout: bool = field(default=False, metadata=_FEATURE)
     """Use the recipe whose batches and draws do not depend on the numbers of ranks and workers."""
-    unsharded: bool = _feature(False)
+    unsharded: bool = field(default=False, metadata=_FEATURE)
     """Read the source as a stream, and leave out the step that divides it among the workers."""
-    endless: bool = _feature(False)
+    endless: bool = field(default=False, metadata=_FEATURE)
     """Repeat the data for ever within one epoch."""
-    dispatch: bool = _feature(False)
+    dispatch: bool = field(default=False, metadata=_FEATURE)
     """Read the source once a rank, in a process of its own that deals it out to the workers."""
-    tuned: bool = _feature(False)
+    tuned: bool = field(default=False, metadata=_FEATURE)
     """Use the library's fastest settings, for a benchmark."""
 
     @property

@@ -26,6 +26,10 @@ class Examiner:
         if case.id not in self._results:
             started = time.monotonic()
             fields = self._tell(case)
+            if fields["outcome"] == "fail":
+                scenario = case.scenario
+                scale = {"world_size": scenario.ranks, "workers": scenario.workers, "size": scenario.size}
+                fields["evidence"]["setup"] = scale
             flags = self.lab.target.arguments or ("--impl", self.lab.target.spec)
             self._results[case.id] = CaseResult(
                 id=case.id,

@@ -41,7 +41,7 @@ REQUIREMENTS = (
     must(
         "SEED-08",
         "shuffles each shard in its own way after the split",
-        "Shards move in step, so neighbours in the source stay together in every global batch.",
+        "Shards move in step, so neighbours in the source meet in every global batch.",
     ),
     must(
         "SEED-09",
