@@ -67,6 +67,8 @@ class Setup:
     """Read the source once a rank, in a process of its own that deals it out to the workers."""
     tuned: bool = field(default=False, metadata=_FEATURE)
     """Use the library's fastest settings, for a benchmark."""
+    threads: int | None = field(default=None, metadata=_FEATURE)
+    """With `tuned`: the transform mostly waits, so keep this many calls of it in flight for each worker."""
 
     @property
     def features(self) -> frozenset[str]:
