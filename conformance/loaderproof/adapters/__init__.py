@@ -11,6 +11,13 @@ class BuiltIn:
     requires: tuple[str, ...] = ()
     """What `--install` puts into the implementation's own environment."""
     env: dict[str, str] = field(default_factory=dict)
+    """Variables for every process in which it runs."""
+    no_deps: tuple[str, ...] = ()
+    """Installed after `requires`, without what they depend on."""
+    own_torch: bool = False
+    """Borrow nothing from this interpreter. `requires` must then bring torch and NumPy."""
+    size: str = ""
+    """Of a large environment, as in "7 GB", which `--install` announces before it starts."""
 
 
 BUILT_IN = {
