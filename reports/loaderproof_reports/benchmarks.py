@@ -1,5 +1,6 @@
 """The formats of `benchmarks.json` and `benchmarks.csv`, and the metrics that they hold."""
 
+import json
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -77,6 +78,18 @@ class Measurement(BaseModel):
     rounds: dict[str, list[Annotated[float, Field(ge=0, le=1e30)]]] = Field(default_factory=dict)
     """For each metric, its values in the order of the rounds. Ignored unless the status is `ok`."""
 
+    def rows(self, run: str, machine: str) -> Iterator[tuple[object, ...]]:
+        """`CSV_COLUMNS` for each round and metric. A failed case is one row with no value."""
+        who = (run, machine, self.implementation, self.version, self.variant, self.kind)
+        case = (*who, self.workload, self.world_size, self.workers, self.batch_size, self.device)
+        if self.status != "ok":
+            yield (*case, None, None, None, None, self.status, self.message)
+            return
+        for metric, values in self.rounds.items():
+            unit = METRICS[metric].unit if metric in METRICS else ""
+            for number, value in enumerate(values):
+                yield (*case, metric, number, value, unit, self.status, self.message)
+
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{uuid.uuid4().hex[:6]}"
@@ -95,37 +108,25 @@ class BenchmarkResult(StoredResult):
     """A line on what each workload is."""
     measurements: list[Measurement]
 
+    @property
+    def conditions(self) -> tuple[str, str]:
+        """The machine and the settings. Numbers are comparable only where these are equal."""
+        return self.machine.id, json.dumps(self.settings, sort_keys=True, default=str)
+
     @model_validator(mode="after")
     def _measurements_are_distinct(self) -> Self:
         seen = set()
         for m in self.measurements:
-            key = (
-                m.implementation,
-                m.version,
-                m.variant,
-                m.workload,
-                m.world_size,
-                m.workers,
-                m.batch_size,
-                m.device,
-            )
+            layout = (m.workload, m.world_size, m.workers, m.batch_size, m.device)
+            key = (m.implementation, m.version, m.variant, layout)
             if key in seen:
                 raise ValueError(f"{m.implementation!r} is measured twice on {m.workload!r} with one layout")
             seen.add(key)
         return self
 
     def rows(self) -> Iterator[tuple[object, ...]]:
-        """`CSV_COLUMNS` for each round and metric. A failed case is one row with no value."""
-        for m in self.measurements:
-            who = (self.run, self.machine.id, m.implementation, m.version, m.variant, m.kind)
-            case = (*who, m.workload, m.world_size, m.workers, m.batch_size, m.device)
-            if m.status != "ok":
-                yield (*case, None, None, None, None, m.status, m.message)
-                continue
-            for metric, values in m.rounds.items():
-                unit = METRICS[metric].unit if metric in METRICS else ""
-                for number, value in enumerate(values):
-                    yield (*case, metric, number, value, unit, m.status, m.message)
+        for measurement in self.measurements:
+            yield from measurement.rows(self.run, self.machine.id)
 
     def save(self, folder: str | Path) -> Path:
         """Write `benchmarks.json` and `benchmarks.csv`, and return the path of the first."""

@@ -71,11 +71,23 @@ class ConformanceResult(StoredResult):
     """The whole registry, whatever was selected."""
     cases: list[CaseResult]
 
+    @property
+    def machine_id(self) -> str:
+        return str(self.environment.get("machine") or "")
+
+    @property
+    def scope(self) -> str:
+        """The selection in words, equal for equal selections, and empty for the whole suite."""
+        names = sorted(str(name) for key in ("only", "profiles") for name in self.selection.get(key) or ())
+        parts = ["quick" if self.selection.get("quick") else "", f"only {', '.join(names)}" if names else ""]
+        return ", ".join(filter(None, parts))
+
     @field_validator("selection")
     @classmethod
-    def _only_is_a_list(cls, selection: FreeForm) -> FreeForm:
-        if not isinstance(selection.get("only") or [], list | tuple):
-            raise ValueError('"only" must be a list')
+    def _names_are_lists(cls, selection: FreeForm) -> FreeForm:
+        for key in ("only", "profiles"):
+            if not isinstance(selection.get(key) or [], list | tuple):
+                raise ValueError(f'"{key}" must be a list')
         return selection
 
     @model_validator(mode="after")

@@ -14,6 +14,8 @@ MAX_DEPTH = 100  # Results nest about six deep.
 
 
 def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year < 2200:
+        raise ValueError("the year must be between 1970 and 2199")
     return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
 
 
@@ -29,7 +31,7 @@ class StoredResult(BaseModel):
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
-        return cls.from_document(read_document(path), path)
+        return cls.from_document(parse_document(read_text(path), path), path)
 
     @classmethod
     def from_document(cls, document: dict[str, Any], path: str | Path) -> Self:
@@ -55,9 +57,8 @@ def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def read_document(path: str | Path) -> dict[str, Any]:
+def parse_document(text: str, path: str | Path) -> dict[str, Any]:
     """The JSON object in a result file, once its version is known to be one that we read."""
-    text = read_text(path)
     if not text.strip():
         raise InputError(path, "is empty. Run the command that wrote it again.")
     if not text.lstrip().startswith("{"):

@@ -1,0 +1,32 @@
+"""What changed between two runs, as plain data."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Section(StrEnum):
+    """The kinds of change, in the order in which they are printed."""
+
+    NEW_FAILURE = "New failures"
+    SLOWER = "Slower"
+    UNSUPPORTED = "Became unsupported"
+    UNJUDGED = "No longer judged"
+    VANISHED = "Vanished"
+    FIXED = "Fixed"
+    FASTER = "Faster"
+    FLAKY = "Flaky"
+    UNCERTAIN = "Too noisy to tell"
+    COST = "Start-up and memory"
+    DRIFT = "Drift of the baseline"
+
+
+@dataclass(frozen=True)
+class Change:
+    section: Section
+    implementation: str
+    subject: str
+    """A case's id, or a workload with its layout."""
+    old: str
+    new: str
+    detail: str = ""
+    regression: bool = False

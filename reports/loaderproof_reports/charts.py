@@ -1,0 +1,236 @@
+"""The charts of one host: a small one for each workload, so that they reflow on a narrow page."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from loaderproof_reports import drawing
+from loaderproof_reports.benchmarks import NEXT_P50, NEXT_P99, PEAK_PSS, SAMPLES_PER_SECOND
+from loaderproof_reports.drawing import ACCENT, INK, MUTED, Pen
+from loaderproof_reports.headline import MUST_MARK, SpeedWords
+from loaderproof_reports.hosts import Host, Panel, TrendPoint
+from loaderproof_reports.speed import Speed, estimate, rounds_of
+from loaderproof_reports.text import counted, duration, number, times
+
+MAX_PANELS = 16
+_ROW = 0.19  # inches
+_rate = EngFormatter(sep="").format_eng
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    explanation: str
+    charts: list[tuple[str, Markup]]
+    legend: dict[str, Pen] = field(default_factory=dict)
+
+
+def galleries(host: Host, words: SpeedWords) -> list[Gallery]:
+    painter = _Painter(host, words)
+    kinds: list[tuple[str, str, Callable[[Panel], Axes | None]]] = [
+        (
+            "Throughput",
+            "Medians with their 95% intervals. The dashed line is torch's DataLoader; the dotted line is "
+            "the ceiling, the same work with no loader.",
+            painter.throughput,
+        ),
+        (
+            "Scaling with workers",
+            "Solid lines are default settings, dashed lines tuned ones.",
+            painter.scaling,
+        ),
+        (
+            "Latency",
+            "How long next takes: from the median (dot) to the 99th percentile (bar).",
+            painter.latency,
+        ),
+        ("Memory", "The peak proportional set size of the whole process tree.", painter.memory),
+        ("Trend", "Throughput with default settings, run by run.", painter.trend),
+    ]
+    found = []
+    with drawing.style():
+        for title, explanation, paint in kinds:
+            painter.legend, charts = {}, []
+            for panel in host.panels[:MAX_PANELS]:
+                if axes := paint(panel):
+                    caption = panel.title if paint == painter.scaling else _caption(panel)
+                    charts.append((caption, drawing.inline_svg(axes)))
+            if charts:
+                found.append(Gallery(title, explanation, charts, dict(sorted(painter.legend.items()))))
+    return found
+
+
+def overview(host: Host, words: SpeedWords) -> str:
+    """The throughput of every workload as one SVG file, for Markdown. Empty if nothing was measured."""
+    panels = [panel for panel in host.panels[:MAX_PANELS] if _measured(panel, SAMPLES_PER_SECOND)]
+    if not panels:
+        return ""
+    columns = min(2, len(panels))
+    rows = -(-len(panels) // columns)
+    height = 1.0 + _ROW * max(len(_measured(panel, SAMPLES_PER_SECOND)) for panel in panels)
+    with drawing.style():
+        figure = Figure(figsize=(5.2 * columns, rows * height + 0.3), layout="constrained")
+        for at, panel in enumerate(panels, 1):
+            axes = figure.add_subplot(rows, columns, at)
+            _Painter(host, words).throughput(panel, axes)
+            axes.set_title(drawing.label(_caption(panel)), loc="left", fontsize=10, fontweight="bold")
+        key = f"Dashed: torch's DataLoader. Dotted: no loader. {MUST_MARK} fails a must."
+        figure.supxlabel(key, fontsize=9, color=MUTED)
+        return drawing.standalone_svg(figure)
+
+
+def _caption(panel: Panel) -> str:
+    return f"{panel.title}, {counted(panel.workers, 'worker')}"
+
+
+def _measured(panel: Panel, metric: str) -> list[Speed]:
+    return [speed for speed in panel.side_by_side if rounds_of(speed.measurement, metric)]
+
+
+def _estimates(speeds: list[Speed], metric: str) -> Any:
+    """Three arrays: medians, lower bounds and upper bounds."""
+    return np.array([estimate(rounds_of(speed.measurement, metric)) for speed in speeds]).T
+
+
+class _Painter:
+    def __init__(self, host: Host, words: SpeedWords) -> None:
+        self.host, self.words = host, words
+        names = sorted(
+            {speed.measurement.implementation for speed in host.speeds}
+            | {p.implementation for p in host.trend}
+        )
+        self.pens = dict(zip(names, drawing.pens(), strict=False))
+        self.legend: dict[str, Pen] = {}
+
+    def throughput(self, panel: Panel, axes: Axes | None = None) -> Axes | None:
+        if not (speeds := _measured(panel, SAMPLES_PER_SECOND)):
+            return None
+        axes = self._intervals(speeds, SAMPLES_PER_SECOND, axes)
+        values = list(_estimates(speeds, SAMPLES_PER_SECOND).flat)
+        newest = max(speeds, key=lambda speed: speed.started)
+        for guide, dashes in ((newest.baseline, "--"), (newest.ceiling, ":")):
+            if rounds := rounds_of(guide, SAMPLES_PER_SECOND):
+                values.append(estimate(rounds).median)
+                axes.axvline(values[-1], color=INK, linestyle=dashes, linewidth=1, zorder=1)
+        drawing.scale(axes, axes.xaxis, values, _rate)
+        axes.set_xlabel("samples a second")
+        return axes
+
+    def memory(self, panel: Panel) -> Axes | None:
+        if not (speeds := _measured(panel, PEAK_PSS)):
+            return None
+        axes = self._intervals(speeds, PEAK_PSS)
+        drawing.scale(axes, axes.xaxis, list(_estimates(speeds, PEAK_PSS).flat), number)
+        axes.set_xlabel("MB")
+        return axes
+
+    def latency(self, panel: Panel) -> Axes | None:
+        if not (speeds := [s for s in _measured(panel, NEXT_P50) if rounds_of(s.measurement, NEXT_P99)]):
+            return None
+        typical, tail = _estimates(speeds, NEXT_P50)[0], _estimates(speeds, NEXT_P99)[0]
+        axes, places = self._rows(speeds), range(len(speeds))
+        axes.hlines(places, typical, tail, color=MUTED, linewidth=1)
+        axes.plot(tail, places, "|", color=INK, markeredgewidth=1.5)
+        axes.plot(typical, places, "o", color=ACCENT, markersize=5)
+        drawing.scale(axes, axes.xaxis, [*typical, *tail], duration)
+        axes.set_xlabel("wait for a batch")
+        return axes
+
+    def scaling(self, panel: Panel) -> Axes | None:
+        lines: dict[tuple[str, str, str], list[Speed]] = {}
+        for speed in sorted(panel.loaders, key=lambda speed: speed.measurement.workers):
+            if speed.estimate():
+                m = speed.measurement
+                lines.setdefault((m.implementation, m.version, m.variant), []).append(speed)
+        if all(len(speeds) < 2 for speeds in lines.values()):
+            return None
+        counts = sorted({speed.measurement.workers for speed in panel.loaders})
+        axes, values = drawing.new_axes(2.7, 0.7), []
+        for (name, _, variant), speeds in lines.items():
+            pen = self.legend[name + self.words.mark(speeds[0].implementation)] = self.pens[name]
+            medians = _estimates(speeds, SAMPLES_PER_SECOND)[0]
+            places = [counts.index(speed.measurement.workers) for speed in speeds]
+            dashes = "--" if variant == "tuned" else "-"
+            axes.plot(
+                places, medians, dashes, color=pen.colour, marker=pen.marker, markersize=4, linewidth=1.2
+            )
+            values.extend(medians)
+        axes.set_xticks(range(len(counts)), map(str, counts))
+        drawing.scale(axes, axes.yaxis, values, _rate)
+        axes.set(xlabel="workers", ylabel="samples a second")
+        return axes
+
+    def trend(self, panel: Panel) -> Axes | None:
+        wanted = (panel.task, panel.workers, "default")
+        points = [p for p in reversed(self.host.trend) if (p.task, p.workers, p.variant) == wanted]
+        if relative := len({p.started for p in points if p.to_baseline}) > 1:
+            points = [p for p in points if p.to_baseline]
+        if len({p.started for p in points}) < 2:
+            return None
+        lines: dict[str, list[TrendPoint]] = {}
+        for point in points:
+            lines.setdefault(point.series, []).append(point)
+        axes, values = drawing.new_axes(2.7, 0.7), []
+        failing = {(implementation.name, implementation.version) for implementation in self.words.failing}
+        for line in lines.values():
+            last = line[-1]
+            mark = f" {MUST_MARK}" if (last.implementation, last.version) in failing else ""
+            pen = self.legend[last.implementation + mark] = self.pens[last.implementation]
+            heights = [p.to_baseline or 0 if relative else p.samples_per_second for p in line]
+            marked = list(range(len(line) - 1, -1, -max(1, len(line) // 6)))
+            days = date2num([p.started for p in line])  # type: ignore[no-untyped-call]
+            axes.plot(
+                days,
+                heights,
+                color=pen.colour,
+                marker=pen.marker,
+                markevery=marked,
+                markersize=4,
+                linewidth=1,
+            )
+            values.extend(heights)
+        dates = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(dates)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
+        drawing.scale(axes, axes.yaxis, values, times if relative else _rate)
+        axes.set_ylabel("against torch in the same run" if relative else "samples a second")
+        return axes
+
+    def _rows(self, speeds: list[Speed], axes: Axes | None = None) -> Axes:
+        names = [drawing.label(self.words.name(speed, self.host)) for speed in speeds]
+        axes = axes or drawing.new_axes(0.6 + _ROW * len(speeds), 0.3 + 0.063 * max(map(len, names)))
+        # Plain text, since ticks cost several times as much to draw.
+        axes.set(yticks=[], ylim=(len(speeds) - 0.4, -0.6))
+        for place, name in enumerate(names):
+            axes.text(-0.02, place, name, ha="right", va="center", transform=axes.get_yaxis_transform())
+        axes.hlines(
+            range(len(names)),
+            0,
+            1,
+            color=drawing.GRID,
+            linewidth=0.5,
+            transform=axes.get_yaxis_transform(),
+            zorder=0,
+        )
+        return axes
+
+    def _intervals(self, speeds: list[Speed], metric: str, axes: Axes | None = None) -> Axes:
+        medians, lows, highs = _estimates(speeds, metric)
+        axes, places = self._rows(speeds, axes), range(len(speeds))
+        axes.errorbar(
+            medians,
+            places,
+            xerr=(medians - lows, highs - medians),
+            fmt="o",
+            markersize=4,
+            capsize=3,
+            color=ACCENT,
+        )
+        return axes

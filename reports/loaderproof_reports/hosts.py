@@ -1,0 +1,135 @@
+"""Benchmark runs, kept apart by machine and settings, and arranged by workload."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from loaderproof_reports.benchmarks import STEP_WAIT, BenchmarkResult
+from loaderproof_reports.current import RecentVersions
+from loaderproof_reports.inputs import Listed
+from loaderproof_reports.speed import Speed, Task, speeds_of
+
+ACCEPTABLE_WAIT = 0.05
+
+
+class TrendPoint(NamedTuple):
+    run: str
+    started: datetime
+    series: str
+    implementation: str
+    version: str
+    variant: str
+    task: Task
+    workers: int
+    samples_per_second: float
+    to_baseline: float | None
+
+
+@dataclass(frozen=True)
+class Panel:
+    """All that was measured of one task. `workers` is the count at which loaders are set side by side."""
+
+    task: Task
+    title: str
+    workers: int
+    speeds: list[Speed]
+
+    @property
+    def loaders(self) -> list[Speed]:
+        return [speed for speed in self.speeds if speed.measurement.variant != "ceiling"]
+
+    @property
+    def side_by_side(self) -> list[Speed]:
+        return [speed for speed in self.loaders if speed.measurement.workers == self.workers]
+
+    def enough_workers(self, of: Speed) -> int | None:
+        """The fewest workers with which that loader kept the training step's wait acceptable."""
+        counts = [
+            speed.measurement.workers
+            for speed in self.loaders
+            if (speed.implementation, speed.measurement.variant)
+            == (of.implementation, of.measurement.variant)
+            and (wait := speed.estimate(STEP_WAIT))
+            and wait.median < ACCEPTABLE_WAIT
+        ]
+        return min(counts, default=None)
+
+
+@dataclass
+class Host:
+    """The runs of one machine with one set of settings: the newest of each case, and the trend of all."""
+
+    newest: BenchmarkResult
+    runs: int = 0
+    speeds: list[Speed] = field(default_factory=list)
+    trend: list[TrendPoint] = field(default_factory=list)
+    label: str = ""
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        tasks: dict[Task, list[Speed]] = {}
+        for speed in sorted(self.speeds, key=_fastest_first):
+            tasks.setdefault(speed.task, []).append(speed)
+        batch_sizes = Counter(task._replace(batch_size=None) for task in tasks)
+        return [
+            Panel(
+                task,
+                task.title(with_batch=batch_sizes[task._replace(batch_size=None)] > 1),
+                self._common_workers(tasks[task]),
+                tasks[task],
+            )
+            for task in dict.fromkeys(speed.task for speed in self.speeds)
+        ]
+
+    def _common_workers(self, speeds: list[Speed]) -> int:
+        """The count that most loaders ran with; among equals, the largest that the cores can hold."""
+        counts = Counter(s.measurement.workers for s in speeds if s.measurement.variant != "ceiling")
+        room = max(1, self.newest.machine.cores // speeds[0].task.world_size)
+        return max(counts, key=lambda n: (counts[n], 0 < n <= room, -abs(room - n), n), default=0)
+
+
+def _fastest_first(speed: Speed) -> float:
+    return -(speed.median() or 0)
+
+
+def hosts_of(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False) -> list[Host]:
+    """Hosts with whole runs come before those with quick ones, and newer before older."""
+    grouped: dict[tuple[str, str], list[Listed[BenchmarkResult]]] = {}
+    for listed in listings:
+        grouped.setdefault(listed.head.conditions, []).append(listed)
+    hosts = [_gather(runs, every_run) for runs in grouped.values()]
+    for host in hosts:
+        settings = host.newest.settings
+        siblings = [
+            other.newest.settings for other in hosts if other.newest.machine.id == host.newest.machine.id
+        ]
+        distinct = [
+            key if value is True else f"{key}={value}"
+            for key, value in settings.items()
+            if (key == "quick" and value) or (key != "quick" and any(s.get(key) != value for s in siblings))
+        ]
+        host.label = ", ".join([host.newest.machine.id, *distinct])
+    return sorted(hosts, key=lambda host: bool(host.newest.settings.get("quick")))
+
+
+def _gather(runs: list[Listed[BenchmarkResult]], every_run: bool) -> Host:
+    host = Host(runs[0].read(), len(runs))
+    recent, shown = RecentVersions(), dict[Hashable, Speed]()
+    for listed in runs:
+        for speed in speeds_of(host.newest if listed is runs[0] else listed.read()):
+            m = speed.measurement
+            case = (m.implementation, m.version, m.variant, speed.task, m.workers)
+            if every_run:
+                shown[listed.path, case] = speed
+            elif (case not in shown or shown[case].measurement.status == "not_run") and recent.admit(
+                m.implementation, m.version, speed.started
+            ):
+                shown[case] = speed
+            if (rate := speed.median()) is not None:
+                point = TrendPoint(speed.run, speed.started, speed.series, *case, rate, speed.to_baseline())
+                host.trend.append(point)
+    host.speeds = list(shown.values())
+    return host

@@ -1,0 +1,97 @@
+"""Writes `index.html`, `report.md` and the CSV tables."""
+
+import base64
+import hashlib
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from loaderproof_reports import benchmarks, evidence
+from loaderproof_reports.current import Checked, current_results
+from loaderproof_reports.files import csv_text, write_atomically
+from loaderproof_reports.grid import SIGNS, grid_rows
+from loaderproof_reports.headline import (
+    MUST_MARK,
+    PROFILE_SIGNS,
+    SpeedWords,
+    answers,
+    failing_a_must,
+    timed_loaders,
+)
+from loaderproof_reports.hosts import Host, hosts_of
+from loaderproof_reports.inputs import Paths, list_results
+from loaderproof_reports.tables import tables
+from loaderproof_reports.text import render
+
+if TYPE_CHECKING:
+    from loaderproof_reports.charts import Gallery
+
+CHARTED_HOSTS = 3  # A host's charts cost seconds and about 1 MB. Further hosts get their tables.
+
+
+def write_report(paths: Paths, out_dir: str | Path) -> Path:
+    """Report on result files and folders, and return the path of `index.html`.
+
+    Raises `InputError`, before anything is written, if a file cannot be used.
+    """
+    out_dir = Path(out_dir)
+    inputs = list_results(paths)
+    shown, hosts = current_results(inputs.conformance), hosts_of(inputs.benchmarks)
+    words = SpeedWords(failing_a_must(shown))
+    galleries, overview = _draw(hosts, words)
+    context = _context(shown, hosts, out_dir) | {
+        "words": words,
+        "superseded": len(inputs.conformance) - len(shown),
+    }
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = render(
+        "page.html.j2", **context, galleries=galleries, style=_asset("page.css"), script=script, digest=digest
+    )
+    markdown = render("report.md.j2", **context, overview=bool(overview))
+
+    for name, table in tables([checked.result for checked in shown], hosts).items():
+        write_atomically(out_dir / f"{name}.csv", csv_text(*table))
+    if overview:
+        write_atomically(out_dir / "throughput.svg", overview)
+    write_atomically(out_dir / "report.md", markdown)
+    return write_atomically(out_dir / "index.html", page)
+
+
+def _draw(hosts: list[Host], words: SpeedWords) -> tuple[list[list["Gallery"]], str]:
+    if not hosts:
+        return [], ""
+    from loaderproof_reports import charts  # matplotlib takes a second to import
+
+    return [charts.galleries(host, words) for host in hosts[:CHARTED_HOSTS]], charts.overview(hosts[0], words)
+
+
+def _context(shown: list[Checked], hosts: list[Host], out_dir: Path) -> dict[str, object]:
+    ranked = answers(shown, hosts)
+    columns = [answer.checked for answer in ranked if answer.checked]
+    rows = grid_rows(columns)
+    return {
+        "answers": ranked,
+        "columns": columns,
+        "rows": rows,
+        "profiles": list(dict.fromkeys(row.requirement.profile for row in rows)),
+        "findings": [[row.cells[at] for row in rows if row.cells[at].finding] for at in range(len(columns))],
+        "hosts": hosts,
+        "timed": timed_loaders(hosts),
+        "newest": max(
+            [checked.result.started for checked in shown] + [host.newest.started for host in hosts]
+        ),
+        "bench": benchmarks,
+        "evidence": evidence,
+        "link": partial(evidence.link, out_dir=out_dir),
+        "signs": SIGNS,
+        "profile_signs": PROFILE_SIGNS,
+        "must_mark": MUST_MARK,
+    }
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files("loaderproof_reports") / "templates" / name).read_text(encoding="utf-8"))

@@ -1,0 +1,127 @@
+"""The tidy tables. The CSV files and the DataFrames are both made from these rows."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from loaderproof_reports.benchmarks import CSV_COLUMNS, METRICS
+from loaderproof_reports.conformance import ConformanceResult
+from loaderproof_reports.hosts import Host
+from loaderproof_reports.speed import estimate
+from loaderproof_reports.verdict import (
+    case_standing,
+    cases_by_requirement,
+    profile_standings,
+    requirement_standing,
+)
+
+Row = tuple[object, ...]
+
+_CHECKED = "implementation version machine started selection"
+_TIMED = "run started machine settings implementation version variant"
+_LAYOUT = "workload world_size batch_size device workers"
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Iterator[Row]
+
+
+def tables(results: list[ConformanceResult], hosts: list[Host]) -> dict[str, Table]:
+    case = "case requirement level profile outcome standing promised known flaky message params rerun seconds"
+    speed = "kind status message metric unit rounds median low high to_baseline to_ceiling"
+    return {
+        "profiles": Table(f"{_CHECKED} profile standing met".split(), _profiles(results)),
+        "requirements": Table(
+            f"{_CHECKED} requirement level profile title standing cases passed failed".split(),
+            _requirements(results),
+        ),
+        "cases": Table(f"{_CHECKED} {case}".split(), _cases(results)),
+        "speed": Table(f"{_TIMED} {_LAYOUT} {speed}".split(), _speed(hosts)),
+        "rounds": Table(CSV_COLUMNS, _rounds(hosts)),
+        "trend": Table(f"{_TIMED} {_LAYOUT} samples_per_second to_baseline".split(), _trend(hosts)),
+    }
+
+
+def _checked(result: ConformanceResult) -> Row:
+    return (
+        result.implementation.name,
+        result.implementation.version,
+        result.machine_id,
+        result.started,
+        result.scope,
+    )
+
+
+def _profiles(results: list[ConformanceResult]) -> Iterator[Row]:
+    for result in results:
+        for profile, standing in profile_standings(result).items():
+            yield *_checked(result), profile, standing.value, standing.met
+
+
+def _requirements(results: list[ConformanceResult]) -> Iterator[Row]:
+    for result in results:
+        cases = cases_by_requirement(result)
+        for r in result.requirements:
+            outcomes = [case.outcome for case in cases[r.id]]
+            counts = len(outcomes), outcomes.count("pass"), outcomes.count("fail")
+            yield (
+                *_checked(result),
+                r.id,
+                r.level,
+                r.profile,
+                r.title,
+                requirement_standing(cases[r.id]).value,
+                *counts,
+            )
+
+
+def _cases(results: list[ConformanceResult]) -> Iterator[Row]:
+    for result in results:
+        checked, requirements = _checked(result), {r.id: r for r in result.requirements}
+        for c in result.cases:
+            r = requirements[c.requirement]
+            verdict = c.outcome, case_standing(c).value, c.promised, c.known, c.flaky, c.message
+            yield (
+                *checked,
+                c.id,
+                r.id,
+                r.level,
+                r.profile,
+                *verdict,
+                json.dumps(c.params),
+                shlex.join(c.rerun),
+                c.seconds,
+            )
+
+
+def _speed(hosts: list[Host]) -> Iterator[Row]:
+    for host in hosts:
+        conditions = host.newest.conditions
+        for speed in host.speeds:
+            m = speed.measurement
+            who = speed.run, speed.started, *conditions, m.implementation, m.version, m.variant
+            case = *who, *speed.task, m.workers, m.kind, m.status, m.message
+            if m.status != "ok":
+                yield *case, *[None] * 8
+                continue
+            for metric, values in m.rounds.items():
+                if values:
+                    unit = METRICS[metric].unit if metric in METRICS else ""
+                    ratios = speed.to_baseline(metric), speed.to_ceiling(metric)
+                    yield *case, metric, unit, len(values), *estimate(values), *ratios
+
+
+def _rounds(hosts: list[Host]) -> Iterator[Row]:
+    for host in hosts:
+        for speed in host.speeds:
+            yield from speed.measurement.rows(speed.run, host.newest.machine.id)
+
+
+def _trend(hosts: list[Host]) -> Iterator[Row]:
+    for host in hosts:
+        conditions = host.newest.conditions
+        for p in reversed(host.trend):
+            who = p.run, p.started, *conditions, p.implementation, p.version, p.variant
+            yield *who, *p.task, p.workers, p.samples_per_second, p.to_baseline

@@ -1,0 +1,109 @@
+"""Made-up results, for tests only."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+from loaderproof_reports import benchmarks as bench
+from loaderproof_reports.benchmarks import BenchmarkResult, Measurement
+from loaderproof_reports.conformance import CaseResult, ConformanceResult, Implementation, RequirementInfo
+from loaderproof_reports.machine import Machine
+
+REQUIREMENTS = [
+    RequirementInfo(id="CORE-01", level="must", profile="core", title="delivers every sample once"),
+    RequirementInfo(id="CORE-02", level="must", profile="core", title="keeps the source's order"),
+    RequirementInfo(
+        id="SHARD-02",
+        level="must",
+        profile="distributed",
+        title="splits evenly",
+        effect="The model never sees some samples.",
+    ),
+    RequirementInfo(id="SHARD-05", level="should", profile="distributed", title="has an evaluation mode"),
+]
+
+
+def night(number):
+    return datetime(2025, 1, 1, 2, tzinfo=UTC) + timedelta(days=number)
+
+
+def case(requirement, outcome="pass", params=None, **fields):
+    suffix = ",".join(f"{key}={value}" for key, value in (params or {}).items())
+    name = f"{requirement}[{suffix}]" if suffix else requirement
+    return CaseResult(id=name, requirement=requirement, outcome=outcome, params=params or {}, **fields)
+
+
+def checked(*cases, name="mine", version="1.0", day=0, fill=True, **fields):
+    """A result with those cases, and a passing one for each requirement that they leave out."""
+    covered = {given.requirement for given in cases}
+    passing = [case(r.id) for r in REQUIREMENTS if fill and r.id not in covered]
+    return ConformanceResult(
+        implementation=Implementation(name=name, version=version),
+        started=night(day),
+        requirements=REQUIREMENTS,
+        cases=[*cases, *passing],
+        **fields,
+    )
+
+
+def lost_samples(**fields):
+    return case(
+        "SHARD-02",
+        "fail",
+        {"size": 8, "world_size": 2, "workers": 3},
+        message="8 samples divide evenly over 2 ranks, but 6 and 7 were never delivered",
+        evidence={"shares": {"rank 0": [0, 2, 4], "rank 1": [1, 3, 5, 4]}, "lost": [6, 7], "repeated": [4]},
+        rerun=["loaderproof", "check", "--impl", "my loader", "--only", "SHARD-02"],
+        **fields,
+    )
+
+
+def timed(
+    rates,
+    *,
+    day=0,
+    machine="host-a",
+    noise=0.0,
+    rounds=7,
+    workloads=("tokens",),
+    workers=(2,),
+    every_metric=False,
+    **fields,
+):
+    """A run in which each `name` or `name/variant` of `rates` has that throughput at two workers."""
+    draw = random.Random(f"{day} {machine}")
+    measurements = []
+    for workload in workloads:
+        for count in workers:
+            for who, rate in rates.items():
+                name, _, variant = who.partition("/")
+                typical = {bench.SAMPLES_PER_SECOND: rate * max(count, 0.8) / 2}
+                if every_metric:
+                    typical = dict.fromkeys(bench.METRICS, 16 / rate) | typical
+                    typical |= {bench.NEXT_P99: 200 / rate, bench.PEAK_PSS: 400 + 50 * count}
+                measurements.append(
+                    Measurement(
+                        implementation=name,
+                        version="1.0",
+                        variant="ceiling" if name == bench.CEILING else variant or "default",
+                        workload=workload,
+                        workers=count,
+                        batch_size=16,
+                        rounds={
+                            metric: [value * draw.lognormvariate(0, noise) for _ in range(rounds)]
+                            for metric, value in typical.items()
+                        },
+                    )
+                )
+    host = Machine(id=machine, cpu="Some CPU", cores=2, memory_gb=8, platform="Linux", python="3.11.7")
+    return BenchmarkResult(
+        run=f"run-{day}", started=night(day), machine=host, measurements=measurements, **fields
+    )
+
+
+def save(folder, *results):
+    for at, result in enumerate(results):
+        if isinstance(result, BenchmarkResult):
+            result.save(folder / f"{result.machine.id}-{result.run}")
+        else:
+            result.write(folder / f"{at}.conformance.json")
+    return folder
