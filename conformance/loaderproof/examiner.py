@@ -52,12 +52,9 @@ class Examiner:
 
     def _supported(self, case: Case) -> bool:
         try:
-            self.lab.promises(case.scenario)
-        except Unsupported:
-            return False
+            return self.lab.supports(case.scenario)
         except HarnessError:
-            pass  # judging the case reports it
-        return True
+            return True  # judging the case reports it
 
     def _tell(self, case: Case) -> dict[str, Any]:
         promise: dict[str, Any] = {"promised": False}

@@ -59,7 +59,7 @@ class DataLoader2Module(Adapter):
         return Promises(
             features=self.features,
             tail="keep" if setup.evaluation else "drop",
-            tail_bound=None if setup.late_group else (shards - 1) * item,
+            tail_bound=(shards - 1) * item,
             dataloader2=self.api.__name__,
         )
 

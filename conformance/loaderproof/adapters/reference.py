@@ -23,7 +23,7 @@ class Reference(DataLoader2Module):
         item = (setup.batch_size or 1) if setup.any_layout else 1
         return replace(
             super().promises(setup),
-            tail_bound=None if setup.world_size is None else (setup.world_size - 1) * item,
+            tail_bound=((setup.world_size or 1) - 1) * item,
             guarantees=dict.fromkeys(REQUIREMENTS, "docs/reference.md"),
         )
 

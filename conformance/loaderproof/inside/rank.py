@@ -21,6 +21,7 @@ import torch.distributed as dist
 from loaderproof.adapter import Adapter, Reader, Setup, Unsupported
 from loaderproof.inside.order import Order
 from loaderproof.probes.batches import describe_sample, is_batch, rows
+from loaderproof.probes.samples import IMPORTED_BY
 
 _END = object()
 _MOST_NOTICES = 200
@@ -181,7 +182,7 @@ def _set_scene(rank: Rank) -> None:
     torch.default_generator.manual_seed(int(seeds[2]))
     multiprocessing.set_forkserver_preload(["torch"])
     _record_notices(rank)
-    rank.record("started")
+    rank.record("started", origin=IMPORTED_BY)
 
 
 def _record_notices(rank: Rank) -> None:

@@ -13,7 +13,7 @@ from loaderproof.probes.touches import touch
 GENERATORS = ("random", "numpy", "torch")
 
 # A forked process inherits this value; a spawned one imports the module again and sets its own.
-_IMPORTED_BY = os.getpid()
+IMPORTED_BY = os.getpid()
 
 
 def make_sample(sample_id: int) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class Stamp:
             "text": sample["text"],
             "pid": os.getpid(),
             "thread": threading.get_native_id(),
-            "origin": _IMPORTED_BY,
+            "origin": IMPORTED_BY,
         }
         return stamped | _draw() if self.draws else stamped
 

@@ -62,6 +62,13 @@ class Lab:
         """Raises Unsupported, at no more cost than a call of the adapter."""
         return self._negotiate(scenario)[1]
 
+    def supports(self, scenario: Scenario) -> bool:
+        try:
+            self.promises(scenario)
+        except Unsupported:
+            return False
+        return True
+
     def run(self, scenario: S, repeat: int = 0) -> History[S]:
         """The history of a run that finished. Each `repeat` is another run, from other global generators."""
         history = self.attempt(scenario, repeat)

@@ -1,0 +1,111 @@
+"""CORE: one loader on one rank."""
+
+from dataclasses import asdict
+from itertools import product
+
+from loaderproof.cases import expect, presume, requirement
+from loaderproof.judges import contents, delivery, steps, streams
+from loaderproof.runner.lab import Lab
+from loaderproof.scenarios.base import Scenario
+from loaderproof.scenarios.core import SECOND_SOURCE, Holding, Payloads, TwoLoaders
+from loaderproof.suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, PLAIN, WORKERS
+
+DROPPING = [
+    Scenario(size=size, workers=workers, batch_size=5, feature="drop_last")
+    for size, workers in ((17, 0), (15, 2), (23, 3), (2, 1), (200, 2))
+]
+
+
+@requirement("CORE-01", ONE_RANK, quick=[PLAIN, BATCHED_BY_WORKERS])
+def test_every_sample_once(lab: Lab, scenario: Scenario) -> None:
+    expect(delivery.whole_epochs(lab.run(scenario)))
+
+
+@requirement("CORE-02", [s for s in ONE_RANK if s.size > 1 and not (s.shuffle or s.workers)], quick=[PLAIN])
+def test_source_order(lab: Lab, scenario: Scenario) -> None:
+    history = lab.run(scenario)
+    presume(any(epoch.ids for epoch in history.epochs), "no sample was delivered")
+    expect(delivery.source_order(history))
+
+
+@requirement("CORE-03", [s for s in ONE_RANK if s.size] + DROPPING, quick=[BATCHED_BY_WORKERS, DROPPING[1]])
+def test_batch_sizes(lab: Lab, scenario: Scenario) -> None:
+    history = lab.run(scenario)
+    expect(steps.batch_sizes(history))
+    presume(scenario in DROPPING or history.of("step"), "no batch was delivered")
+
+
+@requirement("CORE-04", ONE_RANK, quick=[PLAIN, BATCHED_BY_WORKERS])
+def test_later_epochs(lab: Lab, scenario: Scenario) -> None:
+    expect(delivery.whole_epochs(lab.run(scenario), since=1))
+
+
+@requirement(
+    "CORE-05",
+    [
+        Scenario(workers=0, epochs=4, abandon=3),
+        Scenario(workers=1, epochs=4, abandon=0),
+        Scenario(size=8, workers=2, epochs=4, abandon=8),
+        Scenario(size=200, workers=3, epochs=4, abandon=1),
+        Scenario(size=200, batch_size=4, shuffle=True, epochs=4, abandon=49),
+        Scenario(size=48, workers=2, shuffle=True, epochs=4, abandon=5, files="unequal"),
+    ],
+    quick=[Scenario(size=200, workers=2, batch_size=4, shuffle=True, epochs=4, abandon=3)],
+)
+def test_epoch_after_an_abandoned_one(lab: Lab, scenario: Scenario) -> None:
+    expect(delivery.whole_epochs(lab.run(scenario)))
+
+
+@requirement(
+    "CORE-06",
+    [*ONE_RANK, *DROPPING, Scenario(size=60, workers=2, filter="even")],
+    quick=[PLAIN, BATCHED_BY_WORKERS],
+)
+def test_length(lab: Lab, scenario: Scenario) -> None:
+    expect(steps.true_length(lab.run(scenario)))
+
+
+@requirement(
+    "CORE-07",
+    [TwoLoaders(shuffle=True), TwoLoaders(size=24, ranks=2, workers=1, shuffle=True)],
+    quick=[TwoLoaders(workers=2, batch_size=4, shuffle=True)],
+)
+def test_second_loader(lab: Lab, scenario: TwoLoaders) -> None:
+    alone = Scenario(**asdict(scenario))
+    presume(streams.holds(delivery.whole_epochs(lab.run(alone))), "even alone, the epochs are not whole")
+    history = lab.run(scenario)
+    expect(delivery.whole_epochs(history))
+    expect(delivery.whole_epochs(history, loader="second", expected=[each["id"] for each in SECOND_SOURCE]))
+    expect(streams.same_where_repeatable(lab.run(alone), lab.run(alone, 1), history, "beside another loader"))
+
+
+@requirement(
+    "CORE-08",
+    [
+        Holding(batch_size=4),
+        Holding(workers=1, hold="views", elements=16),
+        Holding(workers=2, hold="views", elements=65_536),
+        Holding(workers=3, batch_size=4, hold="arrays", feature="collate"),
+        Holding(workers=2, hold="arrays"),
+        Holding(workers=2, batch_size=4, hold="views", feature="collate"),
+    ],
+    quick=[Holding(workers=2, batch_size=4)],
+)
+def test_held_batches(lab: Lab, scenario: Holding) -> None:
+    history = lab.run(scenario)
+    presume(all(event["batches"] for event in history.of("held")), "no batch was delivered")
+    expect(contents.unchanged_while_held(history))
+
+
+@requirement(
+    "CORE-09",
+    [
+        Payloads(payload=payload, workers=workers)
+        for payload, workers in product(("nested", "empty", "strided", "dtypes", "large"), WORKERS[::2])
+    ],
+    quick=[Payloads(workers=2), Payloads(payload="strided", workers=2)],
+)
+def test_payloads(lab: Lab, scenario: Payloads) -> None:
+    history = lab.run(scenario)
+    presume(history.of("payload"), "no sample was delivered")
+    expect(contents.faithful_payloads(history))
