@@ -10,6 +10,7 @@ from torch.utils.data import IterDataPipe
 
 from loaderproof.adapter import Adapter, Promises, Setup
 from loaderproof.adapters.pipeline import PIPE_FEATURES, build_pipeline, write_files
+from loaderproof.adapters.tuning import is_chunked, unchunk
 
 
 def _takes(function: Any, parameter: str) -> bool:
@@ -17,19 +18,20 @@ def _takes(function: Any, parameter: str) -> bool:
 
 
 class DataLoader2Reader:
-    def __init__(self, loader: Any) -> None:
-        self.loader = loader
+    def __init__(self, loader: Any, flatten: bool = False) -> None:
+        self.loader, self.flatten = loader, flatten
+        # Looked up once: a signature takes longer to read than a small state takes to make.
+        small = _takes(getattr(type(loader), "state_dict", None), "include_graph")
+        self._state_options = {"include_graph": False} if small else {}
 
     def epoch(self, number: int) -> Iterator[Any]:
-        return iter(self.loader)
+        return unchunk(iter(self.loader), self.flatten)
 
     def length(self) -> int:
         return len(self.loader)
 
     def state(self) -> Any:
-        if _takes(type(self.loader).state_dict, "include_graph"):
-            return self.loader.state_dict(include_graph=False)
-        return self.loader.state_dict()
+        return self.loader.state_dict(**self._state_options)
 
     def close(self) -> None:
         self.loader.shutdown()
@@ -73,7 +75,7 @@ class DataLoader2Module(Adapter):
             loader.seed(setup.seed)
         if states is not None:
             loader.load_state_dict(self.state_to_load(setup, states))
-        return DataLoader2Reader(loader)
+        return DataLoader2Reader(loader, is_chunked(setup))
 
     def state_to_load(self, setup: Setup, states: Sequence[Any]) -> Any:
         """A rank loads its own state; a rank that is new has only rank 0's to load."""

@@ -11,9 +11,10 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from loaderproof.adapter import Setup
+from loaderproof.adapters.tuning import TUNING_FEATURES, Groups, is_small, stack_arrays
 
 # What torch's own pipes can express.
-PIPE_FEATURES = frozenset(
+PIPE_FEATURES = TUNING_FEATURES | frozenset(
     {"filter", "drop_last", "collate", "file_sizes", "late_group", "shuffle_after_split", "unsharded"}
 )
 
@@ -25,6 +26,8 @@ def write_files(setup: Setup) -> None:
 
 
 def build_pipeline(setup: Setup) -> Any:
+    if setup.tuned:
+        return _tuned_pipeline(setup)
     pipe: Any
     if setup.file_sizes is None:
         pipe = IterableWrapper(setup.source, deepcopy=False)
@@ -47,6 +50,17 @@ def build_pipeline(setup: Setup) -> Any:
         if setup.batch_size is not None:
             pipe = pipe.batch(setup.batch_size, drop_last=setup.drop_last)
     return pipe.collate() if setup.collate and setup.batch_size is not None else pipe
+
+
+def _tuned_pipeline(setup: Setup) -> Any:
+    """Every stage costs about a microsecond an item, so the items are whole batches or chunks."""
+    groups = Groups(setup)
+    pipe: Any = IterableWrapper(range(len(groups)), deepcopy=False)
+    pipe = pipe.sharding_filter().map(groups.__getitem__)
+    if setup.batch_size is None or not setup.collate:
+        return pipe
+    small = is_small(setup.transform(setup.source[0]), setup.batch_size)
+    return pipe.map(stack_arrays) if small else pipe.collate()
 
 
 def _split(pipe: Any, setup: Setup) -> Any:

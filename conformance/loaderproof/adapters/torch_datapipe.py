@@ -16,6 +16,7 @@ from loaderproof.adapters.torch_map import (
     loader_options,
     seed_process,
 )
+from loaderproof.adapters.tuning import is_chunked
 
 
 class TorchDataPipe(Adapter):
@@ -43,4 +44,5 @@ class TorchDataPipe(Adapter):
             raise Unsupported("a DataLoader has no state")
         seed_process(setup)
         pipe = build_pipeline(setup)
-        return TorchReader(DataLoader(pipe, batch_size=None, collate_fn=as_it_is, **loader_options(setup)))
+        loader = DataLoader(pipe, batch_size=None, collate_fn=as_it_is, **loader_options(setup))
+        return TorchReader(loader, is_chunked(setup))

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
+from loaderproof.adapters.tuning import TUNING_FEATURES, Groups, is_chunked, stack_for_torch, unchunk
 
 DOCS = "https://docs.pytorch.org/docs/stable/data.html"
 SEED_LIMITS = {
@@ -44,19 +45,20 @@ def loader_options(setup: Setup) -> dict[str, Any]:
     return {
         "num_workers": setup.workers,
         "multiprocessing_context": setup.start_method if setup.workers else None,
+        "persistent_workers": setup.tuned and setup.workers > 0,
         "timeout": setup.timeout or 0,
         "generator": None if setup.seed is None else torch.Generator().manual_seed(setup.seed),
     }
 
 
 class TorchReader:
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self.loader = loader
+    def __init__(self, loader: DataLoader[Any], flatten: bool = False) -> None:
+        self.loader, self.flatten = loader, flatten
 
     def epoch(self, number: int) -> Iterator[Any]:
         if isinstance(self.loader.sampler, DistributedSampler):
             self.loader.sampler.set_epoch(number)
-        return iter(self.loader)
+        return unchunk(iter(self.loader), self.flatten)
 
     def length(self) -> int:
         return len(self.loader)
@@ -73,7 +75,7 @@ class TorchMap(Adapter):
     def promises(self, setup: Setup) -> Promises:
         prefetch_factor = 2
         return Promises(
-            features={"drop_last", "collate", "timeout", "late_group"},
+            features={"drop_last", "collate", "timeout", "late_group", *TUNING_FEATURES},
             tail="pad",
             short_batches=1,
             read_ahead=prefetch_factor * setup.workers * (setup.batch_size or 1),
@@ -84,14 +86,18 @@ class TorchMap(Adapter):
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> TorchReader:
         if states is not None:
             raise Unsupported("a DataLoader has no state")
-        return TorchReader(DataLoader(**self.arguments(setup)))
+        return TorchReader(DataLoader(**self.arguments(setup)), is_chunked(setup))
 
     def arguments(self, setup: Setup) -> dict[str, Any]:
         seed_process(setup)
-        dataset = Transformed(setup)
+        dataset: Any = Groups(setup) if setup.tuned else Transformed(setup)
         sampler: DistributedSampler[Any] = DistributedSampler(
             dataset, setup.world_size, setup.rank, shuffle=setup.shuffle, seed=setup.seed or 0
         )
+        if setup.tuned:
+            stack = stack_for_torch if setup.batch_size is not None else as_it_is
+            batching = {"batch_size": None, "collate_fn": stack}
+            return {"dataset": dataset, "sampler": sampler, **batching, **loader_options(setup)}
         return {
             "dataset": dataset,
             "sampler": sampler,

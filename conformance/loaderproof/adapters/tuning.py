@@ -5,9 +5,10 @@ Spawned workers import this module, so it leaves torch alone until a batch is la
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,14 @@ def group_size(setup: Setup) -> int:
     """The samples that travel together: a batch, or a chunk of records that the consumer's side flattens."""
     shards = (setup.world_size or 1) * max(setup.workers, 1)
     return setup.batch_size or math.gcd(_CHUNK, len(setup.source) // shards)
+
+
+def is_chunked(setup: Setup) -> bool:
+    return setup.tuned and setup.batch_size is None
+
+
+def unchunk(items: Iterator[Any], chunked: bool) -> Iterator[Any]:
+    return chain.from_iterable(items) if chunked else items
 
 
 def is_small(sample: dict[str, Any], batch_size: int) -> bool:
@@ -61,7 +70,10 @@ class TransformGroup:
 
 
 class Groups:
-    """The source as a sequence of transformed lists, so that a loader handles one index for each."""
+    """The source as a sequence of transformed lists, so that a loader handles one index for each.
+
+    A shuffle would move whole lists. The benchmarks, which alone ask for `tuned`, do not shuffle.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.source, self.size, self.transform = setup.source, group_size(setup), TransformGroup(setup)
