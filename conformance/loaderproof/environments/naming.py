@@ -32,13 +32,13 @@ def registered_names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]))
 
 
-def top_module(spec: str) -> str | None:
+def _top_module(spec: str) -> str | None:
     """The top-level module that `spec` names, unless it is a built-in name or a file."""
     place = spec.rpartition(":")[0] or spec
     return None if spec in BUILT_IN or place.endswith(".py") else place.partition(".")[0]
 
 
-def in_current_folder(module: str) -> bool:
+def _in_current_folder(module: str) -> bool:
     return module.isidentifier() and (os.path.isdir(module) or os.path.isfile(f"{module}.py"))
 
 
@@ -51,8 +51,8 @@ def validate_name(name: str, *, extras: bool = False) -> None:
     if place.endswith(".py") and not os.path.isfile(place):
         beside = [path.name for path in Path(place).parent.glob("*.py")]
         raise AdapterError(f"There is no file {place}{nearest(Path(place).name, beside)}")
-    top = top_module(spec)
+    top = _top_module(spec)
     if top is None or python or extras or ":" in spec or spec in registered_names():
         return  # only the implementation's own interpreter can tell
-    if not (top.isidentifier() and (in_current_folder(top) or find_spec(top))):
+    if not (top.isidentifier() and (_in_current_folder(top) or find_spec(top))):
         raise AdapterError(f"There is no implementation {spec!r}{nearest(spec, registered_names())}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from loaderproof.adapters import BUILT_IN
 from loaderproof.environments.building import Environment, packages_of, python_of
 from loaderproof.environments.lending import lent_folder
-from loaderproof.environments.naming import in_current_folder, split_name, top_module, validate_name
+from loaderproof.environments.naming import split_name, validate_name
 from loaderproof.environments.recipe import Recipe, installed_version
 from loaderproof.loading import AdapterError
 from loaderproof.runner.target import Target
@@ -48,7 +48,7 @@ def resolve_target(
                 if not (install or extras):
                     again = shlex.join(["loaderproof", command, *arguments])
                     raise AdapterError(
-                        f"{spec} needs {needs}: `{again}` installs that into an environment{size} for it alone, "
+                        f"{spec} needs {needs}: `{again}` installs that into an environment{size}, "
                         f"and --impl {spec}@PYTHON judges the version that an interpreter of yours has."
                     )
                 say(f"Installing {needs} for {spec}, once, into an environment{size} in {environment.folder}")
@@ -57,8 +57,7 @@ def resolve_target(
 
     env = dict(built_in.env) if built_in else {}
     lent = [str(lent_folder())] if python else []
-    here = [os.getcwd()] if in_current_folder(top_module(spec) or "") else []
-    if first := [*here, *paths, *lent]:
+    if first := [*paths, *lent]:
         inherited = env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")
         env["PYTHONPATH"] = os.pathsep.join([*first, inherited] if inherited else first)
     return Target(spec, python or sys.executable, env, tuple(arguments))

@@ -1,0 +1,122 @@
+"""One run of `check`: each implementation in turn, then the summary, the page and the exit code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loaderproof.checking import junit
+from loaderproof.checking.errors import Exit, gravest
+from loaderproof.checking.examination import Examination
+from loaderproof.checking.known import Entry, KnownFailures, add_failures
+from loaderproof.checking.output import complain, note, say, warn
+from loaderproof.checking.page import write_page
+from loaderproof.checking.plugin import run_tests
+from loaderproof.checking.progress import CaseProgress
+from loaderproof.checking.record import Names, Record, result_path
+from loaderproof.checking.selection import Selection
+from loaderproof.checking.summary import show_result
+from loaderproof.environments import resolve_target
+from loaderproof.loading import AdapterError
+from loaderproof.runner.lab import Lab
+from loaderproof_reports.conformance import CaseResult
+from loaderproof_reports.verdict import profile_standings, unexpected_failures
+
+
+@dataclass(kw_only=True)
+class Run:
+    implementations: Sequence[str]
+    selection: Selection
+    out: Path
+    known: Sequence[KnownFailures] = ()
+    write_known: Path | None = None
+    install: bool = False
+    extras: Sequence[str] = ()
+    timeout_scale: float = 1.0
+
+    _names: Names = field(default_factory=Names)
+    _done: list[tuple[Record, list[Entry]]] = field(default_factory=list)
+    """Each result, with the known failures that it showed to be stale."""
+
+    def perform(self) -> Exit:
+        codes, unloadable = [], []
+        try:
+            for name in self.implementations:
+                try:
+                    target = resolve_target(name, install=self.install, extras=self.extras, say=note)
+                    with Lab(target, self.timeout_scale) as lab:
+                        self._examine(lab, name)
+                except AdapterError as error:
+                    complain(error)
+                    unloadable.append(name)
+                    codes.append(Exit.USAGE)
+        except KeyboardInterrupt:
+            if not self._done:
+                raise
+            codes.append(Exit.INTERRUPTED)
+        if not self._done:
+            return gravest(codes)
+
+        for record, _ in self._done:
+            show_result(record.result)
+        say()
+        codes += self._conclude()
+        if unloadable:
+            say(f"Not judged, for the reasons above: {', '.join(unloadable)}.", "red")
+        if Exit.INTERRUPTED in codes:
+            say(f"Interrupted. The results so far are in {self.out}; `loaderproof report` makes their page.")
+            return Exit.INTERRUPTED
+        if self.write_known:
+            count = add_failures(self.write_known, self._done[0][0].result)
+            say(f"Added {count} known failure{'s' * (count != 1)} to {self.write_known}.")
+        say(f"Report: {write_page(self.out, [record.path for record, _ in self._done])}")
+        return gravest(codes)
+
+    def _examine(self, lab: Lab, typed: str) -> None:
+        own_name = lab.description["name"]
+        alone = len(self.implementations) == 1
+        files = [file for file in self.known if alone or file.implementation in ("", own_name, typed)]
+        examination = Examination(lab, [entry for file in files for entry in file.entries])
+        cases = self.selection.cases(examination.examiner)
+        examination.selected = set(cases)
+        name = self._names.claim(own_name)
+        record = Record(self.out, lab.description | {"name": name}, self.selection.as_stored(), cases)
+        self._done.append((record, examination.stale))
+        note(f"Judging {record.result.implementation} on {len(cases)} case{'s' * (len(cases) != 1)}", "bold")
+        progress = CaseProgress(cases)
+
+        def keep(result: CaseResult) -> None:
+            record.add(result)
+            progress.add(result)
+
+        examination.on_result = keep
+        try:
+            with progress:
+                run_tests(examination, cases, progress.start)
+            record.result.complete = True
+        finally:
+            record.save()
+            junit.write_junit(record.result, examination.stale, result_path(self.out, name, junit.SUFFIX))
+        for warning in examination.unknown_ids(cases):
+            warn(warning)
+
+    def _conclude(self) -> list[Exit]:
+        """Say each reason for an exit code other than 0."""
+        reasons = []
+        for record, stale in self._done:
+            result, name = record.result, record.result.implementation.name
+            if failed := dict.fromkeys(case.requirement for case in unexpected_failures(result)):
+                reasons.append((Exit.FAILED, f"{name} fails {', '.join(failed)}."))
+            reasons += [(Exit.FAILED, f"{name}: {entry.stale_message}") for entry in stale]
+            standings = profile_standings(result)
+            for profile in self.selection.profiles:
+                if not standings[profile].met and result.complete:
+                    reasons.append((Exit.FAILED, f"{name} does not meet the profile {profile}."))
+            if errors := sum(case.outcome == "error" for case in result.cases):
+                blame = "the fault is the harness's or the adapter's"
+                reasons.append((Exit.HARNESS, f"{name}: {errors} of the cases ended in an error; {blame}."))
+        outcomes = {case.outcome for record, _ in self._done for case in record.result.cases}
+        if not reasons and not outcomes & {"pass", "fail"}:
+            reasons.append((Exit.USAGE, "No case could be judged."))
+        for _, sentence in reasons:
+            say(sentence, "red")
+        return [code for code, _ in reasons]

@@ -1,0 +1,52 @@
+"""`loaderproof list`."""
+
+from collections import Counter
+from typing import Annotated
+
+from typer import Argument
+
+from loaderproof.checking.errors import UsageError
+from loaderproof.loading import nearest
+
+Rows = tuple[list[str], list[list[str | int]]]
+
+
+def _implementations() -> Rows:
+    from importlib.metadata import entry_points
+
+    from loaderproof.adapters import BUILT_IN
+    from loaderproof.environments import availability
+    from loaderproof.loading import ENTRY_POINT_GROUP
+
+    rows: list[list[str | int]] = []
+    for name, built_in in BUILT_IN.items():
+        found = availability(name)
+        size = f" (about {built_in.size})" if built_in.size else ""
+        rows.append([name, found.version, "ready" if found.ready else f"needs --install{size}"])
+    for plugin in entry_points(group=ENTRY_POINT_GROUP):
+        if plugin.name not in BUILT_IN and plugin.dist:
+            rows.append([plugin.name, plugin.dist.version, f"ready, from {plugin.dist.name}"])
+    return ["implementation", "version", "state"], rows
+
+
+def _requirements() -> Rows:
+    from loaderproof.cases import catalogue
+    from loaderproof.spec import REQUIREMENTS
+
+    cases = Counter(case.requirement.id for case in catalogue())
+    rows: list[list[str | int]] = [
+        [rule.id, rule.level, rule.profile, cases[rule.id], rule.title] for rule in REQUIREMENTS.values()
+    ]
+    return ["requirement", "level", "profile", "cases", "A conforming loader..."], rows
+
+
+_LISTS = {"implementations": _implementations, "requirements": _requirements}
+
+
+def list_(what: Annotated[str, Argument(metavar="|".join(_LISTS))]) -> None:
+    """List what can be judged, what is asked of it, or what it can be timed on."""
+    from loaderproof.checking.output import show_table
+
+    if what not in _LISTS:
+        raise UsageError(f"There is no list of {what!r}{nearest(what, list(_LISTS))}")
+    show_table(*_LISTS[what]())
