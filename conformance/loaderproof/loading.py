@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -68,6 +69,8 @@ def _load(spec: str) -> Adapter:
     from importlib.metadata import entry_points  # slow to import, and workers never need it
 
     if spec in BUILT_IN:
+        for variable, value in BUILT_IN[spec].env.items():  # they keep the library offline
+            os.environ.setdefault(variable, value)
         return _load(BUILT_IN[spec].adapter)
     place, colon, name = spec.rpartition(":")
     if colon:
