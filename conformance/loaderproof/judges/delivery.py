@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from loaderproof.history import Epoch, History
@@ -125,8 +126,7 @@ def once_but_for_marked_padding(history: History[Scenario]) -> Findings:
 def source_order(history: History[Scenario]) -> Findings:
     """Lost and repeated samples are another requirement's finding."""
     for epoch in history.epochs:
-        firsts = list(dict.fromkeys(epoch.ids))
-        for earlier, later in zip(firsts, firsts[1:], strict=False):
+        for earlier, later in pairwise(dict.fromkeys(epoch.ids)):
             if later < earlier:
                 message = f"with no shuffle, {earlier} came before {later}"
                 yield Finding(f"{message} {where(history.scenario, epoch.number)}", {"order": epoch.ids})

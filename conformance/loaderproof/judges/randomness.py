@@ -13,9 +13,11 @@ def distinct_draws(history: History[Scenario]) -> Findings:
         for sample in epoch.samples:
             draws = list(zip(GENERATORS, sample.draws, strict=True))
             earlier = {name: first_seen.setdefault((name, draw), (epoch, sample)) for name, draw in draws}
-            # A batch that is delivered again as padding was not drawn again.
+            # A sample that comes again in its epoch, as padding, may keep its draws.
             repeats = {
-                name: (e, s) for name, (e, s) in earlier.items() if (e.number, s) != (epoch.number, sample)
+                name: (e, s)
+                for name, (e, s) in earlier.items()
+                if (e.number, s.id) != (epoch.number, sample.id)
             }
             for other_epoch, other in repeats.values():
                 who = _between(other_epoch, other, epoch, sample)

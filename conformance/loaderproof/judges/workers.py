@@ -1,5 +1,7 @@
 """Who did the work, how far ahead, and when it was handed over."""
 
+from collections.abc import Sequence
+
 from loaderproof.history import History
 from loaderproof.judges.finding import Finding, Findings, count, were, where
 from loaderproof.scenarios.base import Scenario
@@ -22,12 +24,17 @@ def work_in_the_workers(history: History[Scenario]) -> Findings:
     asked, threads = history.scenario.workers, history.promises.worker_kind == "thread"
     for epoch in history.epochs:
         consumer = epoch.consumer if threads else epoch.consumer[0]
-        workers = {sample.worker if threads else sample.pid for sample in epoch.samples}
+        workers = [sample.worker if threads else sample.pid for sample in epoch.samples]
         premise = f"{count(asked, 'worker')} {'was' if asked == 1 else 'were'} asked for, but"
         if consumer in workers:
             yield Finding(f"{premise} the consumer's own {history.promises.worker_kind} transformed samples")
-        elif len(workers) != asked:
-            yield Finding(f"{premise} {count(len(workers), history.promises.worker_kind)} did the work")
+        elif (working := len(set(workers))) < asked or (working := _most_at_once(workers)) > asked:
+            yield Finding(f"{premise} {count(working, history.promises.worker_kind)} did the work")
+
+
+def _most_at_once(workers: Sequence[object]) -> int:
+    """A loader may replace its workers as it goes; those that never overlap count once."""
+    return max((len({*workers[: cut + 1]} & {*workers[cut:]}) for cut in range(len(workers))), default=0)
 
 
 def bounded_read_ahead(history: History[Scenario]) -> Findings:

@@ -89,6 +89,11 @@ class Lab:
             raise Unsupported(*found.args)
         return found
 
+    def forget(self) -> None:
+        """Drop every history and promise, for an adapter that has changed."""
+        self._terms.clear()
+        self._histories.clear()
+
     def new_folder(self) -> Path:
         """An empty folder that lasts as long as the lab."""
         folder = self._root / str(next(self._numbers))

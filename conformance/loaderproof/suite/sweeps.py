@@ -49,6 +49,7 @@ SEVERAL_RANKS = [
     Scenario(size=17, ranks=2, batch_size=4, lockstep=True),
     Scenario(size=24, ranks=3, workers=3, batch_size=4, shuffle=True, lockstep=True),
     Scenario(size=18, ranks=3, workers=2),
+    Scenario(size=24, ranks=2, workers=2, shuffle=True, feature="dispatch"),
     *_grid((2, 3)),
     *_files(2),
 ]
