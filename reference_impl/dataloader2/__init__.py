@@ -1,0 +1,29 @@
+"""The reference DataLoader2: torchdata's API, with even shards, exact resume and a fast transport."""
+
+from dataloader2.error import PauseIteration
+from dataloader2.iterator import DataLoader2Iterator
+from dataloader2.loader import DataLoader2
+from dataloader2.reading_service import (
+    CheckpointableReadingServiceInterface,
+    DistributedReadingService,
+    InProcessReadingService,
+    MultiProcessingReadingService,
+    PrototypeMultiProcessingReadingService,
+    ReadingServiceInterface,
+    SequentialReadingService,
+)
+from dataloader2.shuffle_spec import ShuffleSpec
+
+__all__ = [
+    "CheckpointableReadingServiceInterface",
+    "DataLoader2",
+    "DataLoader2Iterator",
+    "DistributedReadingService",
+    "InProcessReadingService",
+    "MultiProcessingReadingService",
+    "PauseIteration",
+    "PrototypeMultiProcessingReadingService",
+    "ReadingServiceInterface",
+    "SequentialReadingService",
+    "ShuffleSpec",
+]

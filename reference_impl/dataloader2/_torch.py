@@ -1,0 +1,75 @@
+"""Every name taken from torch's DataPipes or its private modules, so that a move upstream is one edit."""
+
+import torch.utils.data._utils.worker as worker_module
+from torch.utils.data import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
+from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
+from torch.utils.data.datapipes import iter as iter_pipes
+from torch.utils.data.datapipes import map as map_pipes
+from torch.utils.data.datapipes.iter import (
+    Batcher,
+    Collator,
+    Concater,
+    Demultiplexer,
+    FileLister,
+    FileOpener,
+    Filter,
+    Forker,
+    Grouper,
+    IterableWrapper,
+    Mapper,
+    Multiplexer,
+    Sampler,
+    ShardingFilter,
+    Shuffler,
+    StreamReader,
+    UnBatcher,
+    Zipper,
+)
+from torch.utils.data.datapipes.iter.combining import _ChildDataPipe as ChildPipe
+from torch.utils.data.datapipes.iter.combining import _ContainerTemplate as ChildContainer
+from torch.utils.data.datapipes.iter.combining import _DemultiplexerIterDataPipe as DemuxContainer
+from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
+from torch.utils.data.datapipes.map import SequenceWrapper
+from torch.utils.data.datapipes.map import Shuffler as MapShuffler
+from torch.utils.data.datapipes.utils.common import StreamWrapper
+from torch.utils.data.graph import DataPipe, DataPipeGraph, traverse_dps
+
+__all__ = [
+    "SHARDING_PRIORITIES",
+    "Batcher",
+    "ChildContainer",
+    "ChildPipe",
+    "Collator",
+    "Concater",
+    "DataChunk",
+    "DataPipe",
+    "DataPipeGraph",
+    "Demultiplexer",
+    "DemuxContainer",
+    "FileLister",
+    "FileOpener",
+    "Filter",
+    "Forker",
+    "Grouper",
+    "IterDataPipe",
+    "IterableWrapper",
+    "MapDataPipe",
+    "MapShuffler",
+    "Mapper",
+    "Multiplexer",
+    "Sampler",
+    "SequenceWrapper",
+    "ShardingFilter",
+    "Shuffler",
+    "StreamReader",
+    "StreamWrapper",
+    "UnBatcher",
+    "Zipper",
+    "collate_tensor_fn",
+    "default_collate_fn_map",
+    "functional_datapipe",
+    "iter_pipes",
+    "map_pipes",
+    "traverse_dps",
+    "worker_module",
+]

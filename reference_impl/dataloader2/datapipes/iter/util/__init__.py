@@ -1,0 +1,1 @@
+"""The pipes that the loader itself relies on."""

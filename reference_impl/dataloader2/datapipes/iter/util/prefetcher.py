@@ -1,0 +1,153 @@
+"""Reading ahead on a thread."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+from dataloader2.datapipes._base import SameLengthPipe, Unhooked, functional
+from dataloader2.datapipes.utils import pin_memory_fn
+
+# How long a pause or a shutdown waits for the item in hand. A source may block for ever.
+_PATIENCE = 0.5
+
+
+class _ReadAhead:
+    """One pass of a thread over a source."""
+
+    def __init__(self, source: Iterable[Any], size: int) -> None:
+        self._size = size
+        self._items: deque[Any] = deque()
+        self._changed = threading.Condition()
+        self._error: BaseException | None = None
+        self._paused = self._reading = self._stopped = self._ended = False
+        self._thread = threading.Thread(target=self._fill, args=(source,), name="prefetch", daemon=True)
+        self._thread.start()
+
+    def items(self) -> Iterator[Any]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._items or self._ended or self._stopped)
+                if self._stopped:
+                    raise RuntimeError("This iterator has been invalidated by a newer one, or a shutdown.")
+                if not self._items:
+                    break
+                self._changed.notify_all()
+                item = self._items.popleft()
+            yield item
+        if self._error is not None:
+            raise self._error
+
+    def set_paused(self, paused: bool) -> None:
+        with self._changed:
+            self._paused = paused
+            self._changed.notify_all()
+            if paused:
+                self._changed.wait_for(lambda: not self._reading, _PATIENCE)
+
+    def stop(self, patience: float | None) -> None:
+        with self._changed:
+            self._stopped = True
+            self._items.clear()
+            self._changed.notify_all()
+        if self._thread is not threading.current_thread():
+            self._thread.join(patience)
+
+    def _may_read(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._stopped or (len(self._items) < self._size and not self._paused)
+            )
+            self._reading = not self._stopped
+            return self._reading
+
+    def _fill(self, source: Iterable[Any]) -> None:
+        try:
+            for item in source:
+                with self._changed:
+                    self._items.append(item)
+                    self._reading = False
+                    self._changed.notify_all()
+                if not self._may_read():
+                    break
+        except BaseException as error:
+            self._error = error
+        with self._changed:
+            self._ended, self._reading = True, False
+            self._changed.notify_all()
+
+
+@functional("prefetch")
+class Prefetcher(Unhooked, SameLengthPipe):
+    """Keeps up to `buffer_size` items ready, in order. An error comes after the items before it."""
+
+    inputs_per_output = 1
+    uses_threads = True
+
+    def __init__(self, source_datapipe: Any, buffer_size: int = 10) -> None:
+        if buffer_size <= 0:
+            raise ValueError(f"prefetch needs a positive buffer_size, but got {buffer_size}.")
+        super().__init__(source_datapipe)
+        self.buffer_size = buffer_size
+        self._pass: _ReadAhead | None = None
+
+    def pause(self) -> None:
+        if self._pass is not None:
+            self._pass.set_paused(True)
+
+    def resume(self) -> None:
+        if self._pass is not None:
+            self._pass.set_paused(False)
+
+    def end_pass(self, patience: float | None = _PATIENCE) -> None:
+        """Stop the thread. Before another pass it must be gone, for it shares the pipes upstream."""
+        if self._pass is not None:
+            self._pass.stop(patience)
+
+    def __getstate__(self) -> Any:
+        state = super().__getstate__()
+        return {**state, "_pass": None}
+
+    def _open(self) -> Iterator[Any]:
+        self.end_pass(None)
+        self._pass = reading = _ReadAhead(self._read(), self.buffer_size)
+        try:
+            yield from reading.items()
+        finally:
+            reading.stop(0)
+
+    def _read(self) -> Iterator[Any]:
+        yield from self.source_datapipe
+
+
+@functional("pin_memory")
+class PinMemory(Prefetcher):
+    """Copies items to pinned memory, on a thread of the main process."""
+
+    def __init__(
+        self,
+        source_datapipe: Any,
+        device: Any = None,
+        pin_memory_fn: Callable[[Any, Any], Any] = pin_memory_fn,
+    ) -> None:
+        if not torch.cuda.is_available():
+            raise RuntimeError("pin_memory needs CUDA, which is not available. Leave this pipe out.")
+        super().__init__(source_datapipe, buffer_size=2)
+        self.device = device
+        self.pin_memory_fn = pin_memory_fn
+
+    def is_replicable(self) -> bool:
+        return False
+
+    def _read(self) -> Iterator[Any]:
+        # A new thread starts on device 0, so the consumer's device is read here, on the consumer's thread.
+        return self._pinned(torch.cuda.current_device() if self.device is None else self.device)
+
+    def _pinned(self, device: Any) -> Iterator[Any]:
+        torch.cuda.set_device(device)
+        for item in self.source_datapipe:
+            yield self.pin_memory_fn(item, self.device)

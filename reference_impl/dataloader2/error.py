@@ -1,0 +1,19 @@
+"""Exceptions of the loader's own."""
+
+__all__ = ["PauseIteration", "RankError", "StateError", "WorkerError"]
+
+
+class PauseIteration(StopIteration):
+    """Ends a `for` loop without ending the epoch."""
+
+
+class WorkerError(RuntimeError):
+    """A worker or the dispatching process died."""
+
+
+class RankError(RuntimeError):
+    """Another rank failed, died or fell out of step."""
+
+
+class StateError(ValueError):
+    """A state is damaged, too new, or does not fit this loader."""

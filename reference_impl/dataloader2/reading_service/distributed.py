@@ -1,0 +1,64 @@
+"""Reading on several ranks."""
+
+from __future__ import annotations
+
+from typing import get_args
+
+from dataloader2._torch import DataPipe
+from dataloader2.datapipes.iter.util.distributed import FullSync, Uneven
+from dataloader2.error import StateError
+from dataloader2.random import SeedGenerator
+from dataloader2.ranks import Topic, rank_and_world_size
+from dataloader2.reading_service.built_in import BuiltInService
+from dataloader2.reading_service.interface import GraphFn
+from dataloader2.running.settings import Settings
+
+_TO_SIGNED = 2**63
+
+
+class DistributedReadingService(BuiltInService):
+    """Shards the graph over the ranks of the default process group, as it is at the first `iter`.
+
+    Where ranks have unequal steps, `uneven` says whether to "drop" the surplus, to "pad" the shorter ranks or
+    to "keep" them unequal. `timeout` is how many seconds a rank waits for the others.
+    """
+
+    def __init__(self, timeout: float = 1800, *, uneven: Uneven = "drop") -> None:
+        if uneven not in get_args(Uneven):
+            raise ValueError(f"uneven must be one of {get_args(Uneven)}, but got {uneven!r}.")
+        if not timeout > 0:
+            raise ValueError(f"timeout must be a positive number of seconds, but got {timeout}.")
+        self.timeout = timeout
+        self.uneven = uneven
+
+    def _configure(self, settings: Settings) -> None:
+        settings.rank, settings.world_size = rank_and_world_size()
+        settings.uneven = self.uneven
+
+    def initialize(self, datapipe: DataPipe) -> DataPipe:
+        sync = super().initialize(datapipe)
+        if not isinstance(sync, FullSync):
+            sync = FullSync(sync, self.timeout)
+        self._tail = sync
+        sync.uneven = self.uneven
+        sync.connect()
+        return sync
+
+    def initialize_iteration(
+        self, seed_generator: SeedGenerator, iter_reset_fn: GraphFn | None = None
+    ) -> GraphFn | None:
+        """Give all ranks the seeds of rank 0, then make the local stream this rank's own."""
+        assert self._feed is not None, "initialize comes before initialize_iteration"
+        ranks = self._tail.connect()
+        seed, epoch = seed_generator._root
+        rows = ranks.gather(Topic.NEW_EPOCH, seed - _TO_SIGNED, epoch, self._feed.resuming)
+        if any(resuming for *_, resuming in rows) and any(row[:2] != rows[0][:2] for row in rows):
+            raise StateError(
+                "The ranks would resume in different epochs, or with different seeds. "
+                "Give every rank the same state, or the list of all ranks' states."
+            )
+        agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
+        self._feed.adopted_seed = {(seed, epoch): agreed}
+        seed_generator._restart(*agreed).spawn(ranks.rank, inplace=True)
+        self._feed.prepare(seed_generator, None)
+        return iter_reset_fn

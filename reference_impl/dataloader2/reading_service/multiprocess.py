@@ -1,0 +1,73 @@
+"""Reading in worker processes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import warnings
+from typing import Any
+
+from dataloader2.reading_service.built_in import PausableService, checked_count
+from dataloader2.reading_service.interface import GraphFn, ReadingServiceInterface
+from dataloader2.running.settings import Settings
+from dataloader2.utils import InitFn, ResetFn
+
+
+class MultiProcessingReadingService(PausableService):
+    """Runs a copy of the graph in each of `num_workers` processes, and takes one item from each in turn.
+
+    The prefetch counts are ceilings; None lets each worker choose. `timeout` is how many seconds `next` waits
+    for a worker before it raises TimeoutError.
+    """
+
+    def __init__(
+        self,
+        num_workers: int = 0,
+        multiprocessing_context: str | None = None,
+        worker_prefetch_cnt: int | None = None,
+        main_prefetch_cnt: int | None = None,
+        worker_init_fn: InitFn | None = None,
+        worker_reset_fn: ResetFn | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        checked_count("num_workers", num_workers)
+        checked_count("worker_prefetch_cnt", worker_prefetch_cnt)
+        checked_count("main_prefetch_cnt", main_prefetch_cnt)
+        methods = multiprocessing.get_all_start_methods()
+        if multiprocessing_context is not None and multiprocessing_context not in methods:
+            raise AssertionError(
+                f"multiprocessing_context must be one of {methods}, but got {multiprocessing_context!r}."
+            )
+        if timeout is not None and not 0 < timeout < 2**31 / 1000 - 60:
+            raise ValueError(f"timeout must be None, or positive and under 24 days, but got {timeout}.")
+        if num_workers == 0:
+            warnings.warn("With num_workers=0, use InProcessReadingService instead.", stacklevel=2)
+        self.num_workers = num_workers
+        self.multiprocessing_context = multiprocessing_context
+        self.worker_prefetch_cnt = worker_prefetch_cnt
+        self.main_prefetch_cnt = main_prefetch_cnt
+        self.worker_init_fn = worker_init_fn
+        self.worker_reset_fn = worker_reset_fn
+        self.timeout = timeout
+
+    def _configure(self, settings: Settings) -> None:
+        settings.workers, settings.start_method = self.num_workers, self.multiprocessing_context
+        settings.worker_prefetch, settings.main_prefetch = self.worker_prefetch_cnt, self.main_prefetch_cnt
+        settings.init_fn, settings.reset_fn = self.worker_init_fn, self.worker_reset_fn
+        settings.timeout = self.timeout
+
+    def _pause(self, pause_fn: GraphFn | None = None) -> GraphFn | None:
+        if self.num_workers == 0:
+            raise RuntimeError("To pause or limit with no workers, use InProcessReadingService.")
+        return pause_fn
+
+
+class PrototypeMultiProcessingReadingService(ReadingServiceInterface):
+    """An earlier name of `MultiProcessingReadingService`, which it returns."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        warnings.warn(
+            "PrototypeMultiProcessingReadingService is deprecated: use MultiProcessingReadingService.",
+            stacklevel=2,
+        )
+        return MultiProcessingReadingService(*args, **kwargs)

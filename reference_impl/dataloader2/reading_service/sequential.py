@@ -1,0 +1,98 @@
+"""Several reading services as one."""
+
+from __future__ import annotations
+
+import base64
+import json
+import warnings
+from typing import Any
+
+from dataloader2._torch import DataPipe
+from dataloader2.error import StateError
+from dataloader2.random import SeedGenerator
+from dataloader2.reading_service.built_in import BuiltInService
+from dataloader2.reading_service.interface import (
+    CheckpointableReadingServiceInterface,
+    GraphFn,
+    ReadingServiceInterface,
+)
+
+
+class SequentialReadingService(CheckpointableReadingServiceInterface):
+    """Applies services first to last, each to the result of the one before, and finalizes them last to first."""
+
+    def __init__(self, *reading_services: ReadingServiceInterface) -> None:
+        self.reading_services = reading_services
+
+    def initialize(self, datapipe: DataPipe) -> DataPipe:
+        for service in self.reading_services:
+            datapipe = service.initialize(datapipe)
+        return datapipe
+
+    def initialize_iteration(
+        self, seed_generator: SeedGenerator, iter_reset_fn: GraphFn | None = None
+    ) -> GraphFn | None:
+        for service in self.reading_services:
+            iter_reset_fn = service.initialize_iteration(
+                seed_generator=seed_generator, iter_reset_fn=iter_reset_fn
+            )
+        return iter_reset_fn
+
+    def finalize_iteration(self) -> None:
+        for service in reversed(self.reading_services):
+            service.finalize_iteration()
+
+    def finalize(self) -> None:
+        for service in reversed(self.reading_services):
+            service.finalize()
+
+    def checkpoint(self) -> bytes:
+        """A JSON list with each member's state in base64. The loader keeps the built-in services' position."""
+        states = []
+        for service in self.reading_services:
+            if isinstance(service, CheckpointableReadingServiceInterface):
+                states.append(base64.b64encode(service.checkpoint()).decode())
+                continue
+            if not isinstance(service, BuiltInService):
+                warnings.warn(
+                    f"{type(service).__name__} is not checkpointable: it saves nothing.", stacklevel=2
+                )
+            states.append("")
+        return json.dumps(states).encode()
+
+    def restore(self, datapipe: DataPipe, serialized_state: bytes) -> DataPipe:
+        try:
+            states = [base64.b64decode(state) for state in json.loads(serialized_state)]
+            members = list(zip(self.reading_services, states, strict=True))
+        except (TypeError, ValueError) as error:
+            raise StateError(
+                f"The state does not fit these {len(self.reading_services)} services."
+            ) from error
+        for service, state in members:
+            if isinstance(service, CheckpointableReadingServiceInterface):
+                datapipe = service.restore(datapipe, state)
+            else:
+                datapipe = service.initialize(datapipe)
+        return datapipe
+
+    def _pause(self, pause_fn: GraphFn | None = None) -> Any:
+        return self._chain("_pause", pause_fn)
+
+    def _resume(self, resume_fn: GraphFn | None = None) -> Any:
+        return self._chain("_resume", resume_fn)
+
+    def _limit(self, num_batches: int | None, limit_fn: Any = None) -> Any:
+        return self._chain("_limit", limit_fn, num_batches)
+
+    def _chain(self, hook: str, result: Any, *args: Any) -> Any:
+        for service in self.reading_services:
+            if hasattr(service, hook):
+                result = getattr(service, hook)(*args, result)
+        return result
+
+
+def members(service: Any) -> list[Any]:
+    """The services that do the work, with sequences flattened."""
+    if isinstance(service, SequentialReadingService):
+        return [member for inner in service.reading_services for member in members(inner)]
+    return [] if service is None else [service]

@@ -1,0 +1,136 @@
+"""Running chains of known pipes as one loop, with the loader's own `sharding_filter` among them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataloader2._torch import IterableWrapper, MapShuffler, ShardingFilter
+from dataloader2.datapipes._base import SameLengthPipe, Unhooked
+from dataloader2.datapipes.iter.util.converter import MapToIterConverter
+from dataloader2.graph.walk import rewire, walk
+from dataloader2.running import draws
+from dataloader2.running.indexed import is_indexed, open_indexed
+from dataloader2.running.stages import STAGES, data_of
+from dataloader2.running.stints import Stint, unseen
+
+_KNOWN = {*STAGES, IterableWrapper, MapShuffler, MapToIterConverter, ShardingFilter}
+
+
+class SourceDrew(Exception):
+    """Pipes before the filter drew from the global generators while a resume passed over their items."""
+
+
+@dataclass
+class Split:
+    """What a `sharding_filter` does in this epoch besides keeping its shard."""
+
+    stints: tuple[Stint, ...] = ()
+    items_per_step: int = 1
+    skip: int = 0  # items of this shard to pass over; a whole number of blocks
+    block: int = 0  # reseed the global generators every so many items of this shard; 0 for never
+    per_item: bool = False  # reseed them for every item, by its index in the whole epoch
+    seed: int = 0
+    passes: int = 0
+
+
+@dataclass
+class Fuser:
+    """Opens the pipes of one graph."""
+
+    splits: dict[int, Split] = field(default_factory=dict)
+
+    def wrap_inner_chains(self, tail: Any) -> None:
+        """Make pipes that are not known read their known inputs through this fuser too."""
+        wrappers: dict[int, Fused] = {}
+
+        def wrapped(source: Any) -> Any:
+            return wrappers.setdefault(id(source), Fused(source, self)) if type(source) in _KNOWN else source
+
+        for pipe in walk(tail):
+            if type(pipe) not in _KNOWN and type(pipe) is not Fused:
+                rewire(pipe, wrapped)
+
+    def open(self, pipe: Any) -> Iterator[Any]:
+        kind = type(pipe)
+        if kind in STAGES:
+            return STAGES[kind](pipe, self.open(pipe.datapipe))
+        if kind is ShardingFilter:
+            return self._shard(pipe, self.splits.get(id(pipe)) or Split())
+        if kind is IterableWrapper:
+            return _wrapped(pipe)
+        if kind in (MapShuffler, MapToIterConverter):
+            return _looked_up(pipe)
+        return iter(pipe)
+
+    def _shard(self, pipe: Any, split: Split) -> Iterator[Any]:
+        source, count = pipe.source_datapipe, pipe.num_of_instances
+        keys, fetch = open_indexed(source) if is_indexed(source) else (self.open(source), None)
+        seed = draws.mix(split.seed, split.passes)
+        split.passes += 1
+        if split.per_item:
+            keys = enumerate(keys)
+        keys = unseen(keys, split.stints, split.items_per_step)
+        if split.skip:
+            _pass_over(keys, pipe.instance_id + (split.skip - 1) * count + 1, bool(split.block) and not fetch)
+        mine = itertools.islice(keys, count - 1 if split.skip else pipe.instance_id, None, count)
+        if split.per_item:
+            for index, key in mine:
+                draws.seed_globals(draws.mix(seed, index))
+                yield fetch(key) if fetch else key
+            return
+        for block in _blocks(mine, split, seed):
+            if fetch:
+                for key in block:
+                    yield fetch(key)
+            else:
+                yield from block
+
+
+class Fused(Unhooked, SameLengthPipe):
+    """Stands between a pipe that is not known and its known source."""
+
+    inputs_per_output = 1
+
+    def __init__(self, source_datapipe: Any, fuser: Fuser) -> None:
+        super().__init__(source_datapipe)
+        self._fuser = fuser
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "source_datapipe" or name in self.functions:
+            return super().__getattr__(name)
+        return getattr(self.source_datapipe, name)
+
+    def _open(self) -> Iterator[Any]:
+        return self._fuser.open(self.source_datapipe)
+
+
+def _wrapped(pipe: Any) -> Iterator[Any]:
+    yield from data_of(pipe)
+
+
+def _looked_up(pipe: Any) -> Iterator[Any]:
+    keys, fetch = open_indexed(pipe)
+    for key in keys:
+        yield fetch(key)
+
+
+def _pass_over(items: Iterator[Any], count: int, draws_matter: bool) -> None:
+    before = draws.snapshot() if draws_matter else None
+    next(itertools.islice(items, count - 1, None), None)
+    if draws_matter and draws.snapshot() != before:
+        raise SourceDrew
+
+
+def _blocks(items: Iterator[Any], split: Split, seed: int) -> Iterator[Iterator[Any]]:
+    if not split.block:
+        yield items
+        return
+    for number in itertools.count(split.skip // split.block):
+        draws.seed_globals(draws.mix(seed, number))
+        first = list(itertools.islice(items, 1))
+        if not first:
+            return
+        yield itertools.chain(first, itertools.islice(items, split.block - 1))

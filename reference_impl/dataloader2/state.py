@@ -1,0 +1,141 @@
+"""The saved form of a loader's progress. docs/checkpointing.md gives the format."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import itertools
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from dataloader2._torch import Filter
+from dataloader2.error import StateError
+from dataloader2.graph.walk import inputs, name_of, walk
+from dataloader2.progress import Progress
+from dataloader2.running.stints import Stint
+
+SERIALIZED_DATAPIPE_KEY_NAME = "serialized_datapipe"
+READING_SERVICE_STATE_KEY_NAME = "reading_service_state"
+RANDOMNESS_STATE_KEY_NAME = "randomness_state"
+
+# Also fixes how seeds, shuffles and draws are derived.
+VERSION = 1
+
+_CHECKSUM = ',"crc32":'
+_MAX_LENGTH = 16 << 20
+_MAX_OUTLINE = 300
+# Attributes of the built-in pipes that change which item comes at which step.
+_OPTIONS = ("batch_size", "drop_last", "buffer_size", "_enabled", "limit", "count", "times")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Tells graphs apart by their pipes, options and sizes. It cannot see into functions or data."""
+
+    digest: str
+    outline: str
+    seed_per_item: bool
+
+    @classmethod
+    def of(cls, tail: Any, seed_per_item: bool) -> Fingerprint:
+        pipes = walk(tail)
+        numbers = {id(pipe): number for number, pipe in enumerate(pipes)}
+        described = [(_described(pipe), [numbers[id(source)] for source in inputs(pipe)]) for pipe in pipes]
+        outline = " -> ".join(text for text, _ in reversed(described))
+        digest = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
+        return cls(digest, outline[:_MAX_OUTLINE], seed_per_item)
+
+    def check(self, saved: Fingerprint) -> None:
+        if saved.digest != self.digest:
+            raise StateError(
+                f"The state is of another graph or data size. It was saved from {saved.outline}, "
+                f"but this loader has {self.outline}."
+            )
+        if saved.seed_per_item != self.seed_per_item:
+            raise StateError(f"The state needs a loader with seed_per_item={saved.seed_per_item}.")
+
+
+def _described(pipe: Any) -> str:
+    details = []
+    if type(pipe).__module__.startswith(("torch.", "dataloader2.")):
+        details = [f"{name.strip('_')}={vars(pipe)[name]}" for name in _OPTIONS if name in vars(pipe)]
+    if type(pipe) is Filter:
+        details.append(getattr(pipe.filter_fn, "__name__", type(pipe.filter_fn).__name__))
+    if not inputs(pipe) or "indices" in vars(pipe):
+        try:
+            details.append(f"length={len(vars(pipe).get('indices', pipe))}")
+        except (TypeError, NotImplementedError):
+            details.append("no length")
+    return f"{name_of(pipe)}({', '.join(details)})" if details else name_of(pipe)
+
+
+class Writer:
+    """Writes the text for any count of steps. All else is prepared once, so that saving each step is cheap."""
+
+    def __init__(self, progress: Progress, graph: Fingerprint) -> None:
+        fields = {"version": VERSION, "graph": asdict(graph), **asdict(progress)}
+        del fields["steps"]
+        fields["earlier"] = [
+            [stint.world_size, stint.workers, _runs(stint.steps)] for stint in progress.earlier
+        ]
+        self._head = json.dumps(fields, separators=(",", ":"))[:-1] + ',"steps":'
+        self._checksum = zlib.crc32(self._head.encode())
+
+    def text(self, steps: int) -> str:
+        return f"{self._head}{steps}{_CHECKSUM}{zlib.crc32(b'%d' % steps, self._checksum)}}}"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One rank's state, read and checked."""
+
+    graph: Fingerprint | None
+    progress: Progress
+    service_state: bytes | None
+
+
+def read(state: Any) -> Saved:
+    if not isinstance(state, Mapping) or READING_SERVICE_STATE_KEY_NAME not in state:
+        raise StateError(f"Expected what DataLoader2.state_dict() returns, but got {state!r:.80}.")
+    service_state, text = state[READING_SERVICE_STATE_KEY_NAME], state.get(RANDOMNESS_STATE_KEY_NAME)
+    try:
+        if service_state is not None and not isinstance(service_state, bytes):
+            service_state = base64.b64decode(service_state, validate=True)
+        if text is None and isinstance(state.get(SERIALIZED_DATAPIPE_KEY_NAME), bytes):
+            return Saved(None, Progress(), service_state)
+        return Saved(*_parsed(text), service_state)
+    except StateError:
+        raise
+    except (TypeError, ValueError, KeyError, RecursionError) as error:
+        raise StateError(f"The state is damaged: {error!r:.200}. Use another checkpoint.") from None
+
+
+def _parsed(text: Any) -> tuple[Fingerprint, Progress]:
+    if isinstance(text, tuple):
+        raise StateError("The state is torchdata's, which holds no position. Start anew with loader.seed().")
+    if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+        raise ValueError(f"{RANDOMNESS_STATE_KEY_NAME} is not the text that was saved")
+    fields = json.loads(text)
+    version = fields["version"]
+    if version != VERSION:
+        raise StateError(
+            f"The state has version {version!r:.20}, but this dataloader2 reads version {VERSION}. "
+            "It is damaged, or from a newer release: upgrade."
+        )
+    if zlib.crc32(text.rpartition(_CHECKSUM)[0].encode()) != fields.pop("crc32"):
+        raise ValueError("its checksum does not match")
+    del fields["version"]
+    graph = Fingerprint(**fields.pop("graph"))
+    fields["earlier"] = tuple(
+        Stint(world_size, workers, tuple(steps for steps, ranks in runs for _ in range(ranks)))
+        for world_size, workers, runs in fields["earlier"]
+    )
+    return graph, Progress(**fields)
+
+
+def _runs(steps: tuple[int, ...]) -> list[list[int]]:
+    """Pairs of a count of steps and how many ranks in a row made it."""
+    return [[count, len(list(ranks))] for count, ranks in itertools.groupby(steps)]

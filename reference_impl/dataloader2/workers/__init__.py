@@ -1,0 +1,1 @@
+"""Worker processes, and the transport by which they push items to the main process."""

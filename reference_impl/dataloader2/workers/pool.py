@@ -1,0 +1,243 @@
+"""The main process's side of a set of workers: starting them, hearing from them, and stopping them."""
+
+from __future__ import annotations
+
+import multiprocessing
+import multiprocessing.util
+import select
+import socket
+import time
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dataloader2.error import WorkerError
+from dataloader2.graph import walk
+from dataloader2.graph.plan import Branch
+from dataloader2.graph.shard import Shard
+from dataloader2.running.runner import Epoch
+from dataloader2.running.settings import Settings
+from dataloader2.workers import dispatcher, process, worker
+from dataloader2.workers.channel import Kind, keep_from_children
+from dataloader2.workers.failure import Failure
+from dataloader2.workers.memory import Leases, create_file
+from dataloader2.workers.process import Child
+
+# A jam is reported only once it has stood this long, since news of its end may be on the way.
+_JAM_GRACE = 1.0
+# The stall timeout is for items. A spawned process may need this long for its imports.
+_START_ALLOWANCE = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Credit:
+    """In a lane, precedes the last item of a chunk."""
+
+    items: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    failure: Failure | None
+
+
+class Lane:
+    """One worker's items that have arrived."""
+
+    def __init__(self, child: Child, leases: Leases) -> None:
+        self.child = child
+        self.leases = leases
+        self.entries: deque[Any] = deque()
+        self.credited = 0
+        self.idle_at: int | None = None
+        self.bytes_per_item = 0
+
+    def give(self, serial: int, credit: Credit) -> None:
+        released = self.leases.released
+        blocks = [released.popleft() for _ in range(len(released))]
+        self.credited = credit.items
+        self.child.channel.post(Kind.CREDIT, serial, credit.items, credit.shared_bytes, blocks)
+
+    def discard(self, entries: Any) -> None:
+        self.leases.released.extend(span[0] for entry in entries if type(entry) is tuple for span in entry[1])
+
+
+class Pool:
+    """The workers of one branch, and its dispatcher if it has one."""
+
+    def __init__(self, branch: Branch, settings: Settings) -> None:
+        self.lanes: list[Lane] = []
+        self.serial = 0
+        self.as_planned = True
+        self._timeout = settings.timeout
+        self._children: list[Child] = []
+        self._jam: tuple[int | None, list[int]] = (None, [])
+        self._trouble: Exception | None = None
+        self._poll = select.poll()
+        self._sources: dict[int, tuple[Child, Lane | None]] = {}
+        # Runs on collection and at exit too, before multiprocessing waits for its children, and never in a fork.
+        self.close = multiprocessing.util.Finalize(
+            self, _close, (self._children, self.lanes), exitpriority=10
+        )
+        try:
+            self._start(branch, settings)
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self, epoch: Epoch, part: int) -> None:
+        self.serial += 1
+        self._jam = (None, [])
+        for number, child in enumerate(self._children):
+            behind_dispatcher = number < len(self.lanes) < len(self._children)
+            seeds = epoch.seeds._for_part(part + 2 * behind_dispatcher)
+            reset = epoch.iter_reset_fn if number < len(self.lanes) else None
+            mine = replace(epoch, seeds=seeds, iter_reset_fn=reset)
+            child.channel.post(Kind.START, self.serial, process.dumps(mine))
+        for lane in self.lanes:
+            lane.discard(lane.entries)
+            lane.entries.clear()
+            lane.idle_at = None
+            lane.give(self.serial, Credit(0, 0))
+
+    def set_paused(self, paused: bool) -> None:
+        for child in self._children if self.close.still_active() else ():
+            child.channel.post(Kind.PAUSE, self.serial, paused)
+
+    def wait_for(self, lane: Lane) -> None:
+        """Block until the lane has an entry, or raise what keeps it from getting one."""
+        since = time.monotonic()
+        while not lane.entries:
+            if self._trouble is not None:
+                self.listen(0)  # what a worker sent before its end is delivered first
+                if not lane.entries:
+                    raise self._trouble
+                return
+            limit = self._timeout
+            if limit is not None and not all(child.ready for child in self._children):
+                limit += _START_ALLOWANCE
+            starting = limit != self._timeout
+            left = None if limit is None else max(0.0, since + limit - time.monotonic())
+            if self._is_jammed(lane) and (left is None or left > _JAM_GRACE):
+                if not self.listen(_JAM_GRACE):
+                    raise self._overflow(lane)
+            elif not self.listen(left):
+                raise self._stall(lane)
+            if starting and all(child.ready for child in self._children):
+                since = time.monotonic()
+
+    def listen(self, seconds: float | None) -> bool:
+        """Take in what any child has sent, and any child's death. False if nothing happened in time."""
+        for child in self._children:
+            if child.channel.unsent and child.channel.fileno() in self._sources:
+                self._poll.modify(child.channel, select.POLLIN | select.POLLOUT)
+        events = self._poll.poll(None if seconds is None else seconds * 1000)
+        for descriptor, event in events:
+            child, lane = self._sources[descriptor]
+            if descriptor != child.channel.fileno():
+                self._lose(child, descriptor)
+                continue
+            if event & select.POLLOUT:
+                child.channel.flush()
+                self._poll.modify(descriptor, select.POLLIN)
+            try:
+                for message in child.channel.receive(wait=False):
+                    self._hear(child, lane, *message)
+            except EOFError:
+                self._lose(child, descriptor)
+        return bool(events)
+
+    def _start(self, branch: Branch, settings: Settings) -> None:
+        context = multiprocessing.get_context(settings.start_method)
+        shard = Shard(settings.rank, settings.world_size, workers=settings.workers)
+        pipe, dealt = branch.tail, None
+        links: list[tuple[socket.socket, socket.socket]] = []
+        try:
+            if branch.dispatched is not None:
+                dealt = dispatcher.Dealt()
+                pipe = walk.replace(pipe, branch.dispatched, dealt)
+                links.extend(socket.socketpair() for _ in range(settings.workers))
+            for number in range(settings.workers):
+                mine = replace(shard, worker=number)
+                job = worker.WorkerJob(
+                    pipe, dealt, mine, settings.init_fn, settings.reset_fn, settings.window
+                )
+                memory, link = create_file(), links[number][0] if links else None
+                child = Child(context, f"worker process {number}", worker.serve, job, memory, link)
+                keep_from_children(memory)
+                self._watch(child, Lane(child, Leases(memory)))
+            if branch.dispatched is not None:
+                once = dispatcher.DispatcherJob(
+                    branch.dispatched, shard, settings.reset_fn, not settings.window
+                )
+                ends = [end for _, end in links]
+                self._watch(Child(context, "dispatching process", dispatcher.serve, once, *ends), None)
+        finally:
+            for ours, theirs in links:
+                ours.close()
+                theirs.close()
+
+    def _watch(self, child: Child, lane: Lane | None) -> None:
+        self._children.append(child)
+        if lane is not None:
+            self.lanes.append(lane)
+        for descriptor in (child.channel.fileno(), child.process.sentinel):
+            self._sources[descriptor] = child, lane
+            self._poll.register(descriptor, select.POLLIN)
+
+    def _lose(self, child: Child, descriptor: int) -> None:
+        self._poll.unregister(descriptor)
+        del self._sources[descriptor]
+        self._trouble = self._trouble or WorkerError(child.obituary())
+
+    def _hear(self, child: Child, lane: Lane | None, kind: int, serial: int | None, *fields: Any) -> None:
+        if kind == Kind.READY:
+            child.ready = True
+        elif serial is None:  # it could not even load its job
+            self._trouble = self._trouble or fields[0].exception()
+        elif serial != self.serial:
+            if kind == Kind.ITEMS and lane is not None:
+                lane.discard(fields[0])
+        elif lane is None:
+            self._jam = fields[0], fields[1]
+        elif kind == Kind.ITEMS:
+            entries, made, made_bytes = fields
+            entries.insert(-1, Credit(made, made_bytes))
+            lane.entries.extend(entries)
+            lane.bytes_per_item = made_bytes // made
+        elif kind == Kind.END:
+            lane.entries.append(End(fields[0]))
+        elif kind == Kind.IDLE:
+            lane.idle_at = fields[0]
+        elif kind == Kind.RESHAPED:
+            self.as_planned = False
+
+    def _is_jammed(self, lane: Lane) -> bool:
+        full, starving = self._jam
+        if full is None or self.lanes.index(lane) not in starving:
+            return False
+        return self.lanes[full].idle_at == self.lanes[full].credited
+
+    def _overflow(self, lane: Lane) -> BufferError:
+        return BufferError(
+            f"The dispatching process holds {dispatcher.MAX_BACKLOG} items for worker {self._jam[0]}, "
+            f"while {lane.child.name} needs yet more to give its next output. Move filters to before "
+            "sharding_round_robin_dispatch, so that all workers use items at the same rate."
+        )
+
+    def _stall(self, lane: Lane) -> TimeoutError:
+        involved = [lane.child, *self._children[len(self.lanes) :]]
+        stacks = "\n".join(f"Where {child.name} stands:\n{child.stack()}" for child in involved)
+        return TimeoutError(
+            f"DataLoader2 timed out: {lane.child.name} gave no item for {self._timeout} seconds.\n{stacks}"
+        )
+
+
+def _close(children: list[Child], lanes: list[Lane]) -> None:
+    try:
+        process.stop(children)
+    finally:
+        for lane in lanes:
+            lane.entries.clear()
+            lane.leases.close()

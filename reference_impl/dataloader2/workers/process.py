@@ -1,0 +1,194 @@
+"""The life of a child process, from both sides: starting it, tying it to its owner, and ending it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import io
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import cloudpickle
+import torch
+
+from dataloader2.workers.channel import Channel, Kind, Message, keep_from_children
+from dataloader2.workers.failure import Failure
+
+# A child whose owner is gone has this long to leave by itself; the owner waits a little longer, then kills.
+_GRACE = 0.5
+_JOIN = 1.0
+_STACK_SIGNAL = signal.SIGUSR2
+_PR_SET_PDEATHSIG = 1
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends lambdas and local classes by value, and by name all that the child can import."""
+
+    def reducer_override(self, value: Any) -> Any:
+        main = sys.modules["__main__"]
+        if callable(value) and getattr(value, "__module__", None) == "__main__" and hasattr(main, "__file__"):
+            # A child imports the script again, though not a package's __main__.py.
+            imported = os.path.basename(main.__file__ or "") not in ("__main__.py", "<stdin>")
+            if imported and getattr(main, getattr(value, "__qualname__", ""), None) is value:
+                return NotImplemented
+        # multiprocessing's own objects, but not torch's reducers, which move tensors into /dev/shm.
+        reduce = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
+        if reduce is not None and reduce.__module__ != "torch.multiprocessing.reductions":
+            return reduce(value) if not callable(value) else super().reducer_override(value)
+        return super().reducer_override(value)
+
+
+def dumps(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+class _Parcel:
+    """A job. A forked child finds it here; any other gets it over its channel, after it has started.
+
+    It is pickled while the process starts, the only time at which locks and queues can be. Sent with the
+    process, a large graph would make each start wait until that child had imported torch.
+    """
+
+    def __init__(self, job: Any) -> None:
+        self.job = job
+        self.pickled: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            self.pickled = dumps(self.job)
+        except Exception as error:
+            error.add_note(
+                "The graph and the worker callbacks must be picklable under spawn and forkserver. "
+                "Open files and make locks inside the worker, or use multiprocessing_context='fork'."
+            )
+            raise
+        return _Parcel, (None,)
+
+
+class Child:
+    """The owner's handle on a process that runs `serve(job, channel, first messages, *handles)`."""
+
+    def __init__(self, context: Any, name: str, serve: Callable[..., None], job: Any, *handles: Any) -> None:
+        self.name = name
+        self.ready = False
+        ours, theirs = socket.socketpair()
+        self._lifeline, their_lifeline = socket.socketpair()
+        self.channel = Channel(ours)
+        keep_from_children(ours)
+        keep_from_children(self._lifeline)
+        # The kernel's signal comes when the starting thread ends, so only the main thread may ask for it.
+        tied = (
+            context.get_start_method() != "forkserver"
+            and threading.current_thread() is threading.main_thread()
+        )
+        parcel = _Parcel(job)
+        arguments = (name, serve, parcel, theirs, their_lifeline, tied, *handles)
+        self.process = context.Process(target=_main, args=arguments, name=name, daemon=True)
+        with theirs, their_lifeline:
+            try:
+                self.process.start()
+            except BaseException:
+                self._hang_up()
+                raise
+        if parcel.pickled is not None:
+            self.channel.post(Kind.JOB, 0, parcel.pickled)
+
+    def obituary(self) -> str:
+        self.process.join(_GRACE)
+        code = self.process.exitcode
+        who = f"DataLoader2 {self.name} (pid {self.process.pid})"
+        if code is None:
+            return f"{who} closed its connection unexpectedly."
+        if code >= 0:
+            return f"{who} exited unexpectedly with exit code {code}. Its output may say why."
+        name = next((known.name for known in signal.Signals if known == -code), "unknown")
+        hint = " The system may have run out of memory." if code == -signal.SIGKILL else ""
+        return f"{who} was killed by signal {-code} ({name}).{hint}"
+
+    def stack(self) -> str:
+        """Where the process stands. It answers even while a call into C holds the GIL."""
+        text = b""
+        if self.ready:
+            with contextlib.suppress(OSError):
+                os.kill(self.process.pid, _STACK_SIGNAL)
+                self._lifeline.settimeout(_GRACE)
+                while data := self._lifeline.recv(1 << 16):
+                    text += data
+                    self._lifeline.settimeout(0.1)
+        return text.decode(errors="replace") or "It does not answer: it is stopped, or still starting."
+
+    def _hang_up(self) -> None:
+        self.channel.socket.close()
+        self._lifeline.close()
+
+
+def stop(children: Iterable[Child]) -> None:
+    children = list(children)
+    for child in children:
+        child._hang_up()
+    deadline = time.monotonic() + _JOIN
+    try:
+        for child in children:
+            child.process.join(max(0.0, deadline - time.monotonic()) if child.ready else 0.05)
+    finally:
+        for child in children:
+            child.process.kill()
+    for child in children:
+        child.process.join(max(0.0, deadline + _JOIN - time.monotonic()))
+        if child.process.exitcode is not None:
+            child.process.close()
+
+
+def _main(
+    name: str,
+    serve: Callable[..., None],
+    parcel: _Parcel,
+    end: socket.socket,
+    lifeline: socket.socket,
+    tied: bool,
+    *handles: Any,
+) -> None:
+    # Ctrl-C is the owner's to handle, and handlers inherited from it would act in its name.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.set_wakeup_fd(-1)
+    if tied and sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    lifeline.setblocking(True)
+    threading.Thread(target=_leave_with_owner, args=(lifeline,), name="lifeline", daemon=True).start()
+    faulthandler.register(_STACK_SIGNAL, file=lifeline.fileno(), all_threads=True)
+    gc.freeze()  # a collection would touch, and so copy, every page shared with the owner
+    torch.set_num_threads(1)
+    channel = Channel(end)
+    with contextlib.suppress(EOFError, ConnectionError):
+        job = parcel.job
+        messages: list[Message] = []
+        while job is None and not messages:
+            messages = channel.receive(wait=True)
+        try:
+            job = pickle.loads(messages.pop(0)[2]) if job is None else job
+        except Exception as error:
+            channel.send(Kind.END, None, Failure.of(error, name))
+            while True:
+                channel.receive(wait=True)
+        channel.send(Kind.READY, None)
+        serve(job, channel, messages, *handles)
+
+
+def _leave_with_owner(lifeline: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        lifeline.recv(1)
+    time.sleep(_GRACE)
+    os._exit(0)

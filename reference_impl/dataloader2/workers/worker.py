@@ -1,0 +1,141 @@
+"""A worker: runs its copy of a branch and pushes the items for as long as it has credit."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from dataloader2._torch import worker_module
+from dataloader2.graph.shard import Shard, shard_over_workers
+from dataloader2.graph.walk import call_on_pipes, walk
+from dataloader2.running.runner import Epoch, Runner
+from dataloader2.utils import InitFn, ResetFn
+from dataloader2.workers.channel import Channel, Kind, Message
+from dataloader2.workers.codec import Encoder
+from dataloader2.workers.collate import collate_into
+from dataloader2.workers.dispatcher import Dealt
+from dataloader2.workers.failure import Failure
+from dataloader2.workers.memory import Blocks
+from dataloader2.workers.outbox import Outbox
+from dataloader2.workers.window import Window
+
+
+@dataclass(frozen=True)
+class WorkerJob:
+    pipe: Any
+    dealt: Dealt | None  # the pipe in it that reads from the dispatcher
+    shard: Shard
+    init_fn: InitFn | None
+    reset_fn: ResetFn | None
+    window: int | None
+
+
+def serve(
+    job: WorkerJob,
+    channel: Channel,
+    messages: list[Message],
+    memory: Connection[Any, Any],
+    to_dispatcher: socket.socket | None,
+) -> None:
+    if job.dealt is not None and to_dispatcher is not None:
+        job.dealt.connect(Channel(to_dispatcher))
+    _Worker(job, channel, Blocks(memory)).run(messages)
+
+
+class _Worker:
+    def __init__(self, job: WorkerJob, channel: Channel, blocks: Blocks) -> None:
+        self._job = job
+        self._channel = channel
+        self._blocks = blocks
+        self._outbox = Outbox(channel, Encoder(blocks))
+        self._window = Window(job.window)
+        self._runner: Runner | None = None
+        self._items: Iterator[Any] | None = None
+        self._serial = 0
+        self._paused = False
+        collate_into(blocks)
+
+    def run(self, messages: list[Message]) -> None:
+        """Ends with EOFError when the owner hangs up."""
+        outbox, idle_at = self._outbox, None
+        while True:
+            for message in messages:
+                self._obey(*message)
+            items = None if self._paused else self._items
+            room = 0 if items is None else self._window.room(outbox.made, outbox.made_bytes)
+            if items is not None and room:
+                self._make_chunk(items, room)
+            elif items is not None and self._job.dealt and idle_at != (self._serial, self._window.delivered):
+                idle_at = self._serial, self._window.delivered
+                outbox.send(Kind.IDLE, self._window.delivered)
+            del items
+            messages = self._channel.receive(wait=not room)
+
+    def _obey(self, kind: int, serial: int, *fields: Any) -> None:
+        if kind == Kind.CREDIT:
+            delivered, delivered_bytes, released = fields
+            self._blocks.released.extend(released)
+            if serial == self._serial:
+                self._window.delivered, self._window.delivered_bytes = delivered, delivered_bytes
+        elif kind == Kind.START:
+            self._serial, self._items, self._paused = serial, None, False
+            self._window.delivered = self._window.delivered_bytes = 0
+            self._outbox.begin(serial)
+            try:
+                self._items = self._open(pickle.loads(fields[0]))
+            except Exception as error:
+                self._end(error)
+        elif kind == Kind.PAUSE and self._runner is not None:
+            self._paused = fields[0]
+            pipes = walk(self._runner.pipe)
+            call_on_pipes(pipes if self._paused else reversed(pipes), "pause" if self._paused else "resume")
+
+    def _open(self, epoch: Epoch) -> Iterator[Any]:
+        job = self._job
+        if self._runner is None:
+            self._announce(job.pipe)
+            shard_over_workers(job.pipe, job.shard)
+            self._runner = Runner(job.pipe, job.shard, job.init_fn, job.reset_fn)
+        if job.dealt is not None:
+            job.dealt.begin(self._serial)
+        items = self._runner.open(epoch)
+        self._announce(self._runner.pipe)
+        if not self._runner.as_planned:
+            self._outbox.send(Kind.RESHAPED)
+        return items
+
+    def _announce(self, pipe: Any) -> None:
+        """Make torch's `get_worker_info` answer."""
+        shard = self._job.shard
+        worker_module._worker_info = worker_module.WorkerInfo(
+            id=shard.worker, num_workers=shard.workers, seed=torch.initial_seed(), dataset=pipe
+        )
+
+    def _make_chunk(self, items: Iterator[Any], room: int) -> None:
+        outbox = self._outbox
+        made, made_bytes, began = outbox.made, outbox.made_bytes, time.perf_counter()
+        try:
+            more = outbox.fill(items, room)
+        except Exception as error:
+            self._end(error)
+            return
+        seconds = time.perf_counter() - began
+        outbox.flush()
+        self._window.observe(outbox.made - made, seconds, outbox.made_bytes - made_bytes)
+        if not more:
+            self._end(None)
+
+    def _end(self, error: Exception | None) -> None:
+        self._items = None
+        self._outbox.flush()
+        where = f"worker process {self._job.shard.worker}"
+        self._outbox.send(Kind.END, None if error is None else Failure.of(error, where))
+        if self._job.dealt is not None:
+            self._job.dealt.decline(self._serial)
