@@ -40,7 +40,7 @@ class Observed:
     def main_pid(self, rank: int = 0) -> int:
         return next(int(event["pid"]) for event in self.history.of("started") if event["rank"] == rank)
 
-    def finding(self, message: str, rank: int = 0, epoch: int | None = None, **evidence: Any) -> Finding:
+    def finding(self, message: str, /, rank: int = 0, epoch: int | None = None, **evidence: Any) -> Finding:
         return Finding(f"{message} {where(self.scenario, epoch, rank)}", evidence)
 
     def equal(self, expected: Mapping[str, Any]) -> Findings:

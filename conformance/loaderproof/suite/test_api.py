@@ -30,8 +30,8 @@ def test_a_new_iterator_ends_the_older_ones(lab: Lab, scenario: Exercise) -> Non
 def test_shutdown_is_for_good(lab: Lab, scenario: Exercise) -> None:
     seen = observe(lab, scenario)
     expect(seen.equal({"the items inside `with`": WHOLE}))
-    moments = ("a shutdown before any epoch", "a shutdown in mid-epoch", "a shutdown after an epoch")
-    expect(seen.refused(*(f"iterating after {moment}" for moment in (*moments, "leaving `with`"))))
+    moments = ("a shutdown before any epoch", "a shutdown after an epoch", "leaving `with`")
+    expect(seen.refused(*(f"iterating after {moment}" for moment in moments)))
 
 
 @requirement("API-03", _on("adapters", 2), quick=_on("adapters", 0))

@@ -35,19 +35,16 @@ def one_iterator(trial: Trial) -> None:
 
 
 def after_shutdown(trial: Trial) -> None:
-    for moment, count in {"before any epoch": None, "in mid-epoch": 2, "after an epoch": 1000}.items():
-        loader = _loader(trial)
-        if count is not None:
-            take(iter(loader), count)
-        loader.shutdown()
-        _try_reading(trial, f"iterating after a shutdown {moment}", loader)
+    """Not in mid-epoch: whether such a shutdown returns is another requirement's subject."""
+    unused, used = _loader(trial), _loader(trial)
+    unused.shutdown()
+    trial.attempt("iterating after a shutdown before any epoch", lambda: read(unused))
+    read(used)
+    used.shutdown()
+    trial.attempt("iterating after a shutdown after an epoch", lambda: read(used))
     with _loader(trial) as entered:
         trial.see("the items inside `with`", read(entered))
-    _try_reading(trial, "iterating after leaving `with`", entered)
-
-
-def _try_reading(trial: Trial, what: str, loader: Any) -> None:
-    trial.attempt(what, lambda: read(loader))
+    trial.attempt("iterating after leaving `with`", lambda: read(entered))
 
 
 def adapters(trial: Trial) -> None:
