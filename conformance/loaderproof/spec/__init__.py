@@ -1,9 +1,9 @@
 """Every requirement, a module an area. Ids are stable; docs/spec.md is generated from here."""
 
-from loaderproof.spec import api, core, mp, parity, seed, shard
+from loaderproof.spec import api, ckpt, core, elastic, fault, mp, parity, res, seed, shard
 from loaderproof.spec.requirement import PROFILE_OF_AREA, Requirement
 
-_AREAS = (core, seed, mp, shard, parity, api)
+_AREAS = (core, seed, mp, shard, parity, api, fault, res, ckpt, elastic)
 
 REQUIREMENTS: dict[str, Requirement] = {each.id: each for area in _AREAS for each in area.REQUIREMENTS}
 AREAS = [area for area in PROFILE_OF_AREA if any(each.area == area for each in REQUIREMENTS.values())]
