@@ -55,6 +55,9 @@ Status = Literal["ok", "unsupported", "crash", "hang", "wrong_checksum", "not_ru
 FAILED: tuple[Status, ...] = ("crash", "hang", "wrong_checksum")
 """The statuses that are the loader's fault. `error` is the harness's, or a failed install."""
 
+MAX_ROUNDS = 10_000
+_Value = Annotated[float, Field(ge=0, le=1e30)]
+
 CSV_COLUMNS = (
     *("run", "machine", "implementation", "version", "variant", "kind", "workload", "world_size", "workers"),
     *("batch_size", "device", "metric", "round", "value", "unit", "status", "message"),
@@ -75,7 +78,7 @@ class Measurement(BaseModel):
     device: str = "cpu"
     status: Status = "ok"
     message: str = ""
-    rounds: dict[str, list[Annotated[float, Field(ge=0, le=1e30)]]] = Field(default_factory=dict)
+    rounds: dict[str, Annotated[list[_Value], Field(max_length=MAX_ROUNDS)]] = Field(default_factory=dict)
     """For each metric, its values in the order of the rounds. Ignored unless the status is `ok`."""
 
     def rows(self, run: str, machine: str) -> Iterator[tuple[object, ...]]:

@@ -16,7 +16,10 @@ def case_changes(old: ConformanceResult, new: ConformanceResult) -> Iterator[Cha
         earlier = before.get(case.id)
         if section := _section(earlier, case):
             lost_a_pass = earlier is not None and earlier.outcome == "pass" and not earlier.flaky
-            regression = section != Section.FLAKY and (lost_a_pass or case.id in unexpected)
+            could_have_shown = earlier is not None or old.scope in (new.scope, "")
+            regression = section != Section.FLAKY and (
+                lost_a_pass or (case.id in unexpected and could_have_shown)
+            )
             yield Change(section, name, case.id, _words(earlier), _words(case), case.message, regression)
     same_selection = new.scope in (old.scope, "")
     for case in old.cases:

@@ -1,6 +1,6 @@
 """The format of `<implementation>.conformance.json`, which `check` and `audit` write."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -50,7 +50,7 @@ class CaseResult(BaseModel):
     flaky: bool = False
     message: str = ""
     evidence: FreeForm = Field(default_factory=dict)
-    """The page draws `shares`, `lost` and `repeated`, and prints `stacks`, `traceback` and the rest."""
+    """`setup` gives the case's scale. The page draws `shares`, `lost` and `repeated`, and prints the rest."""
     rerun: list[str] = Field(default_factory=list)
     seconds: float = 0.0
     known_reason: str = ""
@@ -58,6 +58,12 @@ class CaseResult(BaseModel):
     """Where the library documents its promise or its limit."""
     reproduction: str = ""
     """The path or URL of a script that shows the failure with that library alone."""
+
+    @property
+    def setup(self) -> dict[str, Any]:
+        """The params, with the ranks, workers and size that a failure records even at their defaults."""
+        recorded = self.evidence.get("setup")
+        return (recorded if isinstance(recorded, dict) else {}) | self.params
 
 
 class ConformanceResult(StoredResult):
@@ -93,6 +99,8 @@ class ConformanceResult(StoredResult):
     @model_validator(mode="after")
     def _cases_are_consistent(self) -> Self:
         listed = {requirement.id for requirement in self.requirements}
+        if len(listed) < len(self.requirements):
+            raise ValueError("a requirement is listed twice")
         seen = set()
         for case in self.cases:
             if case.requirement not in listed:

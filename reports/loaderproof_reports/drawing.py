@@ -49,7 +49,8 @@ def style() -> Iterator[None]:
         matplotlib.rc("font", size=9)
         matplotlib.rc("axes", edgecolor=GRID, labelcolor=MUTED, facecolor="none", axisbelow=True)
         matplotlib.rc("axes.spines", top=False, right=False)
-        matplotlib.rc(("xtick", "ytick"), color=GRID, labelcolor=INK)
+        matplotlib.rc("xtick", color=GRID, labelcolor=INK)
+        matplotlib.rc("ytick", color=GRID, labelcolor=INK)
         matplotlib.rc("grid", color=GRID)
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, in its own fonts.
         yield

@@ -65,7 +65,7 @@ def _chips(ids: list[str], repeated: set[str], kind: str) -> list[Chip]:
 
 def listings(evidence: dict[str, Any]) -> list[tuple[str, str]]:
     """The evidence that the picture does not show, as titled blocks of text."""
-    rest = dict(evidence)
+    rest = {key: value for key, value in evidence.items() if key != "setup" or not isinstance(value, dict)}
     if picture(evidence):
         rest = {key: value for key, value in rest.items() if key not in ("shares", "lost", "repeated")}
     titles = {"traceback": "Traceback", "stacks": "Stacks at the deadline"}

@@ -6,6 +6,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 __all__ = ["MAX_BYTES", "InputError", "csv_text", "read_text", "write_atomically"]
@@ -66,11 +67,10 @@ def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(columns)
-    writer.writerows([_inert(cell) for cell in row] for row in rows)
+    inert = cache(_inert)  # Most cells of a long table repeat a few names.
+    writer.writerows([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return buffer.getvalue()
 
 
-def _inert(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS):
-        return f"'{cell}"
-    return cell
+def _inert(text: str) -> str:
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator
 from statistics import median
+from typing import Literal
 
 from scipy.stats import mannwhitneyu
 
@@ -122,7 +123,7 @@ def _significant(old: list[float], new: list[float], threshold: float) -> bool:
     """
     low, high = sorted((old, new), key=median)
     margin = math.sqrt(threshold)
-    method = "exact" if len(low) * len(high) <= 2500 else "asymptotic"
+    method: Literal["exact", "asymptotic"] = "exact" if len(low) * len(high) <= 2500 else "asymptotic"
     test = mannwhitneyu([value * margin for value in low], high, alternative="less", method=method)
     return bool(test.pvalue <= SIGNIFICANCE)
 

@@ -1,6 +1,7 @@
 """What the stored formats share: a version, a start time, and clear refusals of bad files."""
 
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -31,7 +32,13 @@ class StoredResult(BaseModel):
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
-        return cls.from_document(parse_document(read_text(path), path), path)
+        text = read_text(path)
+        # pydantic's parser is several times as fast; the json module's tells better what is wrong.
+        with suppress(ValueError):
+            result = cls.model_validate_json(text)
+            if "schema_version" in result.model_fields_set:
+                return result
+        return cls.from_document(parse_document(text, path), path)
 
     @classmethod
     def from_document(cls, document: dict[str, Any], path: str | Path) -> Self:

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from loaderproof_reports.benchmarks import CSV_COLUMNS, METRICS
@@ -120,8 +121,9 @@ def _rounds(hosts: list[Host]) -> Iterator[Row]:
 
 
 def _trend(hosts: list[Host]) -> Iterator[Row]:
+    moment = cache(str)  # A year has 200,000 points, but only 365 times.
     for host in hosts:
         conditions = host.newest.conditions
         for p in reversed(host.trend):
-            who = p.run, p.started, *conditions, p.implementation, p.version, p.variant
+            who = p.run, moment(p.started), *conditions, p.implementation, p.version, p.variant
             yield *who, *p.task, p.workers, p.samples_per_second, p.to_baseline

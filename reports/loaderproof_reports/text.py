@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.ext import Extension
 from markupsafe import Markup
 
 WEB_ADDRESS = r"https?://[A-Za-z0-9._~:/?#@!$&+,;=%-]+"
@@ -74,6 +75,13 @@ def listing(names: Sequence[str], limit: int = 6) -> str:
     return ", ".join(names[:limit]) + more
 
 
+class _KeepBlankLines(Extension):
+    """A line statement swallows the blank lines after it, and Markdown needs them."""
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return source.replace("\n\n", "\n{##}\n")
+
+
 def render(template: str, **context: object) -> str:
     """Every value is escaped for the template's language, unless it is `Markup`."""
     html = template.endswith(".html.j2")
@@ -86,6 +94,7 @@ def render(template: str, **context: object) -> str:
     environment = Environment(
         loader=PackageLoader("loaderproof_reports"),
         autoescape=html,
+        extensions=[] if html else [_KeepBlankLines],
         finalize=finalize,
         undefined=StrictUndefined,
         trim_blocks=html,

@@ -140,8 +140,10 @@ def findings(result: ConformanceResult) -> list[Finding]:
 def reading_order(case: CaseResult) -> tuple[int, bool, float, float, int, str]:
     """The gravest case first; then the one with the fewest processes, samples and other settings."""
 
+    setup = case.setup
+
     def number(name: str, default: int) -> float:
-        value = case.params.get(name)
+        value = setup.get(name)
         return value if isinstance(value, int) else default
 
     processes = number("world_size", 1) * (1 + number("workers", 0))
