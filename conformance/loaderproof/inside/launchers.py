@@ -1,5 +1,7 @@
 """The ways in which ranks start. Each gives the bodies of the processes for the supervisor to fork."""
 
+import contextlib
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -13,8 +15,13 @@ from loaderproof.adapters import BUILT_IN
 from loaderproof.inside.order import Order
 from loaderproof.inside.rank import run_rank
 from loaderproof.loading import load_adapter
+from loaderproof.probes.touches import wait_until
+from loaderproof.scenarios.restart import INVITATION, VISITOR_PID, VISITOR_VARIABLE, NodeChange
 
 Bodies = list[Callable[[], None]]
+
+# The two restarts that a scenario plans, and one for a start that torchrun itself spoils.
+_RESTARTS = "3"
 
 
 def load_implementation(spec: str) -> Adapter:
@@ -53,8 +60,37 @@ def _torchrun(order: Order, adapter: Adapter) -> Bodies:
     return [partial(run_torchrun, order, "--nproc-per-node", ranks, "--rdzv-endpoint", "127.0.0.1:0")]
 
 
+def _restarting(order: Order, adapter: Adapter) -> Bodies:
+    return [partial(body, "--max-restarts", _RESTARTS) for body in _torchrun(order, adapter)]
+
+
+def _two_agents(order: Order, adapter: Adapter) -> Bodies:
+    """A host, and a visitor that either comes when it is invited or is there until it is preempted."""
+    assert isinstance(order.scenario, NodeChange)
+    joins = order.scenario.joins
+
+    def agent(settings: str) -> None:
+        # A node that left holds up the next round until its heartbeats have been missed.
+        heartbeats = "" if joins else ",keep_alive_interval=1,keep_alive_max_attempt=4"
+        rendezvous = ["--rdzv-endpoint", f"127.0.0.1:{order.port}", "--rdzv-conf", settings + heartbeats]
+        run_torchrun(order, "--nnodes", "1:2", "--max-restarts", _RESTARTS, *rendezvous)
+
+    def visitor() -> None:
+        from torch.distributed.elastic.multiprocessing import SignalException
+
+        os.environ[VISITOR_VARIABLE] = "1"
+        (order.folder / VISITOR_PID).write_text(str(os.getpid()))
+        wait_until(lambda: not joins or (order.folder / INVITATION).exists(), math.inf)
+        with contextlib.suppress(SignalException):
+            agent("is_host=0,last_call_timeout=600")  # so it never starts a round without the host
+
+    return [partial(agent, "is_host=1,last_call_timeout=1"), visitor]
+
+
 LAUNCHERS: dict[str, Callable[[Order, Adapter], Bodies]] = {
     "fork": _fork,
     "spawn": _spawn,
     "torchrun": _torchrun,
+    "restarting": _restarting,
+    "two-agents": _two_agents,
 }

@@ -1,0 +1,184 @@
+"""Elastic training: restarts under torchrun, and resumes in another layout."""
+
+from dataclasses import replace
+
+from loaderproof.cases import Violated, expect, presume, requirement
+from loaderproof.history import Breakdown, History
+from loaderproof.judges.elastic import committed_by, launcher_failed, passes_of, same_global_batches
+from loaderproof.judges.finding import Finding, count, where
+from loaderproof.judges.resume import (
+    Journey,
+    Slack,
+    begins,
+    each_sample_once,
+    same_steps,
+    stated_slack,
+    usual_slack,
+)
+from loaderproof.runner.errors import NotRun
+from loaderproof.runner.lab import Lab
+from loaderproof.runner.relay import Relay, Stage
+from loaderproof.scenarios.base import Scenario
+from loaderproof.scenarios.restart import NodeChange, Restart
+from loaderproof.scenarios.resume import Cut, Resize, Resume
+from loaderproof.suite.resuming import own_slack, refuses, resumed
+
+_LAUNCHES = 3
+
+RESTART = Restart(workers=2)
+MORE_WORKERS = Resize(workers=2, batch_size=4, shuffle=True, to_workers=3, cuts=3)
+OTHER_WORKERS = [
+    Resize(workers=3, shuffle=True, to_workers=1, cuts=2),
+    Resize(workers=2, batch_size=4, shuffle=True, to_workers=0, cuts=3),
+    Resize(size=23, to_workers=2, cuts=2),
+    Resize(ranks=2, workers=1, batch_size=4, shuffle=True, to_workers=2, cuts=2),
+    Resize(size=203, workers=2, batch_size=4, shuffle=True, to_workers=3, cuts=3),
+]
+TWICE = Resize(ranks=2, batch_size=2, shuffle=True, to_ranks=3, then_ranks=1, cuts=2)
+OTHER_RANKS = [
+    Resize(workers=2, shuffle=True, to_ranks=3, to_workers=1, then_ranks=2, cuts=2),
+    Resize(ranks=3, workers=1, batch_size=2, to_ranks=1, to_workers=2, then_ranks=2, cuts=2),
+    Resize(
+        ranks=2, workers=1, batch_size=2, shuffle=True, feature="any_layout", to_ranks=1, then_ranks=3, cuts=1
+    ),
+]
+# A loader may well refuse these; what it must not do is guess.
+HARD_TO_RESIZE = [
+    Resize(workers=2, shuffle=True, feature="shuffle_after_split", to_workers=3, cuts=1),
+    Resize(workers=2, filter="lopsided", to_workers=1, cuts=1),
+    Resize(workers=2, batch_size=4, files="unequal", to_workers=3, cuts=1),
+]
+ONCE = Resize(ranks=2, batch_size=2, shuffle=True, to_ranks=3, cuts=2)
+
+
+@requirement("ELASTIC-01", quick=[RESTART])
+def test_a_restart_from_a_checkpoint_commits_the_uninterrupted_stream(lab: Lab, scenario: Restart) -> None:
+    relay = Relay(lab, scenario, launcher="fork")
+    saved, history = relay.saved(), _launch(lab, scenario)
+    told = "restarted by torchrun from its checkpoint after a rank was killed"
+    if history.breakdown and not _replayed(history):
+        raise NotRun(f"the job broke down before its checkpoint: {history.breakdown.message}")
+    _expect_no_breakdown(history, history.breakdown, told)
+    _presume_cut_short(history, life=1)
+    journey = Journey(scenario, [committed_by(history, 1), passes_of(history, 2)], told)
+    expect(each_sample_once(journey, [1, 2], scenario.expected_ids, own_slack(relay)))
+    findings = list(same_steps(journey, [1, 2], saved.epochs))
+    if findings and begins(saved.epochs, journey.legs[0]) and relay.repeats(saved):
+        expect(findings)
+
+
+@requirement("ELASTIC-02", quick=[RESTART])
+def test_a_restart_with_no_checkpoint_replays_the_epoch(lab: Lab, scenario: Restart) -> None:
+    relay = Relay(lab, scenario, launcher="fork")
+    unsaved, history = relay.unsaved(), _launch(lab, scenario)
+    told = "restarted by torchrun with no checkpoint"
+    if history.breakdown and not history.of("life-over"):
+        raise NotRun(f"the job broke down before a rank was killed: {history.breakdown.message}")
+    _expect_no_breakdown(history, None if _replayed(history) else history.breakdown, told)
+    _presume_cut_short(history, life=0)
+    journey = Journey(scenario, [passes_of(history, 1)], told)
+    slack = usual_slack(unsaved) | stated_slack(scenario, history.promises)
+    expect(each_sample_once(journey, [0], scenario.expected_ids, slack))
+    findings = list(same_steps(journey, [0], unsaved.epochs))
+    if findings and begins(unsaved.epochs, passes_of(history, 0)) and relay.repeats(unsaved):
+        expect(findings)
+
+
+@requirement("ELASTIC-03", [*OTHER_WORKERS, TWICE, *OTHER_RANKS, *HARD_TO_RESIZE], quick=[MORE_WORKERS, ONCE])
+def test_a_resize_is_right_or_refused(lab: Lab, scenario: Resize) -> None:
+    relay = Relay(lab, scenario)
+    for cut, stages in _resizes(relay, scenario):
+        if not refuses(relay, cut, stages):
+            _expect_the_unseen(relay, cut, stages)
+
+
+@requirement("ELASTIC-04", OTHER_WORKERS, quick=[MORE_WORKERS])
+def test_resumes_with_another_number_of_workers(lab: Lab, scenario: Resize) -> None:
+    relay = Relay(lab, scenario)
+    for cut, stages in _resizes(relay, scenario):
+        _expect_the_unseen(relay, cut, stages)
+
+
+@requirement("ELASTIC-05", OTHER_RANKS, quick=[TWICE])
+def test_resumes_with_other_numbers_of_ranks(lab: Lab, scenario: Resize) -> None:
+    relay = Relay(lab, scenario)
+    for cut, stages in _resizes(relay, scenario):
+        _expect_the_unseen(relay, cut, stages)
+
+
+@requirement("ELASTIC-06", [NodeChange(ranks=1, workers=2)], quick=[NodeChange()])
+def test_resumes_when_a_node_joins_or_leaves(lab: Lab, scenario: NodeChange) -> None:
+    relay = Relay(lab, scenario, launcher="fork", ranks=scenario.lives[0].ranks)
+    saved, history = relay.saved(), _launch(lab, scenario)
+    told = f"resumed on {count(scenario.ranks, 'rank')} after a node {'joined' if scenario.joins else 'left'}"
+    if history.breakdown and not history.of("life-over"):
+        raise NotRun(f"the job broke down before its nodes changed: {history.breakdown.message}")
+    _expect_no_breakdown(history, history.breakdown, told)
+    _presume_cut_short(history, life=0)
+    journey = Journey(scenario, [committed_by(history, 0), passes_of(history, 1)], told)
+    _expect_whole_epochs(relay, journey, 0, [scenario.plain(launcher="fork")], usual_slack(saved))
+
+
+@requirement(
+    "ELASTIC-07",
+    [Scenario(size=53, workers=2, batch_size=12, shuffle=True, epochs=2, feature="any_layout")],
+    quick=[Scenario(size=48, batch_size=12, shuffle=True, epochs=2, feature="any_layout")],
+)
+def test_global_batches_are_the_same_for_any_number_of_ranks(lab: Lab, scenario: Scenario) -> None:
+    alone = lab.run(scenario)
+    presume(alone.of("step"), "the loader delivered nothing")
+    for ranks in (2, 3):
+        shared = replace(scenario, ranks=ranks, batch_size=(scenario.batch_size or 1) // ranks)
+        expect(same_global_batches(alone, lab.run(shared)))
+
+
+def _resizes(relay: Relay, scenario: Resize) -> list[tuple[Cut, list[Stage]]]:
+    *middle, final = scenario.layouts()
+    cuts = relay.mid_cuts()
+    if middle:
+        # Early enough for the second layout to take its steps and leave some to the third.
+        cuts = [Cut(1, 3), Cut(0, 2)][: scenario.cuts]
+        presume(relay.steps(0) > 6, "an epoch has too few steps to be resized twice")
+    return [(cut, [*(Stage(each, Cut(cut.epoch, 3)) for each in middle), Stage(final)]) for cut in cuts]
+
+
+def _expect_the_unseen(relay: Relay, cut: Cut, stages: list[Stage]) -> None:
+    layouts = [stage.scenario for stage in stages]
+    _expect_whole_epochs(relay, resumed(relay, cut, stages), cut.epoch, layouts, usual_slack(relay.saved()))
+
+
+def _expect_whole_epochs(
+    relay: Relay, journey: Journey, first: int, layouts: list[Resume], slack: Slack
+) -> None:
+    """Each new layout may add its stated tail to what the first one really lost or repeated."""
+    for layout in layouts:
+        slack += stated_slack(layout, relay.lab.promises(layout))
+    epochs, expected = range(first, relay.scenario.epochs), relay.scenario.expected_ids
+    if any(each_sample_once(journey, epochs, expected, slack)):
+        # What the last layout gets wrong even without a resume is not the resume's fault.
+        anyway = usual_slack(Relay(relay.lab, layouts[-1]).unsaved())
+        expect(each_sample_once(journey, epochs, expected, slack | anyway))
+
+
+def _launch(lab: Lab, scenario: Restart) -> History[Restart]:
+    for repeat in range(_LAUNCHES):
+        history = lab.attempt(scenario, repeat)
+        if not launcher_failed(history):
+            return history
+    raise NotRun(f"torchrun failed {_LAUNCHES} times between two starts of the job, while no loader ran")
+
+
+def _replayed(history: History[Restart]) -> bool:
+    return sum(each.ended for each in passes_of(history, 1) if each.number == 0) == history.scenario.ranks
+
+
+def _expect_no_breakdown(history: History[Restart], breakdown: Breakdown | None, told: str) -> None:
+    """Which life broke down decides whose finding it is, so the stories charge it themselves."""
+    if breakdown:
+        message = f"{told}, {breakdown.message} {where(history.scenario, breakdown.epoch)}"
+        raise Violated(Finding(message, breakdown.evidence))
+
+
+def _presume_cut_short(history: History[Restart], life: int) -> None:
+    last = [each for each in passes_of(history, life) if each.number == history.scenario.lives[life].ends_in]
+    presume(last and not any(each.ended for each in last), "the epoch was over before the job was cut short")
