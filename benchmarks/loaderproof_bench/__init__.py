@@ -1,0 +1,8 @@
+"""Benchmarks of data loaders; docs/benchmarks.md gives the method.
+
+Every spawned worker imports this module, so it imports the standard library alone.
+"""
+
+from loaderproof_bench.workload import Workload
+
+__all__ = ["Workload"]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import typer
 
+from loaderproof.cli.bench import bench
 from loaderproof.cli.check import check
 from loaderproof.cli.compare import compare
 from loaderproof.cli.ending import run_to_exit
@@ -14,6 +15,7 @@ __all__ = ["main"]
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "check": check,
+    "bench": bench,
     "report": report,
     "compare": compare,
     "list": list_,

@@ -1,0 +1,47 @@
+"""The rows of one layout, measured in interleaved rounds so that a drift of the machine meets all alike."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from loaderproof_reports.benchmarks import Measurement
+
+# Under --max-minutes, a contest that has used up its share still gets these.
+_FEWEST_ROUNDS = 3
+
+
+class Contestant(Protocol):
+    measurement: Measurement
+
+    @property
+    def in_the_running(self) -> bool: ...
+    def calibrate(self) -> None: ...
+    def measure(self, number: int) -> None: ...
+
+
+def hold_contest(
+    rows: Sequence[Contestant],
+    rounds: int,
+    *,
+    after_round: Callable[[], None],
+    share_ends: float = math.inf,
+    run_ends: float = math.inf,
+) -> bool:
+    """Whether every round was run. The two ends are on the monotonic clock."""
+    for row in rows:
+        if time.monotonic() > run_ends:
+            return False
+        row.calibrate()
+    for number in range(rounds):
+        if number >= _FEWEST_ROUNDS and time.monotonic() > share_ends:
+            return False
+        # Another order each round, so that no row always follows the same one.
+        for row in random.Random(number).sample(rows, len(rows)):
+            if row.in_the_running:
+                if time.monotonic() > run_ends:
+                    return False
+                row.measure(number)
+        after_round()
+    return True

@@ -1,0 +1,1 @@
+"""What runs in the implementation's own interpreter, with only torch, NumPy and the standard library."""

@@ -1,0 +1,31 @@
+"""The processor time of this process and all below it."""
+
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def tree_cpu_seconds() -> float | None:
+    """None outside Linux. /proc counts in ticks of 10 ms, too coarse for a round, so this reads clocks."""
+    if sys.platform != "linux" or not Path("/proc/thread-self/children").exists():
+        return None
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    total = time.process_time() + reaped.ru_utime + reaped.ru_stime
+    for pid in _descendants("self"):
+        with suppress(OSError):
+            total += time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(pid) gives
+    return total
+
+
+def _descendants(parent: int | str) -> Iterator[int]:
+    children: list[int] = []
+    with suppress(OSError):
+        for thread in Path(f"/proc/{parent}/task").iterdir():
+            with suppress(OSError):
+                children += map(int, (thread / "children").read_text().split())
+    for child in children:
+        yield child
+        yield from _descendants(child)

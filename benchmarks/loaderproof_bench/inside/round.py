@@ -1,0 +1,164 @@
+"""One round of one row: fresh ranks, a timed epoch, and the beginning of the next."""
+
+import importlib.util
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from loaderproof.adapter import Reader, Setup, Unsupported
+from loaderproof.probes.touches import wait_until
+from loaderproof.scenarios.base import Scenario
+from loaderproof_bench.inside.consumer import Consumer, content_of, sample_bytes
+from loaderproof_bench.inside.cpu import tree_cpu_seconds
+from loaderproof_bench.lookup import find_workload
+from loaderproof_bench.workload import Indices, Workload
+
+if TYPE_CHECKING:
+    from loaderproof.inside.rank import Rank
+
+RELEASED = "released"
+"""The file by which the ranks learn that their memory has been read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Round(Scenario):
+    workload: str
+    data: Path
+    device: str = "cpu"
+    threads: int | None = None
+    checkpoints: bool = False
+    """Take the loader's state after every step."""
+    sequel: Literal["memory", "training"] | None = None
+    """What the second epoch measures besides the gap before it. None: there is no second epoch."""
+    step_seconds: float = 0.0
+    training_steps: int = 0
+
+    @property
+    def steps(self) -> int:
+        return self.size // (self.ranks * (self.batch_size or 1))
+
+    def load_workload(self) -> Workload:
+        return find_workload(self.workload)(self.data)
+
+    def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
+        workload = self.load_workload()
+        if lacking := [name for name in workload.requires if importlib.util.find_spec(name) is None]:
+            raise Unsupported(f"the workload needs {' and '.join(lacking)}, which this interpreter lacks")
+        return replace(
+            super().setup(rank, folder, workdir),
+            source=Indices(self.size),
+            transform=workload.transform,
+            threads=self.threads,
+        )
+
+    def play(self, rank: "Rank") -> None:
+        workload = self.load_workload()
+        example = workload.transform({"id": 0})  # this also fills the workload's caches, off the clock
+        if workload.period and rank.order.inputs is None and rank.index == 0:
+            samples = (workload.transform({"id": index}) for index in range(workload.period))
+            rank.record("contents", contents=[content_of(sample, workload.key) for sample in samples])
+        self._claim_device()
+        batched = self.batch_size is not None
+        first, second = (
+            Consumer(example, workload.key, self.size, batched=batched, device=self.device) for _ in range(2)
+        )
+        if self.needs_group:
+            rank.join_group()
+        setup = rank.setup
+        rank.all_reduce(0)
+        opened = time.monotonic()
+        reader = rank.open(setup)
+        with rank.calling("next", 0):
+            timing = self._timed_epoch(self._batches(reader, 0), first, opened)
+        if self.sequel:
+            rank.all_reduce(0)  # or an early rank's next epoch would take the cores from a late one
+            with rank.calling("next", 1):
+                timing |= self._second_epoch(rank, reader, second)
+        (rank.folder / f"seen.{rank.index}").write_bytes(first.seen)
+        rank.record("timing", content=first.content, sample_bytes=sample_bytes(example), **timing)
+
+    def _claim_device(self) -> None:
+        if self.device == "cuda":
+            import torch
+
+            if not torch.cuda.is_available():
+                raise Unsupported("torch finds no CUDA device")
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+            torch.zeros(1).pin_memory().to("cuda")  # the context starts here, off the clock
+
+    def _batches(self, reader: Reader, number: int) -> Iterator[Any]:
+        if not self.checkpoints:
+            return iter(reader.epoch(number))
+        return _taking_state(reader.epoch(number), state_method(reader))
+
+    def _timed_epoch(self, batches: Iterator[Any], consumer: Consumer, opened: float) -> dict[str, Any]:
+        steps = consumer.consume(batches, 1)
+        first_batch = time.monotonic()
+        steps += consumer.consume(batches, self.steps // 4 - steps)
+        consumer.synchronize()
+        del consumer.waits[:]
+        warm, cpu_before = consumer.samples, tree_cpu_seconds()
+        start = time.monotonic()
+        # Stop the clock at the last batch: the call after it may wait for workers to leave.
+        steps += consumer.consume(batches, self.steps - steps)
+        consumer.synchronize()
+        end, cpu_after, waits = time.monotonic(), tree_cpu_seconds(), consumer.waits[:]
+        draining = time.monotonic()
+        if extra := consumer.consume(batches, 4 * self.size):
+            end, cpu_after = time.monotonic(), tree_cpu_seconds()
+        return {
+            "drain": 0.0 if extra else time.monotonic() - draining,
+            "first_batch": first_batch - opened,
+            "warm_up": start - first_batch,
+            "start": start,
+            "end": end,
+            "steps": steps + extra,
+            "samples": consumer.samples - warm,
+            "cpu": None if cpu_before is None or cpu_after is None else max(cpu_after - cpu_before, 0.0),
+            "waits": np.percentile(waits or [0.0], [50, 99]).tolist(),
+        }
+
+    def _second_epoch(self, rank: "Rank", reader: Reader, consumer: Consumer) -> dict[str, Any]:
+        started = time.monotonic()
+        batches = self._batches(reader, 1)
+        consumer.consume(batches, 1)
+        timing = {"restart": time.monotonic() - started}
+        if self.sequel == "training":
+            return timing | self._train(batches, consumer)
+        rank.record("filling")
+        consumer.consume(batches, self.steps // 8)
+        held = next(batches, None)  # a training loop holds one batch while the buffers fill
+        rank.record("holding")
+        wait_until((rank.folder / RELEASED).exists, 600)
+        del held
+        return timing
+
+    def _train(self, batches: Iterator[Any], consumer: Consumer) -> dict[str, float]:
+        """The step sleeps, as the host does while an accelerator works."""
+        # Every worker's first batch is ready at once, which says nothing of the pace.
+        taken = 1 + consumer.consume(batches, self.workers - 1)
+        started, waited = time.monotonic(), 0.0
+        for _ in range(min(self.training_steps, self.steps - taken)):
+            time.sleep(self.step_seconds)
+            asked = time.monotonic()
+            consumer.consume(batches, 1)
+            consumer.synchronize()
+            waited += time.monotonic() - asked
+        return {"step_wait": waited / (time.monotonic() - started)}
+
+
+def state_method(reader: Reader) -> Any:
+    if not hasattr(reader, "state"):
+        raise Unsupported("the loader has no state")
+    return reader.state
+
+
+def _taking_state(batches: Iterator[Any], state: Any) -> Iterator[Any]:
+    for batch in batches:
+        state()
+        yield batch

@@ -1,0 +1,47 @@
+"""The peak memory of a round's processes, read from outside while nothing is timed."""
+
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from loaderproof.runner.job import Job
+from loaderproof_bench.inside.round import RELEASED
+
+_PAUSE_SECONDS = 0.02
+_GROWTH = 1.005
+_MOST_SECONDS = 5.0
+
+
+def watch_memory(job: Job[Any], patience: float) -> float | None:
+    """The most bytes seen while the ranks read on and then wait, until the loader's buffers are full."""
+    ranks, peak = job.scenario.ranks, 0.0
+
+    def holding() -> bool:
+        nonlocal peak
+        if job.of("filling"):
+            peak = max(peak, _pss(job))
+        return len(job.of("holding")) == ranks
+
+    if job.wait(holding, patience):
+        deadline, before = time.monotonic() + _MOST_SECONDS, 0.0
+        while peak > before * _GROWTH and time.monotonic() < deadline:
+            time.sleep(_PAUSE_SECONDS)
+            before, peak = peak, max(peak, _pss(job))
+    (job.order.folder / RELEASED).touch()
+    return peak or None
+
+
+def _pss(job: Job[Any]) -> float:
+    if sys.platform != "linux":
+        return 0.0
+    processes, total = job.processes(), 0.0
+    with suppress(psutil.Error):
+        # The two that the ranks were forked from hold a share of the imports that a script would hold alone.
+        processes += psutil.Process(job.of("started")[0]["pid"]).parents()[:2]
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total

@@ -1,0 +1,61 @@
+"""The two rows of `--resume`: the first batch after a resume, and the cost of taking every state."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from loaderproof.history import Event
+from loaderproof_bench.inside.resume import Resume
+from loaderproof_bench.plan import Layout, Plan
+from loaderproof_bench.row import Entrant, Row
+from loaderproof_bench.running import RowFailed, finish, recording_failure
+from loaderproof_reports.benchmarks import FIRST_BATCH
+
+STATE, RESUME = "tokens+state", "tokens+resume"
+DESCRIPTIONS = {
+    STATE: "tokens, taking the loader's state after every step",
+    RESUME: "tokens, resumed in a new process at 90% of a shuffled epoch of 1,000,000 (10,000 if quick)",
+}
+# A loader that resumes by replaying is silent for most of an epoch.
+_PATIENCE = 120.0
+
+
+class StateRow(Row):
+    def __init__(self, entrant: Entrant, layout: Layout, plan: Plan, data: Path) -> None:
+        super().__init__(entrant, "default", layout, plan, data)
+        self.measurement.workload = STATE
+        self.round = replace(self.round, checkpoints=True)
+
+    def __str__(self) -> str:
+        return f"{self.entrant.name} with the state at every step"
+
+
+class ResumeRow(Row):
+    def __init__(self, entrant: Entrant, layout: Layout, plan: Plan, data: Path) -> None:
+        super().__init__(entrant, "default", layout, plan, data)
+        self.measurement.workload = RESUME
+        self.round = Resume(
+            **vars(self.round) | {"size": 10_000 if plan.quick else 1_000_000, "shuffle": True}
+        )
+        self._due: list[int] = []
+
+    def __str__(self) -> str:
+        return f"{self.entrant.name} resumed"
+
+    def calibrate(self) -> None:
+        with recording_failure(self.measurement):
+            self.choose_features()
+            self._due = self._next_batch(resumed=False)["ids"]
+
+    def measure(self, number: int) -> None:
+        with recording_failure(self.measurement):
+            batch = self._next_batch(resumed=True)
+            if batch["ids"] != self._due:
+                raise RowFailed("wrong_checksum", "the first batch is not the one that followed the state")
+            self.measurement.rounds.setdefault(FIRST_BATCH, []).append(batch["seconds"])
+            self.measurement.status = "ok"
+
+    def _next_batch(self, *, resumed: bool) -> Event:
+        with self.lab.start(self.round, inputs=resumed or None, workdir=self.workdir) as job:
+            self.workdir = job.order.workdir
+            finish(job, _PATIENCE)
+        return job.of("next")[0]

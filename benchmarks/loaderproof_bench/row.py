@@ -1,0 +1,154 @@
+"""One implementation in one variant on one layout: its calibration, its rounds and its measurement."""
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from loaderproof.adapter import Unsupported
+from loaderproof.history import Event
+from loaderproof.runner.errors import HarnessError
+from loaderproof.runner.lab import Lab
+from loaderproof_bench.calibration import next_size, smallest_size
+from loaderproof_bench.checksum import checksum_fault
+from loaderproof_bench.inside.round import Round
+from loaderproof_bench.memory import watch_memory
+from loaderproof_bench.metrics import MB, ceiling_metrics, round_metrics, window_seconds
+from loaderproof_bench.plan import Layout, Plan
+from loaderproof_bench.running import RowFailed, finish, recording_failure
+from loaderproof_reports.benchmarks import PEAK_PSS, Measurement, Variant
+from loaderproof_reports.machine import usable_cores
+
+# A loader that starts this slowly may do it again for each epoch, so it gets few second epochs.
+_SLOW_START_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    lab: Lab | None
+    problem: str = ""
+    """Why there is no lab."""
+
+
+class Row:
+    def __init__(self, entrant: Entrant, variant: Variant, layout: Layout, plan: Plan, data: Path) -> None:
+        self.entrant, self.layout, self.plan = entrant, layout, plan
+        self.measurement = Measurement(
+            implementation=entrant.name,
+            version=entrant.lab.description["version"] if entrant.lab else "",
+            variant=variant,
+            workload=layout.name,
+            world_size=layout.world_size,
+            workers=layout.workers,
+            batch_size=layout.batch_size,
+            device=plan.device,
+            status="not_run",
+        )
+        alone = variant == "ceiling"
+        ranks, workers = (1, 0) if alone else (layout.world_size, layout.workers)
+        step_seconds = plan.step_ms / 1000
+        self.round = Round(
+            workload=layout.spec,
+            data=data,
+            size=smallest_size(ranks, workers, layout.batch_size, quick=plan.quick),
+            ranks=ranks,
+            workers=workers,
+            batch_size=layout.batch_size,
+            seed=0,
+            device="cpu" if alone else plan.device,
+            step_seconds=step_seconds,
+            training_steps=max(4 * workers, 4, math.ceil(plan.round_seconds / 2 / step_seconds)),
+        )
+        self.workdir: Path | None = None
+        self._contents: list[float] | None = None
+        self._few_sequels = plan.quick
+
+    def __str__(self) -> str:
+        name, variant = self.entrant.name, self.measurement.variant
+        return name if variant == "ceiling" else f"{name} {variant}"
+
+    @property
+    def lab(self) -> Lab:
+        if self.entrant.lab is None:
+            raise HarnessError(self.entrant.problem)
+        return self.entrant.lab
+
+    @property
+    def in_the_running(self) -> bool:
+        return self.measurement.status in ("ok", "not_run")
+
+    def calibrate(self) -> None:
+        with recording_failure(self.measurement):
+            self.choose_features()
+            smallest, settled = self.round.size, False
+            while not settled:
+                ranks, _ = self._run(self.round)
+                timed = window_seconds(ranks)
+                # A quick row's warm-up may be one batch from each worker, which always come together.
+                warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
+                size, settled = next_size(
+                    self.round.size, smallest, timed=timed, warm_up=warm_up, aim=self.plan.round_seconds
+                )
+                if size != self.round.size:
+                    self.round = replace(self.round, size=size)
+                    self.discard_files()
+                self._few_sequels = self.plan.quick or ranks[0]["first_batch"] > _SLOW_START_SECONDS
+
+    def measure(self, number: int) -> None:
+        with recording_failure(self.measurement):
+            ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
+            metrics = round_metrics(ranks) | ({PEAK_PSS: memory / MB} if memory else {})
+            if self.measurement.variant == "ceiling":
+                calls = (
+                    self.layout.world_size * max(self.layout.workers, 1) * (self.layout.workload.threads or 0)
+                )
+                metrics = ceiling_metrics(metrics, usable_cores(), calls)
+            for name, value in metrics.items():
+                self.measurement.rounds.setdefault(name, []).append(value)
+            self.measurement.status = "ok"
+
+    def discard_files(self) -> None:
+        if self.workdir:
+            shutil.rmtree(self.workdir, ignore_errors=True)
+        self.workdir = None
+
+    def choose_features(self) -> None:
+        offered, features = self.lab.promises(self.round).features, []
+        if "collate" in offered and self.round.batch_size:
+            features.append("collate")
+        if self.measurement.variant == "tuned":
+            if "tuned" not in offered:
+                raise Unsupported("the adapter has no tuned recipe")
+            features.append("tuned")
+        threads = self.layout.workload.threads if "tuned" in features and "threads" in offered else None
+        self.round = replace(self.round, feature="+".join(features) or None, threads=threads)
+        if self.lab.promises(self.round).worker_kind == "thread":
+            self.measurement.kind = "threads"
+
+    def _sequel(self, number: int) -> Literal["memory", "training"] | None:
+        if self.measurement.variant == "ceiling" or self.plan.resume or (self._few_sequels and number > 1):
+            return None
+        return "training" if number % 2 else "memory"
+
+    def _run(self, scenario: Round) -> tuple[list[Event], float | None]:
+        """What each rank timed, and the peak memory if this round reads it."""
+        # Ranks are silent while they are timed, and a sleeping transform or step looks like a hang.
+        silence = 4 * self.plan.round_seconds + scenario.training_steps * scenario.step_seconds
+        patience = scenario.patience + silence
+        with self.lab.start(scenario, inputs=self._contents, workdir=self.workdir) as job:
+            self.workdir = job.order.workdir
+            memory = watch_memory(job, patience) if scenario.sequel == "memory" else None
+            finish(job, patience)
+        ranks = sorted(job.of("timing"), key=lambda event: event["rank"])
+        tallies = [(job.order.folder / f"seen.{event['rank']}").read_bytes() for event in ranks]
+        shutil.rmtree(job.order.folder, ignore_errors=True)
+        if learned := job.of("contents"):
+            self._contents = learned[0]["contents"]
+        steps, content = [rank["steps"] for rank in ranks], sum(rank["content"] for rank in ranks)
+        if fault := checksum_fault(tallies, steps, content, self._contents):
+            raise RowFailed("wrong_checksum", fault)
+        if not all(rank["samples"] for rank in ranks):
+            raise RowFailed("wrong_checksum", f"the epoch came in {steps[0]} steps, not in {scenario.steps}")
+        return ranks, memory

@@ -1,0 +1,53 @@
+"""Seeing a job to its end, and giving each way in which it can fail its status."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from loaderproof.adapter import Unsupported
+from loaderproof.probes.touches import wait_until
+from loaderproof.runner.errors import HarnessError
+from loaderproof.runner.job import Job
+from loaderproof_bench.inside.consumer import Misread
+from loaderproof_reports.benchmarks import Measurement, Status
+
+# A loader that is closed in mid-epoch gets this long to remove its files. The suite judges closing.
+_CLOSE_SECONDS = 0.25
+
+
+class RowFailed(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def finish(job: Job[Any], patience: float) -> None:
+    """Raises Unsupported, HarnessError or RowFailed unless every rank did all its work."""
+
+    def all_ranks(event: str) -> bool:
+        job.read()
+        return len(job.of(event)) == job.scenario.ranks
+
+    if job.wait(lambda: all_ranks("done"), patience) or all_ranks("done"):
+        wait_until(lambda: all_ranks("closed") or bool(job.of("over")), _CLOSE_SECONDS)
+        return
+    if breakdown := job.history().breakdown:
+        if misread := [event for event in job.of("raised") if event["type"] == Misread.__name__]:
+            raise RowFailed("wrong_checksum", misread[0]["message"])
+        raise RowFailed("hang" if breakdown.kind == "hung" else "crash", breakdown.message)
+
+
+@contextmanager
+def recording_failure(measurement: Measurement) -> Iterator[None]:
+    """A failure becomes the row's status, and the run goes on."""
+    status: Status
+    try:
+        yield
+        return
+    except RowFailed as failure:
+        status, message = failure.status, str(failure)
+    except Unsupported as refusal:
+        status, message = "unsupported", str(refusal)
+    except HarnessError as error:
+        status, message = "error", str(error)
+    measurement.status, measurement.message, measurement.rounds = status, message, {}

@@ -1,0 +1,1 @@
+"""The benchmarks as pytest-benchmark tests, one for each row."""
