@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -12,9 +13,11 @@ import psutil
 from loaderproof.adapter import Promises, Unsupported
 from loaderproof.history import Breakdown, Event, History
 from loaderproof.inside.order import Order
+from loaderproof.judges.finding import ending
 from loaderproof.probes.touches import wait_until
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.server import Server, last_lines
+from loaderproof.runner.tree import descendants
 from loaderproof.runner.watchdog import Watchdog, dump_stacks
 from loaderproof.scenarios.base import Scenario
 
@@ -34,7 +37,7 @@ class Job(Generic[S]):
         self._server, self._scale = server, scale
         self._hang: Breakdown | None = None
         self._by_kind: dict[str, list[Event]] = {}
-        self._offset = 0
+        self._log, self._offset = order.events, 0
         order.save()
         order.events.touch()
         self._supervisor = psutil.Process(server.ask("start", order.folder))
@@ -44,13 +47,7 @@ class Job(Generic[S]):
 
     def processes(self) -> list[psutil.Process]:
         """Every live process of the run, orphans included."""
-        found = []
-        with contextlib.suppress(psutil.Error):
-            for process in self._supervisor.children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    if process.status() != psutil.STATUS_ZOMBIE:
-                        found.append(process)
-        return found
+        return descendants(self._supervisor)
 
     def wait(self, until: Callable[[], object] = lambda: False, patience: float | None = None) -> bool:
         """Whether `until` came true before the run finished, broke down or hung."""
@@ -75,10 +72,21 @@ class Job(Generic[S]):
         with contextlib.suppress(HarnessError):
             self._server.ask("stop", self._supervisor.pid)
         wait_until(lambda: not self.processes(), 10.0)  # the server may have been killed instead
+        if not self.of("over") and not self._all_ranks("done"):
+            self._kill_session()
+
+    def _kill_session(self) -> None:
+        """A loader that kills its parent leaves no supervisor to tidy up."""
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) == self._supervisor.pid:
+                    os.kill(pid, signal.SIGKILL)
 
     def read(self) -> bool:
         """Take in the new events, and say whether any was progress."""
-        with self.order.events.open("rb") as log:
+        if os.stat(self._log).st_size == self._offset:
+            return False
+        with open(self._log, "rb") as log:
             log.seek(self._offset)
             lines = log.read().split(b"\n")[:-1]
         self._offset += sum(len(line) + 1 for line in lines)
@@ -100,7 +108,7 @@ class Job(Generic[S]):
             if watchdog.expired():
                 self._hang = self._describe_hang(watchdog.silence)
                 return False
-            time.sleep(0.01)
+            time.sleep(0.01 if watchdog.silence < 0.5 else 0.05)
 
     def _all_ranks(self, kind: str) -> bool:
         return len({event["rank"] for event in self.of(kind)}) >= self.scenario.ranks
@@ -141,8 +149,7 @@ class Job(Generic[S]):
         return int(self.of("epoch")[-1]["epoch"]) if self.of("epoch") else None
 
     def _describe_death(self, exit_event: Event) -> Breakdown:
-        code = exit_event["code"]
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        how = ending(exit_event["code"])
         who = f"rank {exit_event['process']}" if self.scenario.launcher == "fork" else "the job"
         return Breakdown("died", f"{who} {how}", self._epoch(), {"output": last_lines(self.order.output)})
 

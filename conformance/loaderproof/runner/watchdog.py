@@ -10,7 +10,7 @@ import psutil
 from loaderproof.inside.stacks import DUMP_SIGNAL
 from loaderproof.probes.touches import wait_until
 
-_LOOK_EVERY = 0.25
+_LOOK_EVERY = 0.5
 # A process that is at work may be importing torch on a crowded host, or spinning. It gets this many
 # times the patience, counted in the processor time that the run really had.
 _BUSY_FACTOR = 6

@@ -1,0 +1,34 @@
+"""The live descendants of a process."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import psutil
+
+_KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def descendants(root: psutil.Process) -> list[psutil.Process]:
+    found = []
+    with contextlib.suppress(psutil.Error):
+        if not root.is_running():  # its id may be another's by now
+            return []
+        # psutil reads the entry of every process on the host, too much to do several times a second.
+        pids = _walk(root.pid) if _KERNEL_LISTS_CHILDREN else (p.pid for p in root.children(recursive=True))
+        for pid in pids:
+            with contextlib.suppress(psutil.Error):
+                if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+    return found
+
+
+def _walk(pid: int) -> Iterator[int]:
+    children: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as listing:
+                children += map(int, listing.read().split())
+    for child in children:
+        yield child
+        yield from _walk(child)
