@@ -22,6 +22,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 # These unlink a dead loader's shared memory and then leave, so they get a moment to do it.
 _JANITORS = (b"resource_tracker", b"torch_shm_manager")
 _JANITOR_SECONDS = 2.0
+# Only the last lines are ever shown, and a loader that prints in a loop would fill the disk.
+_MOST_OUTPUT = 16 * 2**20
+_TRIM_SECONDS = 0.1
 
 
 def supervise(order: Order, adapter: Adapter, lifeline: int) -> NoReturn:
@@ -43,9 +46,8 @@ def supervise(order: Order, adapter: Adapter, lifeline: int) -> NoReturn:
         order.record(f"{event}-launched", group=groups[-1], pids=list(running))
         succeeded = True
         while running:
-            if lifeline in select.select([lifeline, wakeup], [], [])[0]:
+            if not _await_child(lifeline, wakeup):
                 return False
-            os.read(wakeup, 4096)
             for pid, code in _reap():
                 if pid in running:
                     order.record(f"{event}-exit", process=running.pop(pid), code=code)
@@ -56,11 +58,18 @@ def supervise(order: Order, adapter: Adapter, lifeline: int) -> NoReturn:
     if not needs_preparing or run_all([lambda: _prepare(order, adapter)], "prepare"):
         run_all(LAUNCHERS[order.scenario.launcher](order, adapter), "job")
     order.record("over")
-    while lifeline not in select.select([lifeline, wakeup], [], [])[0]:
-        os.read(wakeup, 4096)
+    while _await_child(lifeline, wakeup):
         _reap()
     _kill_descendants(groups)
     os._exit(0)
+
+
+def _await_child(lifeline: int, wakeup: int) -> bool:
+    """Wait for a child to end, and keep the output short meanwhile. False once the lifeline has closed."""
+    while not (ready := select.select([lifeline, wakeup], [], [], _TRIM_SECONDS)[0]):
+        if os.fstat(1).st_size > _MOST_OUTPUT:
+            os.ftruncate(1, 0)
+    return lifeline not in ready and bool(os.read(wakeup, 4096))
 
 
 def _isolate(order: Order) -> None:

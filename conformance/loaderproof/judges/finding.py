@@ -1,5 +1,6 @@
 """A finding, and the words that findings share."""
 
+import signal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,14 @@ def listing(values: Iterable[object], most: int = 6) -> str:
 
 def were(values: Sequence[object]) -> str:
     return f"{listing(values)} {'was' if len(values) == 1 else 'were'}"
+
+
+def ending(code: int) -> str:
+    """As in "was killed by SIGKILL", for a process's exit code."""
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"
 
 
 def where(scenario: Scenario, epoch: int | None = None, rank: int | None = None) -> str:

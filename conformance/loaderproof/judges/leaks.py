@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from loaderproof.history import History
-from loaderproof.judges.finding import Finding, Findings, count, listing, where
+from loaderproof.judges.finding import Finding, Findings, count, ending, listing, where
 
 Census = Mapping[str, Any]
 
@@ -59,9 +59,8 @@ def exited(history: History[Any], when: str, codes: Sequence[int] = (0,)) -> Fin
     # gloo's threads may abort an interpreter that exits, whatever the loader does.
     for event in history.of("job-exit") if scenario.ranks == 1 else ():
         if (code := event["code"]) not in codes:
-            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             evidence = history.breakdown.evidence if history.breakdown else {}
-            yield Finding(f"the process {how} {when} {where(scenario)}", evidence)
+            yield Finding(f"the process {ending(code)} {when} {where(scenario)}", evidence)
     yield from none_left(history, when)
 
 

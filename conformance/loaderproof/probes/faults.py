@@ -127,6 +127,8 @@ class Sabotage(Stamp):
     fault: Fault | None = None
     kilobytes: int = 0
     """The size of a tensor that each sample carries."""
+    with_bytes: bool = False
+    """And as many plain bytes, which fill a pipe where a tensor goes through shared memory."""
 
     def __call__(self, sample: Any) -> dict[str, Any]:
         stamped = super().__call__(sample)
@@ -134,6 +136,7 @@ class Sabotage(Stamp):
             import torch
 
             stamped["ballast"] = torch.ones(self.kilobytes * 1024, dtype=torch.uint8)
+            stamped |= {"bytes": bytes(self.kilobytes * 1024)} if self.with_bytes else {}
         return stamped | self.fault.strike(stamped["id"]) if self.fault else stamped
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import subprocess
+import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from loaderproof.runner.target import Target
 # Importing torch and a large library from a cold network disk takes minutes.
 _IMPORT_SECONDS = 300.0
 _ANSWER_SECONDS = 60.0
+_JANITOR = Path(__file__).with_name("janitor.py")
 
 
 def last_lines(path: Path, count: int = 30) -> str:
@@ -47,6 +49,13 @@ class Server:
                 )
             except OSError as error:
                 raise AdapterError(f"Cannot start {target.python}: {error.strerror}.") from None
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-I", "-S", _JANITOR, str(self._process.pid), folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         try:
             self.description: dict[str, str] = self._answer(_IMPORT_SECONDS)
         except BaseException as error:
@@ -91,3 +100,5 @@ class Server:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        with self._janitor:
+            self._janitor.kill()

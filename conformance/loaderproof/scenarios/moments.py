@@ -72,7 +72,9 @@ class Halted(Troubled):
     def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
         kind = FAULT_OF_MOMENT.get(self.moment)
         fault = None if kind is None else Fault(kind=kind, at=11, spared=0, folder=folder, rank=rank)
-        transform = Sabotage(fault=fault, kilobytes=self.kilobytes, touches=folder / "touches")
+        transform = Sabotage(
+            fault=fault, kilobytes=self.kilobytes, with_bytes=True, touches=folder / "touches"
+        )
         return replace(super().setup(rank, folder, workdir), transform=transform, timeout=self.timeout)
 
     def play(self, rank: "Rank") -> None:
