@@ -8,7 +8,7 @@ from loaderproof.runner.lab import Lab
 from loaderproof.runner.target import Target
 
 
-@pytest.mark.parametrize("extent", ["quick", "whole"])
+@pytest.mark.parametrize("extent", ["quick", pytest.param("whole", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("loader", ["processes:ProcessLoader", "threads:ThreadLoader"])
 def test_correct_loader_is_not_accused(loader, extent):
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
