@@ -40,6 +40,8 @@ class Lab:
         self._numbers = itertools.count()
         self._terms: dict[Scenario, tuple[Any, Promises]] = {}
         self._histories: dict[tuple[Scenario, int], History[Any] | Unsupported] = {}
+        self.memo: dict[Any, Any] = {}
+        """For what else cases share, such as runs that depend on one another."""
         try:
             self._server = Server(target, self._root, timeout_scale)
         except BaseException:
@@ -93,6 +95,7 @@ class Lab:
         """Drop every history and promise, for an adapter that has changed."""
         self._terms.clear()
         self._histories.clear()
+        self.memo.clear()
 
     def new_folder(self) -> Path:
         """An empty folder that lasts as long as the lab."""

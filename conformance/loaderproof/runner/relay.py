@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from loaderproof.adapter import Unsupported
 from loaderproof.history import Breakdown, History
@@ -43,16 +42,13 @@ class _Memory:
     """By the data's size: as in real use, the data is written once for all jobs and layouts."""
 
 
-_MEMORIES: WeakKeyDictionary[Lab, dict[Resume, _Memory]] = WeakKeyDictionary()
-
-
 class Relay:
     """The runs that start from one scenario. Every case that needs one of them shares it."""
 
     def __init__(self, lab: Lab, scenario: Resume, **changes: Any) -> None:
         self.lab, self.case = lab, scenario
         self.scenario = scenario.plain(**changes)
-        self._memory = _MEMORIES.setdefault(lab, {}).setdefault(self.scenario, _Memory())
+        self._memory: _Memory = lab.memo.setdefault((Relay, self.scenario), _Memory())
 
     def unsaved(self, repeat: int = 1) -> History[Resume]:
         """An uninterrupted run whose state is never taken."""
