@@ -1,0 +1,66 @@
+"""Hugging Face Datasets, streaming Parquet files through a StatefulDataLoader."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import pyarrow.parquet
+from datasets import load_dataset
+from datasets.distributed import split_dataset_by_node
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from loaderproof.adapter import Adapter, Promises, Setup
+from loaderproof.adapters.files import contents, written
+from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof.adapters.wrappers import (
+    TIMEOUT_GUARANTEE,
+    WRAPPER_FEATURES,
+    StatefulReader,
+    loader_arguments,
+)
+
+DOCS = "https://huggingface.co/docs/datasets"
+_BY_NODE = f"{DOCS}/use_with_pytorch#distributed"
+_BUFFER_IS_LOST = f"{DOCS}/package_reference/main_classes#datasets.IterableDataset.state_dict"
+
+
+class Datasets(Adapter):
+    name = "datasets"
+    version = version("datasets")
+
+    def promises(self, setup: Setup) -> Promises:
+        limits = SEED_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
+        if setup.seed is None:
+            limits["SEED-06"] = _BY_NODE
+        if setup.shuffle:
+            limits |= dict.fromkeys(("CKPT-01", "CKPT-03", "CKPT-07", "ELASTIC-01"), _BUFFER_IS_LOST)
+        return Promises(
+            features=WRAPPER_FEATURES | {"file_sizes", "filter", "evaluation"},
+            guarantees=TIMEOUT_GUARANTEE,
+            limits=limits,
+        )
+
+    def prepare(self, setup: Setup) -> None:
+        for path, samples in contents(setup):
+            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(samples), f"{path}.parquet")
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
+        seed_process(setup)
+        files, cache = written(setup, ".parquet"), str(setup.workdir / "cache")
+        dataset = load_dataset("parquet", data_files=files, split="train", streaming=True, cache_dir=cache)
+        if setup.shuffle:
+            dataset = dataset.shuffle(seed=setup.seed)
+        if setup.filter is not None:
+            dataset = dataset.filter(setup.filter)
+        if not setup.tuned:
+            dataset = dataset.map(setup.transform)
+        dataset = split_dataset_by_node(dataset, setup.rank, setup.world_size)
+        loader = StatefulDataLoader(
+            dataset,
+            drop_last=setup.drop_last,
+            snapshot_every_n_steps=None if setup.tuned else 1,
+            **loader_arguments(setup),
+        )
+        # set_epoch reorders the files even of a dataset that was never shuffled.
+        reader = StatefulReader(loader, setup, dataset.set_epoch if setup.shuffle else None)
+        return reader.resumed(setup, states)
