@@ -74,10 +74,12 @@ def _load(spec: str) -> Adapter:
         return _load(BUILT_IN[spec].adapter)
     place, colon, name = spec.rpartition(":")
     if colon:
-        module = import_place(place)
-        if not hasattr(module, name):
-            raise AdapterError(f"{place} has no {name!r}{nearest(name, dir(module))}")
-        return _instance(getattr(module, name), spec)
+        found: object = import_place(place)
+        for part in name.split("."):
+            if not hasattr(found, part):
+                raise AdapterError(f"{place} has no {name!r}{nearest(part, dir(found))}")
+            found = getattr(found, part)
+        return _instance(found, spec)
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if spec in plugins.names:
         return _instance(plugins[spec].load(), spec)

@@ -1,7 +1,6 @@
 """Known-failures files: which failing cases spare the exit code. docs/checking.md gives the format."""
 
 import os
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,10 @@ import tomli_w
 from loaderproof.cases import Case
 from loaderproof.checking.errors import UsageError
 from loaderproof.checking.lookup import case_with, cases_of, split_case_id
+from loaderproof.checking.toml_files import SCHEMA, parse_toml, read_toml_text
 from loaderproof.loading import nearest
 from loaderproof_reports.conformance import CaseResult, ConformanceResult
-from loaderproof_reports.files import InputError, read_text, write_atomically
-
-SCHEMA = 1
-MAX_BYTES = 2 * 2**20  # An entry for every case of the suite takes about a tenth of this.
+from loaderproof_reports.files import InputError, write_atomically
 
 _TOP_KEYS = {"schema": int, "implementation": str, "failure": list}
 _ENTRY_KEYS = {"id": str, "params": dict, "reason": str, "flaky": bool, "reproduction": str}
@@ -53,20 +50,11 @@ class KnownFailures:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls.parse(read_text(path, max_bytes=MAX_BYTES), path)
+        return cls.parse(read_toml_text(path), path)
 
     @classmethod
     def parse(cls, text: str, path: Path) -> Self:
-        try:
-            document = tomllib.loads(text)
-        except ValueError as error:
-            raise InputError(path, f"is not valid TOML: {error}.") from None
-        except RecursionError:
-            raise InputError(path, "is nested far deeper than the 3 levels of known failures.") from None
-        schema = document.get("schema", SCHEMA)
-        if type(schema) is int and schema != SCHEMA:
-            fix = "Upgrade loaderproof to read it" if schema > SCHEMA else f"Write schema = {SCHEMA}"
-            raise InputError(path, f"has schema {schema}, and this loaderproof reads {SCHEMA}. {fix}.")
+        document = parse_toml(text, path)
         entries, place = [], ""
         try:
             top = _checked(document, _TOP_KEYS)
@@ -114,7 +102,7 @@ def _entry(table: object, path: Path) -> Entry:
 
 def add_failures(path: Path, result: ConformanceResult) -> int:
     """Append the failures that the file lacks, so that its comments and reasons stay. Returns how many."""
-    text = read_text(path, max_bytes=MAX_BYTES) if path.exists() else ""
+    text = read_toml_text(path) if path.exists() else ""
     listed = {case.id for entry in KnownFailures.parse(text, path).entries for case in entry.cases}
     new = [case for case in result.cases if case.outcome == "fail" and case.id not in listed]
     head = text.rstrip() or tomli_w.dumps({"schema": SCHEMA, "implementation": result.implementation.name})

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from loaderproof.checking.errors import UsageError
+from loaderproof.cli.bench import workload_rows
 from loaderproof.loading import nearest
 
 Rows = tuple[list[str], list[list[str | int]]]
@@ -40,7 +41,11 @@ def _requirements() -> Rows:
     return ["requirement", "level", "profile", "cases", "A conforming loader..."], rows
 
 
-_LISTS = {"implementations": _implementations, "requirements": _requirements}
+def _workloads() -> Rows:
+    return ["workload", "description"], [list(row) for row in workload_rows()]
+
+
+_LISTS = {"implementations": _implementations, "requirements": _requirements, "workloads": _workloads}
 
 
 def list_(what: Annotated[str, Argument(metavar="|".join(_LISTS))]) -> None:

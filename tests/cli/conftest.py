@@ -1,0 +1,57 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+DEADLINE = 600
+
+
+class User:
+    """Someone in a folder of their own, which holds toys.py."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {**os.environ, "LOADERPROOF_CACHE": str(folder / "cache")}
+        shutil.copy(Path(__file__).with_name("toys.py"), folder)
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def start(self, *arguments, module="loaderproof"):
+        command = [sys.executable, "-P", "-m", module, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
+
+    def finish(self, process):
+        try:
+            output = process.communicate(timeout=DEADLINE)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+    def run(self, *arguments, module="loaderproof"):
+        return self.finish(self.start(*arguments, module=module))
+
+    def wait_for(self, name, process):
+        give_up = time.monotonic() + DEADLINE
+        while not (self.folder / name).exists():
+            assert process.poll() is None, process.communicate()
+            assert time.monotonic() < give_up
+            time.sleep(0.02)
+
+    def result(self, name="toy"):
+        return json.loads((self.folder / "results" / f"{name}.conformance.json").read_text())
+
+    def outcomes(self, name="toy"):
+        return {case["id"]: case["outcome"] for case in self.result(name)["cases"]}
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)

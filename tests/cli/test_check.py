@@ -1,0 +1,112 @@
+"""The command, as a user runs it. Each run imports torch, so each test asks several things of it."""
+
+import signal
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from loaderproof.checking.lookup import cases_of
+
+ORDER_CASES = [case.id for case in cases_of("CORE-02")]
+
+
+def test_a_right_loader_passes_whatever_pytest_settings_lie_about(user):
+    user.write("conftest.py", "raise SystemExit('the conftest was read')")
+    user.write("pytest.ini", "[pytest]\naddopts = --no-such-flag")
+    user.env |= {"PYTEST_ADDOPTS": "-k nothing", "PYTEST_PLUGINS": "no_such_plugin"}
+
+    done = user.run("check", "--impl", "toys:Right", "--only", "core-02", "--only", "MP-01", "--quick")
+
+    assert done.returncode == 0, done.stderr
+    assert sorted(user.outcomes().values()) == ["pass", "unsupported"]
+    assert user.result()["complete"]
+    assert "CORE-02    1 passed" in done.stderr
+    assert "\x1b" not in done.stdout + done.stderr
+    assert done.stdout.endswith("Report: results/index.html\n")
+    assert "toy" in (user.folder / "results/index.html").read_text()
+
+
+def test_a_failure_is_told_then_spared_by_the_file_written_for_it(user):
+    check = ["check", "--impl", "toys.py:Backwards", "--only", "CORE-02"]
+    failed = user.run(*check, "--write-known-failures", "known.toml")
+
+    assert failed.returncode == 1
+    for words in ("\nCORE-02: ", "not met", "In training: Predictions", "Smallest failing setup: size="):
+        assert words in failed.stdout
+    assert "Rerun: loaderproof check --impl toys.py:Backwards --only 'CORE-02[size=" in failed.stdout
+    suite = ElementTree.parse(user.folder / "results/toy.junit.xml").find("testsuite")
+    assert (int(suite.get("tests")), int(suite.get("failures"))) == (len(ORDER_CASES), len(ORDER_CASES) - 1)
+
+    spared = user.run(*check, "--known-failures", "known.toml")
+
+    assert spared.returncode == 0, spared.stdout
+    assert {(case["outcome"], case["known"]) for case in user.result()["cases"]} == {
+        ("pass", False),
+        ("fail", True),
+    }
+
+
+def test_an_entry_is_stale_only_if_its_unselected_cases_pass_too(user):
+    user.write("known.toml", '[[failure]]\nid = "CORE-02"')
+    both = ["--impl", "toys:Backwards", "--impl", "toys:Right"]
+
+    done = user.run("check", *both, "--only", "CORE-02[]", "--known-failures", "known.toml")
+
+    assert done.returncode == 1
+    stale = [line for line in done.stdout.splitlines() if "remove it" in line]
+    assert stale == ["toy-2: CORE-02 is listed as a known failure but passes; remove it from known.toml."]
+    assert user.outcomes("toy") == user.outcomes("toy-2") == {"CORE-02": "pass"}
+
+
+def test_a_crash_is_reported_though_its_case_was_not_selected(user):
+    done = user.run("check", "--impl", "toys:Crashes", "--only", "CORE-02[]")
+
+    assert done.returncode == 1
+    assert user.outcomes("_crash_red_") == {"CORE-01": "fail", "CORE-02": "not_run"}
+    assert r"no luck \x1b[2J\x00 [bold]" in done.stdout
+    assert "limits name 'SEED-3', which is no requirement; the nearest is 'SEED-03'." in done.stderr
+    assert len(ElementTree.parse(user.folder / "results/_crash_red_.junit.xml").findall(".//failure")) == 1
+
+
+def test_an_adapter_that_fails_to_import_does_not_stop_the_next(user):
+    user.write("broken.py", "import no_such_library")
+
+    done = user.run("check", "--impl", "broken.py:Mine", "--impl", "toys:Right", "--only", "CORE-02[]")
+
+    assert done.returncode == 2
+    assert "No module named 'no_such_library'" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert user.outcomes() == {"CORE-02": "pass"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["--impl", "toys:Right", "--only", "MP-01"], 2, "No case could be judged."),
+        (["--impl", "toys:Right", "--profile", "distributed"], 1, "does not meet the profile distributed."),
+        (["--impl", "toys:CannotPromise", "--only", "CORE-02"], 3, "KeyError: 'oops'"),
+    ],
+    ids=["nothing judged", "profile not met", "harness error"],
+)
+def test_exit_codes_without_a_failure(user, arguments, code, words):
+    done = user.run("check", *arguments)
+    assert done.returncode == code
+    assert words in done.stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+def test_an_interruption_keeps_the_results_and_leaves_no_process(user, number):
+    process = user.start("check", "--impl", "toys:Hangs", "--only", "CORE-02", "--timeout-scale", "100")
+    user.wait_for("hanging", process)
+    family = psutil.Process(process.pid).children(recursive=True)
+    assert int((user.folder / "hanging").read_text()) in [each.pid for each in family]
+
+    process.send_signal(number)
+    done = user.finish(process)
+
+    assert done.returncode == 130
+    assert "Traceback" not in done.stderr
+    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+    assert user.outcomes() == dict.fromkeys(ORDER_CASES, "not_run") | {"CORE-02": "pass"}
+    assert not user.result()["complete"]

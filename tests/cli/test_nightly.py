@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+from loaderproof.environments import validate_name
+from loaderproof.nightly.night import Night
+from loaderproof.nightly.plan import read_plan
+from loaderproof_reports.files import InputError
+
+SAMPLE = Path(__file__).parent / "samples" / "nightly-1.toml"
+PLAN = '[check]\nonly = ["CORE-02"]\n[[implementation]]\nname = "toys:{}"\nbench = false\n'
+UNINSTALLABLE = '[[implementation]]\nname = "toys:Hangs"\nwith = ["./missing"]\n'
+
+
+def test_nights_pile_up_and_a_new_failure_raises_the_alarm(user):
+    user.write("nightly.toml", UNINSTALLABLE + PLAN.format("Right"))
+    first = user.run(module="loaderproof.nightly")
+    assert first.returncode == 2, first.stderr
+    assert "toys:Hangs ./missing could not be installed" in first.stderr
+
+    user.write("nightly.toml", PLAN.format("Backwards"))
+    second = user.run(module="loaderproof.nightly")
+
+    assert second.returncode == 1, second.stderr
+    assert "CORE-02" in second.stdout
+    out = user.folder / "nightly"
+    assert sorted(path.name for path in out.iterdir()) == ["history", "report"]
+    assert len(list(out.glob("history/*/*/toy.conformance.json"))) == 2
+    assert (out / "report/comparison.md").read_text().strip() == second.stdout.strip()
+    assert (out / "report/index.html").exists()
+
+
+def test_all_are_timed_in_one_run_with_the_baseline(user, monkeypatch):
+    user.write(
+        "nightly.toml", '[bench]\nworkers = [0]\n[[implementation]]\nname = "reference"\ncheck = false'
+    )
+    commands = []
+    monkeypatch.setattr(Night, "_command", lambda self, label, *command: commands.append(command))
+    Night(read_plan(user.folder / "nightly.toml"), user.folder, user.folder, None)._measure(user.folder)
+    assert commands == [("bench", user.folder / "bench", "--impl=reference", "--impl=torch", "--workers=0")]
+
+
+def test_version_1_reads():
+    plan = read_plan(SAMPLE)
+    assert plan.implementation[0].installs() == [["grain==0.2.18", "pillow"], ["grain==0.2.19", "pillow"]]
+    assert plan.check.arguments() == ["--quick", "--only=CORE", "--profile=distributed"]
+    layouts = ["--world-size=1", "--world-size=2", "--workers=0"]
+    assert plan.bench.arguments() == ["--workload=tokens", *layouts, "--max-minutes=30.0"]
+
+
+def test_the_projects_own_plan_names_what_exists():
+    root = Path(__file__).parents[2]
+    for each in read_plan(root / "nightly.toml").implementation:
+        validate_name(each.name)
+        assert (root / each.known_failures).exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "implementation: Field required"),
+        ('[[implementation]]\nname = "torch"\nversion = ["2"]', "implementation 1: .*nearest is 'versions'"),
+        (
+            '[[implementation]]\nname = "torch"\nversions = [2.10]',
+            "versions 1: Input should be a valid string",
+        ),
+        ('[[implementation]]\nname = "a:B"\nversions = ["1"]', "a:B has no versions"),
+        ('threshold = 0.2\n[[implementation]]\nname = "torch"', "threshold: .*greater than 1"),
+    ],
+)
+def test_a_malformed_plan_is_refused_with_the_cause(tmp_path, text, words):
+    (tmp_path / "nightly.toml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_plan(tmp_path / "nightly.toml")

@@ -1,0 +1,69 @@
+"""Loaders of one process, small enough that a run of the command costs little more than importing torch."""
+
+import os
+import time
+from pathlib import Path
+
+from loaderproof import Adapter, Promises, Unsupported
+
+
+class Reader:
+    def __init__(self, setup, order):
+        self.setup, self.order = setup, order
+
+    def epoch(self, number):
+        samples = [self.setup.transform(self.setup.source[index]) for index in self.order]
+        if not (size := self.setup.batch_size):
+            return iter(samples)
+        return (samples[start : start + size] for start in range(0, len(samples), size))
+
+    def close(self):
+        pass
+
+
+class Right(Adapter):
+    name = "toy"
+    version = "1.0"
+
+    def promises(self, setup):
+        if setup.workers or setup.shuffle or setup.world_size > 1:
+            raise Unsupported("a toy has one process and one order")
+        return Promises()
+
+    def order(self, size):
+        return range(size)
+
+    def open(self, setup, states=None):
+        return Reader(setup, self.order(len(setup.source)))
+
+
+class Backwards(Right):
+    """Breaks CORE-02, but not in the default case, which has 23 samples."""
+
+    def order(self, size):
+        return range(size) if size == 23 else range(size)[::-1]
+
+
+class Crashes(Right):
+    name = "../crash [red]<&>"
+
+    def promises(self, setup):
+        super().promises(setup)
+        return Promises(limits={"SEED-3": "a typing error"})
+
+    def order(self, size):
+        raise RuntimeError("no luck \x1b[2J\x00 [bold]")
+
+
+class Hangs(Right):
+    def order(self, size):
+        if size != 23:
+            Path("pid").write_text(str(os.getpid()))
+            Path("pid").rename("hanging")
+            time.sleep(600)
+        return range(size)
+
+
+class CannotPromise(Right):
+    def promises(self, setup):
+        raise KeyError("oops")
