@@ -1,6 +1,7 @@
 """How much data a row needs, so that its rounds take about as long as every other row's."""
 
 import math
+from typing import NamedTuple
 
 # A trial of a few steps may time nothing but a buffer, and overrate the loader without bound.
 _MOST_GROWTH = 32
@@ -15,13 +16,27 @@ def smallest_size(world_size: int, workers: int, batch_size: int | None, *, quic
     return world_size * max(workers, 1) * (batch_size or 1) * (4 if quick else 8)
 
 
-def next_size(size: int, smallest: int, *, timed: float, warm_up: float, aim: float) -> tuple[int, bool]:
-    """From a trial's seconds: `size` times a power of two, and whether it needs no further trial."""
-    factor = min(2.0 ** round(math.log2(aim / timed)), _MOST_GROWTH)
-    from_buffer = warm_up < timed * _BURST and timed < 2 * aim
-    if from_buffer:
-        factor = max(factor, 2)
-    while size * factor > _MOST_SAMPLES and factor > 1:
-        factor /= 2
-    resized = max(int(size * factor), smallest)
-    return resized, resized <= size or (factor <= 4 and not from_buffer)
+class Trial(NamedTuple):
+    """The size of an epoch, and the seconds of its two parts after the first batch."""
+
+    size: int
+    warm_up: float
+    timed: float
+
+    def next_size(self, smallest: int, aim: float) -> tuple[int, bool]:
+        """The size times a power of two, and whether that needs no further trial."""
+        factor = min(2.0 ** round(math.log2(aim / self.timed)), _MOST_GROWTH)
+        if self._from_buffer(aim):
+            factor = max(factor, 2)
+        while self.size * factor > _MOST_SAMPLES and factor > 1:
+            factor /= 2
+        size = max(int(self.size * factor), smallest)
+        return size, size <= self.size or (factor <= 4 and not self._from_buffer(aim))
+
+    def sufficient_size(self, aim: float) -> int:
+        """The size itself, unless the round was clearly too short."""
+        too_short = self.timed < aim / 2 or self._from_buffer(aim)
+        return self.next_size(self.size, aim)[0] if too_short else self.size
+
+    def _from_buffer(self, aim: float) -> bool:
+        return self.warm_up < self.timed * _BURST and self.timed < 2 * aim

@@ -10,7 +10,7 @@ from loaderproof.adapter import Unsupported
 from loaderproof.history import Event
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.lab import Lab
-from loaderproof_bench.calibration import next_size, smallest_size
+from loaderproof_bench.calibration import Trial, smallest_size
 from loaderproof_bench.checksum import checksum_fault
 from loaderproof_bench.inside.round import Round
 from loaderproof_bench.memory import watch_memory
@@ -85,20 +85,16 @@ class Row:
             smallest, settled = self.round.size, False
             while not settled:
                 ranks, _ = self._run(self.round)
-                timed = window_seconds(ranks)
-                # A quick row's warm-up may be one batch from each worker, which always come together.
-                warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
-                size, settled = next_size(
-                    self.round.size, smallest, timed=timed, warm_up=warm_up, aim=self.plan.round_seconds
-                )
-                if size != self.round.size:
-                    self.round = replace(self.round, size=size)
-                    self.discard_files()
+                size, settled = self._trial(ranks).next_size(smallest, self.plan.round_seconds)
+                self._resize(size)
                 self._few_sequels = self.plan.quick or ranks[0]["first_batch"] > _SLOW_START_SECONDS
 
     def measure(self, number: int) -> None:
         with recording_failure(self.measurement):
             ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
+            # A stall or a buffer can mislead a trial, so the first round must bear the size out.
+            while number == 0 and self._resize(self._trial(ranks).sufficient_size(self.plan.round_seconds)):
+                ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
             metrics = round_metrics(ranks) | ({PEAK_PSS: memory / MB} if memory else {})
             if self.measurement.variant == "ceiling":
                 calls = (
@@ -126,6 +122,18 @@ class Row:
         self.round = replace(self.round, feature="+".join(features) or None, threads=threads)
         if self.lab.promises(self.round).worker_kind == "thread":
             self.measurement.kind = "threads"
+
+    def _trial(self, ranks: list[Event]) -> Trial:
+        timed = window_seconds(ranks)
+        # A quick row's warm-up may be one batch from each worker, which always come together.
+        warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
+        return Trial(self.round.size, warm_up, timed)
+
+    def _resize(self, size: int) -> bool:
+        if changed := size != self.round.size:
+            self.round = replace(self.round, size=size)
+            self.discard_files()
+        return changed
 
     def _sequel(self, number: int) -> Literal["memory", "training"] | None:
         if self.measurement.variant == "ceiling" or self.plan.resume or (self._few_sequels and number > 1):

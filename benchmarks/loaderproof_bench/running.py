@@ -32,6 +32,7 @@ def finish(job: Job[Any], patience: float) -> None:
         wait_until(lambda: all_ranks("closed") or bool(job.of("over")), _CLOSE_SECONDS)
         return
     if breakdown := job.history().breakdown:
+        print(breakdown.message, *breakdown.evidence.values(), sep="\n")  # into pytest's log
         if misread := [event for event in job.of("raised") if event["type"] == Misread.__name__]:
             raise RowFailed("wrong_checksum", misread[0]["message"])
         raise RowFailed("hang" if breakdown.kind == "hung" else "crash", breakdown.message)
