@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from loaderproof_reports import drawing
-from loaderproof_reports.benchmarks import NEXT_P50, NEXT_P99, PEAK_PSS, SAMPLES_PER_SECOND
+from loaderproof_reports.benchmarks import FIRST_BATCH, NEXT_P50, NEXT_P99, PEAK_PSS, SAMPLES_PER_SECOND
 from loaderproof_reports.drawing import ACCENT, INK, MUTED, Pen
 from loaderproof_reports.headline import MUST_MARK, SpeedWords
 from loaderproof_reports.hosts import Host, Panel, TrendPoint
@@ -51,6 +51,7 @@ def galleries(host: Host, words: SpeedWords) -> list[Gallery]:
             "How long next takes: from the median (dot) to the 99th percentile (bar).",
             painter.latency,
         ),
+        ("Time to the first batch", "For the workloads that time nothing else.", painter.first_batch),
         ("Memory", "The peak proportional set size of the whole process tree.", painter.memory),
         ("Trend", "Throughput with default settings, run by run.", painter.trend),
     ]
@@ -124,11 +125,17 @@ class _Painter:
         return axes
 
     def memory(self, panel: Panel) -> Axes | None:
-        if not (speeds := _measured(panel, PEAK_PSS)):
+        return self._plain(panel, PEAK_PSS, number)
+
+    def first_batch(self, panel: Panel) -> Axes | None:
+        return None if _measured(panel, SAMPLES_PER_SECOND) else self._plain(panel, FIRST_BATCH, duration)
+
+    def _plain(self, panel: Panel, metric: str, words: Callable[[float], str]) -> Axes | None:
+        if not (speeds := _measured(panel, metric)):
             return None
-        axes = self._intervals(speeds, PEAK_PSS)
-        drawing.scale(axes, axes.xaxis, list(_estimates(speeds, PEAK_PSS).flat), number)
-        axes.set_xlabel("MB")
+        axes = self._intervals(speeds, metric)
+        drawing.scale(axes, axes.xaxis, list(_estimates(speeds, metric).flat), words)
+        axes.set_xlabel("MB" if metric == PEAK_PSS else "")
         return axes
 
     def latency(self, panel: Panel) -> Axes | None:

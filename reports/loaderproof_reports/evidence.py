@@ -24,12 +24,12 @@ class Chip:
 
 @dataclass(frozen=True)
 class Picture:
-    """Who got which sample: a label, a count and chips for each share, then those that nobody got."""
+    """Who got which sample: a label and chips for each share, then for those that nobody got."""
 
-    rows: list[tuple[str, int, list[Chip]]]
+    rows: list[tuple[str, list[Chip]]]
     hidden_rows: int
-    lost: int
-    repeated: int
+    lost: bool
+    repeated: bool
 
 
 def picture(evidence: dict[str, Any]) -> Picture | None:
@@ -38,12 +38,17 @@ def picture(evidence: dict[str, Any]) -> Picture | None:
         return None
     lost, repeated = _ids(evidence.get("lost")), set(_ids(evidence.get("repeated")))
     rows = [
-        (clip(label, 60), len(share), _chips(_ids(share), repeated, "sample"))
+        (_label(label, share), _chips(_ids(share), repeated, "sample"))
         for label, share in list(shares.items())[:MAX_ROWS]
     ]
     if lost:
-        rows.append(("nobody", len(lost), _chips(lost, set(), "lost")))
-    return Picture(rows, max(0, len(shares) - MAX_ROWS), len(lost), len(repeated))
+        rows.append((_label("nobody", lost), _chips(lost, set(), "lost")))
+    return Picture(rows, max(0, len(shares) - MAX_ROWS), bool(lost), bool(repeated))
+
+
+def _label(label: str, share: list[Any]) -> str:
+    """A long share may have been cut before it was recorded, so only a short one is counted."""
+    return clip(label, 60) + (f" ({len(share)})" if len(share) <= MAX_SAMPLES else "")
 
 
 def _ids(value: object) -> list[str]:
@@ -56,7 +61,7 @@ def _chips(ids: list[str], repeated: set[str], kind: str) -> list[Chip]:
     chips, expected = [], 0
     for at in [*kept, len(ids)]:
         if at > expected:
-            chips.append(Chip(f"… {at - expected:,} more", "gap"))
+            chips.append(Chip("…", "gap"))
         if at < len(ids):
             chips.append(Chip(clip(ids[at], 20), "repeated" if ids[at] in repeated else kind))
         expected = at + 1

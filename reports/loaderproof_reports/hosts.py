@@ -96,7 +96,7 @@ def _fastest_first(speed: Speed) -> float:
 
 
 def hosts_of(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False) -> list[Host]:
-    """Hosts with whole runs come before those with quick ones, and newer before older."""
+    """The first gives a report's headline: the newest that measured throughput in the usual way."""
     grouped: dict[tuple[str, str], list[Listed[BenchmarkResult]]] = {}
     for listed in listings:
         grouped.setdefault(listed.head.conditions, []).append(listed)
@@ -109,10 +109,15 @@ def hosts_of(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False
         distinct = [
             key if value is True else f"{key}={value}"
             for key, value in settings.items()
-            if (key == "quick" and value) or (key != "quick" and any(s.get(key) != value for s in siblings))
+            if value is True or (value is not False and any(s.get(key) != value for s in siblings))
         ]
         host.label = ", ".join([host.newest.machine.id, *distinct])
-    return sorted(hosts, key=lambda host: bool(host.newest.settings.get("quick")))
+    return sorted(hosts, key=_least_typical_last)
+
+
+def _least_typical_last(host: Host) -> tuple[bool, bool, bool]:
+    settings = host.newest.settings
+    return not host.trend, bool(settings.get("resume")), bool(settings.get("quick"))
 
 
 def _gather(runs: list[Listed[BenchmarkResult]], every_run: bool) -> Host:

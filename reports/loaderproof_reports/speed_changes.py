@@ -89,7 +89,9 @@ def _metric_change(earlier: list[Speed], speed: Speed, metric: str, threshold: f
     unit = " torch" if relative else "" if show is duration else f" {METRICS[metric].unit}"
     figures = show(median(old)) + unit, show(median(new)) + unit
     detail = f"{METRICS[metric].title} {factor - 1:+.0%}"
-    if metric != SAMPLES_PER_SECOND:
+    worse = (factor < 1) == METRICS[metric].higher_is_better
+    # A benchmark of resuming has no throughput: its time to the first batch is its speed.
+    if metric != (SAMPLES_PER_SECOND if speed.estimate() else benchmarks.FIRST_BATCH):
         if significant:
             yield _change(Section.COST, speed, *figures, detail)
     elif speed.is_baseline:
@@ -99,10 +101,10 @@ def _metric_change(earlier: list[Speed], speed: Speed, metric: str, threshold: f
         yield _change(
             Section.UNCERTAIN, speed, *figures, detail + ("; too few rounds to test" if too_few else "")
         )
-    elif relative and _only_the_baseline_moved(earlier, speed, threshold):
+    elif relative and _only_the_baseline_moved(earlier, speed, metric, threshold):
         yield _change(Section.DRIFT, speed, *figures, f"{detail}, from another version of the baseline")
     else:
-        yield _change(Section.SLOWER if factor < 1 else Section.FASTER, speed, *figures, detail, factor < 1)
+        yield _change(Section.SLOWER if worse else Section.FASTER, speed, *figures, detail, worse)
 
 
 def _ratios(speed: Speed, metric: str) -> list[float]:
@@ -128,8 +130,8 @@ def _significant(old: list[float], new: list[float], threshold: float) -> bool:
     return bool(test.pvalue <= SIGNIFICANCE)
 
 
-def _only_the_baseline_moved(earlier: list[Speed], speed: Speed, threshold: float) -> bool:
+def _only_the_baseline_moved(earlier: list[Speed], speed: Speed, metric: str, threshold: float) -> bool:
     """A new torch that is faster lowers every ratio, though no other loader got slower."""
     versions = {s.baseline.version for s in (*earlier, speed) if s.baseline}
-    old, new = (median(_pooled(side, SAMPLES_PER_SECOND, False)) for side in (earlier, [speed]))
+    old, new = (median(_pooled(side, metric, False)) for side in (earlier, [speed]))
     return len(versions) > 1 and 1 / threshold < new / old < threshold

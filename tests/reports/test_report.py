@@ -1,0 +1,174 @@
+import csv
+import html
+import re
+import shlex
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from scipy.stats import quantile_test
+
+from loaderproof_reports import compare, load, write_report
+from loaderproof_reports.evidence import picture
+from loaderproof_reports.speed import estimate
+from tests.reports.synthetic import case, checked, lost_samples, save, timed
+
+GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def report(tmp_path, *results):
+    page = write_report(save(tmp_path / "results", *results), tmp_path / "out")
+    return page.read_text(encoding="utf-8"), page.with_name("report.md").read_text(encoding="utf-8")
+
+
+def tags(page):
+    found, parser = set(), HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.update([tag, *dict(attributes)])
+    parser.feed(page)
+    return found
+
+
+def test_the_answer_comes_first(tmp_path):
+    run = timed(
+        {"torch": 100, "mine": 400, "mine/tuned": 800, "good": 200, "ceiling": 1000}, workloads=("a", "b")
+    )
+    run.measurements[-2].status = "hang"
+    run.measurements[1].rounds["samples_per_second"] = [100] * 7
+    _, markdown = report(tmp_path, checked(lost_samples()), checked(name="good"), run)
+    assert markdown.split("\n\n")[3].splitlines()[2:] == [
+        "| good 1.0 | core, distributed | none | 0 | 2x (1 of 2, 1 failed) | \N{EN DASH} |",
+        "| mine 1.0 | core | SHARD-02 | 0 | 2x † | 8x † |",
+        "| torch 1.0 | not checked | | | 1x | \N{EN DASH} |",
+    ]
+    assert "| mine † | 400 | 400 to 400 | 4x | 40% |" in markdown
+    assert "mine (tuned) †" in (tmp_path / "out" / "throughput.svg").read_text(encoding="utf-8")
+
+
+def test_the_frames_are_the_csv_tables(tmp_path):
+    report(tmp_path, checked(lost_samples()), timed({"torch": 100, "mine": 400}, noise=0.1))
+    for name, frame in vars(load(tmp_path / "results")).items():
+        table = pd.read_csv(tmp_path / "out" / f"{name}.csv")
+        assert list(table) == list(frame)
+        assert len(table) == len(frame) > 0
+        numbers = frame.select_dtypes("float")
+        pd.testing.assert_frame_equal(table[list(numbers)], numbers)
+
+
+def test_hosts_and_settings_are_never_mixed(tmp_path):
+    slow, fast = (
+        timed({"torch": 10, "mine": 20}, day=2),
+        timed({"torch": 900, "mine": 2700}, machine="host-b"),
+    )
+    quick = timed({"torch": 10, "mine": 50}, day=3, settings={"quick": True})
+    _, markdown = report(tmp_path, slow, fast, quick)
+    assert "| Implementation | host-a | host-b | host-a, quick |" in markdown
+    assert "| mine 1.0 | 2x | 3x | 5x |" in markdown
+
+
+def test_a_ratio_is_never_taken_across_runs(tmp_path):
+    speed = load(save(tmp_path, timed({"torch": 10}), timed({"mine": 20}, day=1))).speed
+    assert speed.set_index("implementation").to_baseline.isna().to_dict() == {"mine": True, "torch": False}
+
+
+def shown(tmp_path, *results, **options):
+    profiles = load(save(tmp_path, *results), **options).profiles.query("profile == 'core'")
+    return sorted(zip(profiles.version, profiles.standing, strict=True))
+
+
+def test_the_newest_run_is_shown(tmp_path):
+    runs = checked(case("CORE-01", "fail")), checked(day=1)
+    assert shown(tmp_path, *runs) == [("1.0", "met")]
+    assert shown(tmp_path, *runs, every_run=True) == [("1.0", "met"), ("1.0", "not met")]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"selection": {"quick": True}}, {"complete": False}, {"environment": {"machine": "b"}}]
+)
+def test_a_newer_part_or_another_machine_hides_no_failure(tmp_path, fields):
+    assert ("1.0", "not met") in shown(tmp_path, checked(case("CORE-01", "fail")), checked(day=1, **fields))
+
+
+def test_old_versions_give_way_but_not_those_of_one_night(tmp_path):
+    nightly = shown(tmp_path / "a", *(checked(version=str(day), day=day) for day in range(9)))
+    assert [version for version, _ in nightly] == ["6", "7", "8"]
+    assert len(shown(tmp_path / "b", *(checked(version=str(number)) for number in range(9)))) == 9
+
+
+@pytest.mark.parametrize("count", [6, 7, 9, 20, 101])
+def test_the_interval_is_the_order_statistic_one(count):
+    values = list(range(count))
+    assert estimate(values)[1:] == tuple(quantile_test(values).confidence_interval(0.95))
+
+
+def test_few_rounds_give_their_range():
+    assert (estimate([3, 1, 2]), estimate([5])) == ((2, 1, 3), (5, 5, 5))
+
+
+def test_a_long_share_keeps_its_repeated_samples_in_the_picture():
+    ((_, chips),) = picture({"shares": {"rank 0": list(range(1000))}, "repeated": [900]}).rows
+    assert [(chip.text, chip.kind) for chip in chips[-3:]] == [
+        ("…", "gap"),
+        ("900", "repeated"),
+        ("…", "gap"),
+    ]
+
+
+def test_misshapen_evidence_is_printed_as_it_is(tmp_path):
+    page, _ = report(
+        tmp_path, checked(case("CORE-01", "fail", evidence={"shares": [1, 2], "lost": 3, "setup": "x"}))
+    )
+    assert "shares: [1, 2]\nlost: 3" in page
+
+
+def test_a_reproduction_is_linked_from_where_the_page_is(tmp_path):
+    (tmp_path / "my script.py").touch()
+    page, markdown = report(tmp_path, checked(lost_samples(reproduction="my script.py")))
+    assert 'href="../my%20script.py"' in page
+    assert "(../my%20script.py)" in markdown
+
+
+def test_users_text_stays_text(tmp_path):
+    text = '=1+1 <blink onblur="x">|*a* _b_ `c` [d](e) $\\f$ &amp; </script> ``` {{ 7*7 }} 名'
+    argv = ["loaderproof", "--impl", text, "$(date)"]
+    fields = dict.fromkeys(["message", "source", "known_reason"], text) | {
+        "reproduction": "javascript:void(0)"
+    }
+    failure = case(
+        "CORE-01", "fail", {text: text}, rerun=argv, evidence={"shares": {text: [text]}, text: text}, **fields
+    )
+    run = timed(
+        {"torch": 1, "<blink>$\\f$名": 2}, workloads=(text,), machine="<blink>", settings={text: text}
+    )
+    page, markdown = report(tmp_path, checked(failure, name=text, environment={text: text}), run)
+    verdict = compare(save(tmp_path / "old", checked(name=text, day=-1)), tmp_path / "results").markdown
+
+    for document in (page, GITHUB.render(markdown), GITHUB.render(verdict)):
+        assert not tags(document) & {"blink", "onblur"}
+        assert 'href="javascript' not in document
+        assert text in html.unescape(document)
+    for document, pattern in ((page, '"rerun">(.*?)</pre>'), (GITHUB.render(markdown), 'sh">(.*?)\n</code>')):
+        assert shlex.split(html.unescape(re.search(pattern, document)[1])) == argv
+    for table in (tmp_path / "out").glob("*.csv"):
+        cells = {cell for row in csv.reader(table.read_text(encoding="utf-8").splitlines()) for cell in row}
+        assert f"'{text}" in cells
+        assert not any(cell.startswith("=") for cell in cells)
+
+
+def test_runs_with_nothing_to_show_still_give_a_page(tmp_path):
+    crashed = timed({"mine": 1, "zero": 0}, workloads=("a", "b"))
+    for measurement in crashed.measurements[:3]:
+        measurement.status, measurement.message = "crash", "Segmentation fault"
+    page, _ = report(tmp_path, checked(fill=False), crashed, timed({}, machine="idle"))
+    assert "No case was run" in page
+    assert "3 cases gave no result" in page
+
+
+def test_a_run_that_timed_only_resuming_is_shown_but_is_not_the_headline(tmp_path):
+    resumed = timed({"mine": 1}, day=1, settings={"resume": True})
+    resumed.measurements[0].rounds = {"first_batch": [0.25]}
+    page, markdown = report(tmp_path, timed({"torch": 1, "mine": 2}), resumed)
+    assert (
+        markdown.index("| mine 1.0 | 2x |") < markdown.index("host-a, resume") < markdown.index("| 250 ms |")
+    )
+    assert "<h3>Time to the first batch</h3>" in page

@@ -1,0 +1,90 @@
+import pytest
+
+from loaderproof_reports.verdict import case_standing, findings, profile_standings, unexpected_failures
+from tests.reports.synthetic import case, checked
+
+
+@pytest.mark.parametrize(
+    ("outcome", "fields", "standing"),
+    [
+        ("pass", {}, "pass"),
+        ("pass", {"flaky": True}, "flaky"),
+        ("fail", {}, "broken promise"),
+        ("fail", {"known": True}, "broken promise"),
+        ("fail", {"promised": False}, "stated limit"),
+        ("fail", {"flaky": True}, "flaky"),
+        ("unsupported", {"flaky": True}, "unsupported"),
+        ("not_run", {}, "not run"),
+        ("error", {}, "error"),
+    ],
+)
+def test_standing_of_a_case(outcome, fields, standing):
+    assert case_standing(case("CORE-01", outcome, **fields)) == standing
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "fields", "standing"),
+    [
+        (["pass", "pass"], {}, "met"),
+        (["pass", "unsupported"], {}, "met"),
+        (["unsupported", "unsupported"], {}, "unsupported"),
+        (["pass", "fail"], {}, "not met"),
+        (["pass", "fail"], {"known": True}, "not met"),
+        (["pass", "fail"], {"promised": False}, "not met"),
+        (["pass"], {"flaky": True}, "not met"),
+        (["fail", "not_run"], {}, "not met"),
+        (["pass", "not_run"], {}, "not fully run"),
+        (["pass", "error"], {}, "not fully run"),
+    ],
+)
+def test_standing_of_a_profile(outcomes, fields, standing):
+    cases = [case("CORE-01", outcome, {"size": at}, **fields) for at, outcome in enumerate(outcomes)]
+    assert profile_standings(checked(*cases)) == {"core": standing, "distributed": "met"}
+
+
+def test_a_failed_should_leaves_the_profile_met():
+    assert profile_standings(checked(case("SHARD-05", "fail")))["distributed"] == "met"
+
+
+def test_what_was_not_run_certifies_nothing():
+    assert profile_standings(checked(case("CORE-01"), fill=False)) == {
+        "core": "not fully run",
+        "distributed": "not run",
+    }
+    assert profile_standings(checked(complete=False))["core"] == "not fully run"
+    assert profile_standings(checked(selection={"quick": True}))["core"] == "met on the quick cases"
+
+
+@pytest.mark.parametrize(
+    ("only", "standing"), [(["SHARD"], "met"), (["SHARD-02"], "met"), (["SHARD-02[size=8]"], "not fully run")]
+)
+def test_one_picked_case_does_not_stand_for_its_requirement(only, standing):
+    result = checked(case("SHARD-02", params={"size": 8}), fill=False, selection={"only": only})
+    assert profile_standings(result)["distributed"] == standing
+
+
+def test_a_finding_leads_with_the_smallest_broken_promise():
+    def failure(size, workers, **fields):
+        scale = {"world_size": 2, "workers": workers, "size": size}
+        return case("CORE-01", "fail", {"label": f"{size}/{workers}"}, evidence={"setup": scale}, **fields)
+
+    result = checked(
+        failure(200, 1), failure(8, 3), failure(1, 0, promised=False), failure(17, 1), case("CORE-01")
+    )
+    (finding,) = findings(result)
+    assert [failed.params["label"] for failed in finding.cases] == ["17/1", "200/1", "8/3", "1/0"]
+    assert (finding.standing, finding.judged) == ("broken promise", 5)
+
+
+@pytest.mark.parametrize(
+    ("requirement", "fields", "fails_the_run"),
+    [
+        ("CORE-01", {"promised": False}, True),
+        ("SHARD-05", {"promised": True}, True),
+        ("SHARD-05", {"promised": False}, False),
+        ("CORE-01", {"known": True}, False),
+        ("CORE-01", {"flaky": True}, False),
+    ],
+)
+def test_which_failures_fail_a_run(requirement, fields, fails_the_run):
+    assert bool(unexpected_failures(checked(case(requirement, "fail", **fields)))) is fails_the_run
