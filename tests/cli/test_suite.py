@@ -65,7 +65,7 @@ class TestStale(Suite):
 def test_under_xdist_a_crash_fails_the_test_that_it_blocks_if_its_own_is_left_out(user):
     source = """
 class Crashing(toys.Right):
-    def order(self, size):
+    def order(self, setup):
         raise RuntimeError("no luck")
 
 class TestMine(Suite):

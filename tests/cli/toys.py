@@ -7,6 +7,10 @@ from pathlib import Path
 from loaderproof import Adapter, Promises, Unsupported
 
 
+def is_default(setup):
+    return len(setup.source) == 23 and not setup.batch_size
+
+
 class Reader:
     def __init__(self, setup, order):
         self.setup, self.order = setup, order
@@ -30,18 +34,18 @@ class Right(Adapter):
             raise Unsupported("a toy has one process and one order")
         return Promises()
 
-    def order(self, size):
-        return range(size)
+    def order(self, setup):
+        return range(len(setup.source))
 
     def open(self, setup, states=None):
-        return Reader(setup, self.order(len(setup.source)))
+        return Reader(setup, self.order(setup))
 
 
 class Backwards(Right):
-    """Breaks CORE-02, but not in the default case, which has 23 samples."""
+    """Breaks CORE-02, but not in the default case."""
 
-    def order(self, size):
-        return range(size) if size == 23 else range(size)[::-1]
+    def order(self, setup):
+        return super().order(setup)[:: 1 if is_default(setup) else -1]
 
 
 class Crashes(Right):
@@ -51,17 +55,17 @@ class Crashes(Right):
         super().promises(setup)
         return Promises(limits={"SEED-3": "a typing error"})
 
-    def order(self, size):
+    def order(self, setup):
         raise RuntimeError("no luck \x1b[2J\x00 [bold]")
 
 
 class Hangs(Right):
-    def order(self, size):
-        if size != 23:
+    def order(self, setup):
+        if not is_default(setup):
             Path("pid").write_text(str(os.getpid()))
             Path("pid").rename("hanging")
             time.sleep(600)
-        return range(size)
+        return range(len(setup.source))
 
 
 class CannotPromise(Right):
