@@ -8,7 +8,7 @@ from typing import Any
 import torchdata.stateful_dataloader  # noqa: F401  (Accelerate would import it in every run)
 from accelerate import Accelerator
 from accelerate.utils import DataLoaderConfiguration, set_seed
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.torch_map import Transformed
@@ -54,7 +54,10 @@ class Accelerate(Adapter):
         if setup.seed is not None:
             set_seed(setup.seed, device_specific=True)
         dataset = Transformed(replace(setup, transform=sample_transform(setup)))
-        arguments = loader_arguments(setup) | {"generator": None}  # one generator would seed all ranks alike
-        loader = DataLoader(dataset, shuffle=setup.shuffle, drop_last=setup.drop_last, **arguments)
+        arguments = loader_arguments(setup)
+        # The sampler's own, as Accelerate advises. The loader's would seed all ranks' workers alike.
+        generator = arguments.pop("generator")
+        sampler = RandomSampler(dataset, generator=generator) if setup.shuffle else None
+        loader = DataLoader(dataset, sampler=sampler, drop_last=setup.drop_last, **arguments)
         prepared = accelerator.prepare(loader)
         return StatefulReader(prepared, setup, prepared.set_epoch).resumed(setup, states)

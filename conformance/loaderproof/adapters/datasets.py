@@ -9,7 +9,7 @@ from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from loaderproof.adapter import Adapter, Promises, Setup
+from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.files import contents, written
 from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
 from loaderproof.adapters.wrappers import (
@@ -29,6 +29,8 @@ class Datasets(Adapter):
     version = version("datasets")
 
     def promises(self, setup: Setup) -> Promises:
+        if not len(setup.source):
+            raise Unsupported("there is no dataset without a file of samples")
         limits = SEED_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
         if setup.seed is None:
             limits["SEED-06"] = _BY_NODE

@@ -17,7 +17,7 @@ def file_sizes(setup: Setup) -> list[int]:
         return list(setup.file_sizes)
     files = math.lcm(_FILES, (setup.world_size or 1) * max(setup.workers, 1))
     each, longer = divmod(len(setup.source), files)
-    return [size for index in range(files) if (size := each + (index < longer))] or [0]
+    return [size for index in range(files) if (size := each + (index < longer))]
 
 
 def contents(setup: Setup) -> Iterator[tuple[str, list[Any]]]:

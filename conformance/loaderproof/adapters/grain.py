@@ -1,5 +1,6 @@
-"""Grain's Dataset API: shuffle, slice by rank, map, batch, and prefetch in processes.
+"""Grain's Dataset API: shuffle, slice by rank, map, batch, and prefetch.
 
+Grain never forks. Asked for spawn, the workers are its processes; otherwise they are its threads.
 Spawned workers import this module, so it leaves torch alone.
 """
 
@@ -15,8 +16,11 @@ from loaderproof.adapters.tuning import TUNING_FEATURES, Groups, stack_arrays
 
 DOCS = "https://google-grain.readthedocs.io/en/stable/grain.dataset.html"
 _OWN_GENERATOR = f"{DOCS}#grain.MapDataset.random_map"
-# What ReadOptions advises for data that is already in memory.
-_NO_THREADS = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+_BUFFER = 500  # the default of ReadOptions
+
+
+def in_processes(setup: Setup) -> bool:
+    return setup.start_method == "spawn" and not setup.tuned
 
 
 def one_epoch(dataset: Any, number: int) -> Any:
@@ -25,32 +29,35 @@ def one_epoch(dataset: Any, number: int) -> Any:
     return dataset.repeat(number + 1)[number * size :]
 
 
-def shuffled(dataset: Any, setup: Setup) -> Any:
-    if setup.seed is None:
-        raise Unsupported("Grain shuffles only with a seed")
-    return dataset.seed(setup.seed).shuffle()
-
-
 class GrainReader:
     def __init__(self, setup: Setup, state: Any) -> None:
         self.setup, self.pending = setup, state
         self.iterator: Any = None
         self.dataset = grain.MapDataset.source(setup.source)
         if setup.shuffle:
-            self.dataset = shuffled(self.dataset, setup)
+            self.dataset = self.dataset.seed(setup.seed).shuffle()
 
     def build(self, number: int) -> Any:
         setup = self.setup
-        dataset = one_epoch(self.dataset, number)[setup.rank :: setup.world_size]
-        if setup.endless:
-            dataset = self.dataset[setup.rank :: setup.world_size].repeat()
+        threads, workers = (0, setup.workers) if in_processes(setup) else (setup.workers, 0)
+        reading = grain.ReadOptions(threads, _BUFFER if threads else 0)
+        processes = grain.MultiprocessingOptions(workers)
+        dataset = self.dataset.repeat() if setup.endless else one_epoch(self.dataset, number)
+        if setup.any_layout:
+            return grain.experimental.ElasticIterator(
+                dataset.map(setup.transform),
+                (setup.batch_size or 1) * (setup.world_size or 1),
+                grain.sharding.ShardOptions(setup.rank, setup.world_size),
+                read_options=reading,
+                multiprocessing_options=processes,
+            )
+        dataset = dataset[setup.rank :: setup.world_size]
         if setup.filter is None:
             # Batched by index, so that the batches do not depend on the workers.
-            dataset = self.batched(dataset.map(setup.transform)).to_iter_dataset(_NO_THREADS)
+            dataset = self.batched(dataset.map(setup.transform)).to_iter_dataset(reading)
         else:
-            dataset = dataset.filter(setup.filter).map(setup.transform)
-            dataset = self.batched(dataset.to_iter_dataset(_NO_THREADS))
-        return iter(dataset.mp_prefetch(grain.MultiprocessingOptions(num_workers=setup.workers)))
+            dataset = self.batched(dataset.filter(setup.filter).map(setup.transform).to_iter_dataset(reading))
+        return iter(dataset.mp_prefetch(processes))
 
     def batched(self, dataset: Any) -> Any:
         setup = self.setup
@@ -79,7 +86,7 @@ class GrainReader:
 
 
 class TunedReader(GrainReader):
-    """Threads in place of processes, and one task for each batch."""
+    """One task for each batch, on threads."""
 
     def build(self, number: int) -> Any:
         setup = self.setup
@@ -98,18 +105,22 @@ class Grain(Adapter):
     version = version("grain")
 
     def promises(self, setup: Setup) -> Promises:
-        if setup.workers and setup.start_method != "spawn" and not setup.tuned:
-            raise Unsupported("Grain starts its workers by spawn alone")
+        if setup.start_method == "forkserver":
+            raise Unsupported("Grain starts its processes by spawn alone")
         if setup.shuffle and setup.seed is None:
             raise Unsupported("Grain shuffles only with a seed")
+        if setup.any_layout and setup.batch_size is None:
+            raise Unsupported("an ElasticIterator always makes batches")
         plain_slices = f"{DOCS}#grain.MapDataset.slice"
         return Promises(
-            features=TUNING_FEATURES | {"filter", "drop_last", "collate", "evaluation", "endless"},
-            short_batches=1 if setup.filter is None else None,
-            worker_kind="thread" if setup.tuned else "process",
+            features=TUNING_FEATURES
+            | {"filter", "drop_last", "collate", "evaluation", "endless", "any_layout"},
+            tail="drop" if setup.any_layout else "keep",
+            tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
+            worker_kind="process" if in_processes(setup) else "thread",
             resume_after_end="nothing",
             limits={
-                **dict.fromkeys(("SEED-04", "SEED-10", "CKPT-07"), _OWN_GENERATOR),
+                **dict.fromkeys(("SEED-04", "SEED-10", "SEED-12", "CKPT-07"), _OWN_GENERATOR),
                 **dict.fromkeys(("SHARD-03", "SHARD-04"), plain_slices),
             },
         )

@@ -12,10 +12,8 @@ from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
 from loaderproof.adapters.tuning import TUNING_FEATURES, TransformGroup, group_size, stack_for_torch
 from loaderproof.adapters.wrappers import StatefulReader
 
-DOCS = "https://pytorch.org/data/0.11"
 
-
-class MapAndCollate:
+class LoadBatch:
     def __init__(self, setup: Setup) -> None:
         self.source, self.transform = setup.source, TransformGroup(setup)
         stack = stack_for_torch if setup.tuned else default_collate
@@ -50,7 +48,7 @@ class Nodes(Adapter):
         node = Batcher(SamplerWrapper(sampler), size, drop_last=setup.drop_last)
         node = ParallelMapper(
             node,
-            MapAndCollate(setup),
+            LoadBatch(setup),
             setup.workers,
             method="process",
             multiprocessing_context=setup.start_method,

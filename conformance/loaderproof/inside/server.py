@@ -106,7 +106,7 @@ def _answer_promises(adapter: Adapter, scenario: Scenario, folder: Path) -> tupl
 
 def _negotiate(adapter: Adapter, scenario: Scenario, folder: Path) -> tuple[Scenario, Promises]:
     """The scenario with its start method settled, and what the adapter promises for it."""
-    refusals = []
+    refusals, threaded = [], []
     for method in [scenario.start_method] if scenario.start_method else _CHEAPEST_FIRST:
         settled = replace(scenario, start_method=method)
         setup = settled.setup(0, folder, folder)
@@ -118,7 +118,11 @@ def _negotiate(adapter: Adapter, scenario: Scenario, folder: Path) -> tuple[Scen
                 raise TypeError(f"promises() returned {promises!r} instead of a loaderproof.Promises")
             if lacking := sorted(setup.features - set(promises.features)):
                 raise Unsupported(f"the adapter does not offer the feature {' or '.join(lacking)}")
-            return settled, promises
+            if promises.worker_kind == "process" or not scenario.prefers_processes:
+                return settled, promises
+            threaded.append((settled, promises))
         except Unsupported as refusal:
             refusals.append(refusal)
+    if threaded:
+        return threaded[0]
     raise refusals[-1]

@@ -1,5 +1,6 @@
 """Scenarios that show how much a loader needs of memory and descriptors."""
 
+import ctypes
 import gc
 import resource
 from dataclasses import dataclass
@@ -12,6 +13,13 @@ from loaderproof.scenarios.moments import pause, record_segments
 
 if TYPE_CHECKING:
     from loaderproof.inside.rank import Rank
+
+
+def _release_free_memory() -> None:
+    """A leak would otherwise fill the allocator's free lists for many epochs before it showed."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +78,7 @@ class ManyEpochs(Scenario):
                 del batch
                 if step == self.abandon:
                     break
-            gc.collect()
+            _release_free_memory()
             pause(rank)
 
 
@@ -84,6 +92,7 @@ class LongEpoch(Scenario):
     epochs: int = 1
 
     pauses: ClassVar[int] = 4
+    prefers_processes: ClassVar[bool] = True
 
     def play(self, rank: "Rank") -> None:
         reader = rank.open()

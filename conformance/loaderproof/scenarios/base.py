@@ -46,6 +46,8 @@ class Scenario:
 
     patience: ClassVar[float] = 10.0
     """Seconds with no progress and no process at work that make a hang."""
+    prefers_processes: ClassVar[bool] = False
+    """Of a loader whose cheapest workers are threads, judge the worker processes if it has them."""
     survives_trouble: ClassVar[bool] = False
     """Let the other ranks go on after one has raised or died."""
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 from loaderproof.adapter import Setup
 from loaderproof.probes.faults import Fault, Laden, Sabotage, SabotagedSamples, Unimportable
 from loaderproof.probes.samples import Stamp
+from loaderproof.probes.touches import count_touches, touch
 from loaderproof.scenarios.base import Scenario
 
 if TYPE_CHECKING:
@@ -55,6 +57,7 @@ class Troubled(Scenario):
     workers: int = 2
     epochs: int = 1
 
+    prefers_processes: ClassVar[bool] = True
     survives_trouble: ClassVar[bool] = True
 
     def play(self, rank: "Rank") -> None:
@@ -78,7 +81,7 @@ class Faulty(Troubled):
     """A key of a table in `probes.faults`."""
     at: int = 11
     lingers: bool = False
-    """A rank stays alive after an error, as one does that saves a checkpoint."""
+    """After an error a rank waits for the others, as one does that means to save a checkpoint."""
 
     def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
         setup = super().setup(rank, folder, workdir)
@@ -89,8 +92,9 @@ class Faulty(Troubled):
 
     def finish(self, rank: "Rank") -> None:
         rank.record("done")
-        while self.lingers:
-            signal.pause()
+        touch(done := rank.folder / "done", rank.index)
+        while self.lingers and count_touches(done) < self.ranks:
+            time.sleep(0.05)
         rank.close_all()
 
 

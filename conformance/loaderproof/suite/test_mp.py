@@ -35,7 +35,7 @@ def test_any_number_of_workers_delivers_once(lab: Lab, scenario: Scenario) -> No
 )
 def test_start_methods(lab: Lab, scenario: Scenario) -> None:
     forking = replace(scenario, start_method="fork")
-    if lab.promises(forking).worker_kind == "thread":
+    if lab.promises(scenario).worker_kind == "thread":
         raise Unsupported("its workers are threads, which have no start method")
     forked, history = lab.run(forking), lab.run(scenario)
     presume(history.of("step") or forked.of("step"), "no sample was delivered")
