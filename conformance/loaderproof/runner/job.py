@@ -160,9 +160,9 @@ class Job(Generic[S]):
             "output": last_lines(self.order.output),
             "silent_seconds": round(silence, 1),
         }
-        ranks = [event for event in self.events if "rank" in event and event["event"] != "notice"]
-        last = ranks[-1]["event"] if ranks else ""
-        where = {"opening": " while it was built", "closing": " while it was closed"}.get(last, "")
+        last = {e["rank"]: e["event"] for e in self.events if "rank" in e and e["event"] != "notice"}
+        phases = {"opening": " while it was built", "closing": " while it was closed"}
+        where = next((phases[kind] for kind in last.values() if kind in phases), "")
         return Breakdown("hung", f"the loader hung{where}", self._epoch(), evidence)
 
 

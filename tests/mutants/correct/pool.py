@@ -29,10 +29,18 @@ class Pool:
     def start_worker(self, context, work, index):
         ours, theirs = context.Pipe()
         self.connections.append(ours)
+        # `start` blocks for ever if a new interpreter dies with much of its arguments unread.
+        inherited = work if context.get_start_method() == "fork" else None
         with theirs:
-            process = context.Process(target=type(self).serve, args=(work, theirs, index), daemon=True)
+            process = context.Process(target=type(self).enter, args=(inherited, theirs, index), daemon=True)
             process.start()
         self.processes.append(process)
+        if inherited is None:
+            ours.send(work)
+
+    @classmethod
+    def enter(cls, work, connection, index):
+        cls.serve(work or connection.recv(), connection, index)
 
     @classmethod
     def serve(cls, work, connection, index):
