@@ -74,7 +74,7 @@ class SpeedWords:
     failing: set[Implementation]
 
     def mark(self, implementation: Implementation) -> str:
-        return f" {MUST_MARK}" if implementation in self.failing else ""
+        return f"\N{NO-BREAK SPACE}{MUST_MARK}" if implementation in self.failing else ""
 
     def name(self, speed: Speed, host: Host) -> str:
         m = speed.measurement
@@ -101,4 +101,5 @@ class SpeedWords:
             mean = times(geometric_mean(ratios)) + self.mark(implementation)
         else:
             mean = "no baseline" if any(speed.estimate() for speed in speeds) else times(None)
+        notes = [note.replace(" ", "\N{NO-BREAK SPACE}") for note in notes]
         return mean + (f" ({', '.join(notes)})" if notes else "")

@@ -11,14 +11,14 @@ from typing import Any, Generic, TypeVar
 
 from loaderproof_reports.benchmarks import BenchmarkResult
 from loaderproof_reports.conformance import SUFFIX, ConformanceResult
-from loaderproof_reports.files import InputError, read_text
+from loaderproof_reports.files import MAX_BYTES, InputError, read_text
 from loaderproof_reports.stored import SCHEMA, parse_document
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Result = TypeVar("Result", ConformanceResult, BenchmarkResult)
 
-_BULK = re.compile(r',\s*"(?:requirements|measurements)"\s*:')
-_WHOLE_END = re.compile(r"\]\s*\}\s*$")
+_BULK = re.compile(rb',\s*"(?:requirements|measurements)"\s*:')
+_WHOLE_END = re.compile(rb"\]\s*\}\s*$")
 _CONFORMANCE_HEAD = {"started", "complete", "implementation", "environment", "selection"}
 _BENCHMARK_HEAD = {"started", "complete", "run", "machine", "settings"}
 
@@ -85,8 +85,7 @@ def _result_files(path: Path) -> list[Path]:
 
 
 def _read_head(path: Path) -> ConformanceResult | BenchmarkResult:
-    text = read_text(path)
-    document = _head_alone(text) or parse_document(text, path)
+    document = _head_alone(path) or parse_document(read_text(path), path)
     if "cases" in document:
         return ConformanceResult.from_document(document | {"requirements": [], "cases": []}, path)
     if "measurements" in document:
@@ -94,11 +93,12 @@ def _read_head(path: Path) -> ConformanceResult | BenchmarkResult:
     raise InputError(path, 'is not a loaderproof result: it has neither "cases" nor "measurements".')
 
 
-def _head_alone(text: str) -> dict[str, Any] | None:
-    """Our writers put the long lists last, so most of a superseded result need never be parsed."""
-    if (bulk := _BULK.search(text)) and _WHOLE_END.search(text[-64:]):
-        with suppress(ValueError, RecursionError):
-            head: dict[str, Any] = json.loads(text[: bulk.start()] + "}")
+def _head_alone(path: Path) -> dict[str, Any] | None:
+    """Our writers put the long lists last, so most of a superseded result need never be read."""
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        bulk = _BULK.search(file.read(16_384))
+        if bulk and file.seek(-64, os.SEEK_END) + 64 <= MAX_BYTES and _WHOLE_END.search(file.read()):
+            head: dict[str, Any] = json.loads(bulk.string[: bulk.start()] + b"}")
             if head.get("schema") == SCHEMA and head.keys() >= _CONFORMANCE_HEAD:
                 return head | {"cases": []}
             if head.get("schema") == SCHEMA and head.keys() >= _BENCHMARK_HEAD:

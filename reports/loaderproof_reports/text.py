@@ -91,6 +91,15 @@ def render(template: str, **context: object) -> str:
             return value
         return printable(str(value)) if html else markdown(value)
 
+    def prose(text: str) -> Markup:
+        """The registry's wording, in which plain names between backticks are code."""
+        parts = re.split(r"(?<=\s)`([\w .=()-]+)`", f" {printable(text)}")
+        if html:
+            spans = (Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts))
+            return Markup("").join(spans).strip()
+        words = (f" `{part}`" if at % 2 else markdown(f"x{part}")[1:] for at, part in enumerate(parts))
+        return Markup("".join(words).strip())
+
     environment = Environment(
         loader=PackageLoader("loaderproof_reports"),
         autoescape=html,
@@ -102,6 +111,6 @@ def render(template: str, **context: object) -> str:
         keep_trailing_newline=True,
         line_statement_prefix=None if html else "%",
     )
-    filters = (cited, clip, counted, duration, fenced, listing, number, percent, printable, times)
+    filters = (cited, clip, counted, duration, fenced, listing, number, percent, printable, prose, times)
     environment.filters.update({function.__name__: function for function in filters}, command=shlex.join)
     return environment.get_template(template).render(context)

@@ -106,7 +106,7 @@ def profile_standings(result: ConformanceResult) -> dict[str, ProfileStanding]:
 def _profile_standing(
     result: ConformanceResult, members: list[RequirementInfo], cases: dict[str, list[CaseResult]]
 ) -> ProfileStanding:
-    if not any(cases[member.id] for member in members):
+    if all(case.outcome == "not_run" for member in members for case in cases[member.id]):
         return ProfileStanding.NOT_RUN
     musts = [member.id for member in members if member.level == "must"]
     standings = {requirement_standing(cases[must]) for must in musts}

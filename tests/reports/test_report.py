@@ -172,3 +172,14 @@ def test_a_run_that_timed_only_resuming_is_shown_but_is_not_the_headline(tmp_pat
         markdown.index("| mine 1.0 | 2x |") < markdown.index("host-a, resume") < markdown.index("| 250 ms |")
     )
     assert "<h3>Time to the first batch</h3>" in page
+
+
+def test_names_in_a_requirement_are_set_as_code(tmp_path):
+    result = checked()
+    title = "`a_b` has no `len`, <blink> or `<b>` _"
+    result.requirements = [
+        requirement.model_copy(update={"title": title}) for requirement in result.requirements
+    ]
+    page, markdown = report(tmp_path, result)
+    for document in (page, GITHUB.render(markdown)):
+        assert "<code>a_b</code> has no <code>len</code>, &lt;blink&gt; or `&lt;b&gt;` _" in document
