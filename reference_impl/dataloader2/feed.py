@@ -58,9 +58,10 @@ class Feed(Unhooked, Pipe):
     @property
     def as_planned(self) -> bool:
         """False once a user's hook has changed how outputs relate to inputs."""
-        if self._pools:
-            return all(pool.as_planned for pool in self._pools)
-        return self._runner is None or self._runner.as_planned
+        for pool in self._pools:
+            if not pool.as_planned:
+                return False
+        return bool(self._pools) or self._runner is None or self._runner.as_planned
 
     def may_read_ahead(self, held: int, since: float) -> bool:
         """Whether to take another item before the ranks agree, with `held` in hand."""
@@ -71,9 +72,10 @@ class Feed(Unhooked, Pipe):
         return self._reads_ahead and held < _HELD_LOCALLY and time.perf_counter() - since < _LOCAL_SECONDS
 
     def close(self) -> None:
-        for pool in self._pools:
-            pool.close()
         pipes = walk.walk(self.source_datapipe)
+        walk.call_on_pipes(pipes, "end_pass", 0)
+        for pool in self._pools:
+            pool.close()  # which wakes a thread that waits for a worker
         walk.call_on_pipes(pipes, "end_pass")
         walk.call_on_pipes((pipe for pipe in pipes if isinstance(pipe, FullSync)), "disconnect")
 
@@ -94,8 +96,11 @@ class Feed(Unhooked, Pipe):
         return self._open_here(runner, Epoch(seeds), first_step=steps)
 
     def _open_here(self, runner: Runner, epoch: Epoch, first_step: int = 0) -> Iterator[Any]:
-        # Global generators cannot be lent to a thread that runs while the caller does.
-        if not (self.seeded or self.seed_per_item) or not self._sequential:
+        if not self._sequential:
+            # Generators cannot be swapped under a thread that runs while the caller does. So they are left
+            # alone, unless `seed_per_item` asks for them outright.
+            items = runner.open(epoch, seed_draws=epoch.seed_per_item)
+        elif not (self.seeded or self.seed_per_item):
             items = runner.open(epoch, seed_draws=False)
         else:
             own = draws.OwnGenerators()
@@ -155,7 +160,7 @@ class _Opened(Unhooked, Pipe):
 
 
 def _reseeded(items: Iterator[Any], seed: int, first_step: int) -> Iterator[Any]:
-    """Make the main process's draws depend on the step alone, so that a resume need not repeat earlier ones."""
+    """Make the main process's draws depend on the step alone, so that a resume can skip earlier ones."""
     for step in itertools.count(first_step):
         draws.seed_globals(draws.mix(seed, step))
         try:

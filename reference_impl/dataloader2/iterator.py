@@ -75,7 +75,7 @@ class DataLoader2Iterator(Iterator[T_co]):
 
     @property
     def padded(self) -> bool:
-        """Whether the item last returned is padding: a copy of another rank's item, to be left out of metrics."""
+        """Whether the item last returned is padding: a copy of another rank's, to leave out of metrics."""
         return bool(getattr(self.dataloader._sync, "padded", False))
 
     @property

@@ -6,7 +6,6 @@ import base64
 import contextlib
 import copy
 import os
-import pickle
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -16,13 +15,13 @@ import cloudpickle
 
 from dataloader2 import state as saved_form
 from dataloader2._torch import IterDataPipe, MapDataPipe
+from dataloader2.bookmark import Bookmark
 from dataloader2.datapipes.iter import FullSync, MapToIterConverter
-from dataloader2.error import StateError
 from dataloader2.feed import Feed, find_feed
 from dataloader2.graph.walk import call_on_pipes, copy_graph, walk
 from dataloader2.iterator import DataLoader2Iterator, Pass, T_co
 from dataloader2.progress import Progress, in_rank_order, resumed
-from dataloader2.random import SeedGenerator, checked_seed, draw_seed
+from dataloader2.random import SeedGenerator, checked_seed
 from dataloader2.reading_service import CheckpointableReadingServiceInterface, ReadingServiceInterface
 from dataloader2.reading_service.in_process import InProcessReadingService
 from dataloader2.reading_service.survey import Survey
@@ -62,13 +61,10 @@ class DataLoader2(Generic[T_co]):
         self._original: Any = None  # the graph as it was before the service took it
         self._feed: Feed | None = None
         self._sync: FullSync | None = None
-        self._progress = Progress()
-        self._loaded: list[Progress] = []
+        self._bookmark = Bookmark()
         self._pass = Pass(iter(()))
-        self._must_open = True
         self._fingerprint: saved_form.Fingerprint | None = None
         self._pickled_graph: bytes | None = None
-        self._writer: tuple[Any, saved_form.Writer] | None = None
         self._owner = os.getpid()
         self._closed = False
 
@@ -80,7 +76,7 @@ class DataLoader2(Generic[T_co]):
         self._pass.turn += 1
         if self._pass.paused:
             self._resume()
-        if self._must_open or self._pass.touched:
+        if self._bookmark.moved or self._pass.touched:
             self._open_epoch()
         self._pass.limit = None
         return DataLoader2Iterator(self, self._pass.turn)
@@ -102,24 +98,12 @@ class DataLoader2(Generic[T_co]):
 
     def seed(self, seed: int) -> None:
         """Fix the order and the random draws from the next epoch on. Each epoch still differs."""
-        seed = checked_seed(seed)
-        if self._loaded:
-            # A script that seeds after it restores repeats the call that the state already reflects.
-            if seed != self._loaded[0].seed:
-                begun = any(each.under_way or each.finished for each in self._loaded)
-                self._loaded = [replace(each, next_seed=seed) for each in self._loaded] if begun else []
-            if self._loaded:
-                return
-        if self._original is None:
-            self._progress = Progress(seed=seed, seeded=True)
-        else:
-            self._progress = replace(self._progress, next_seed=seed)
-        self._must_open = True
+        self._bookmark.seed(checked_seed(seed))
 
     def explain(self) -> str:
         """Print and return what runs where, how a resume works, and whether random draws repeat."""
         settings = self._survey.settings(self._feed)
-        own_draws = self._progress.seeded or self._seed_per_item
+        own_draws = self._bookmark.progress.seeded or self._seed_per_item
         text = inspection.explain(self._graph, settings, own_draws=own_draws, replay=self._why_replay())
         print(text)
         return text
@@ -155,10 +139,16 @@ class DataLoader2(Generic[T_co]):
             graph = self._pickled_graph = self._pickled_graph or cloudpickle.dumps(self._graph)
         elif service_state is not None:
             service_state = base64.b64encode(service_state).decode()
+        if self._fingerprint is None:
+            self._fingerprint = saved_form.Fingerprint.of(self._graph, self._seed_per_item)
+        current, as_planned = self._pass, self._feed is None or self._feed.as_planned
+        text = self._bookmark.text(
+            self._fingerprint, self._resumed, current.steps, current.exhausted, as_planned
+        )
         return {
             saved_form.SERIALIZED_DATAPIPE_KEY_NAME: graph,
             saved_form.READING_SERVICE_STATE_KEY_NAME: service_state,
-            saved_form.RANDOMNESS_STATE_KEY_NAME: self._progress_text(),
+            saved_form.RANDOMNESS_STATE_KEY_NAME: text,
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
@@ -174,9 +164,7 @@ class DataLoader2(Generic[T_co]):
         states = _listed(state_dict)
         saved = [saved_form.read(each) for each in states]
         progress = in_rank_order([each.progress for each in saved])
-        graph = self.datapipe
-        if graph is None:
-            graph = _unpickled_graph(states[0])
+        graph = saved_form.unpickled_graph(states[0]) if self.datapipe is None else self.datapipe
         fingerprint = saved_form.Fingerprint.of(graph, self._seed_per_item)
         for each in saved:
             if each.graph is not None:
@@ -187,7 +175,7 @@ class DataLoader2(Generic[T_co]):
         self.datapipe = graph if graph is self.datapipe else self._adapted(graph)
         own = next((each for each in saved if each.progress.rank == rank), saved[0])
         self.reading_service_state = own.service_state
-        self._loaded = progress if progress[0].seed is not None else []
+        self._bookmark.load(progress)
 
     @classmethod
     def from_state(
@@ -199,7 +187,9 @@ class DataLoader2(Generic[T_co]):
         states = _listed(state)
         saved = saved_form.read(states[0]).graph
         seed_per_item = saved is not None and saved.seed_per_item
-        loader = cls(_unpickled_graph(states[0]), None, reading_service, seed_per_item=seed_per_item)
+        loader = cls(
+            saved_form.unpickled_graph(states[0]), None, reading_service, seed_per_item=seed_per_item
+        )
         loader.load_state_dict(states)
         return loader
 
@@ -234,23 +224,13 @@ class DataLoader2(Generic[T_co]):
             saved = [replace(each, steps=0, earlier=()) for each in saved]
         return resumed(saved, settings.rank, settings.world_size, settings.workers, self._why_replay(graph))
 
-    def _next_progress(self) -> Progress:
-        if self._loaded:
-            return self._resumed(self._loaded)
-        progress = self._progress if self._original is None else self._progress.next_epoch()
-        if self._original is None and not progress.seeded:
-            drawn = draw_seed(advance=True)
-            progress = replace(progress, seed=drawn if progress.seed is None else progress.seed)
-        settings = self._survey.settings(self._feed)
-        return replace(progress, rank=settings.rank, world_size=settings.world_size, workers=settings.workers)
-
     def _open_epoch(self) -> None:
-        progress = self._next_progress()  # a refusal leaves the loader as it was
-        if self.reading_service_state is not None and self._original is None:
-            if not isinstance(self._service, CheckpointableReadingServiceInterface):
-                raise TypeError(
-                    f"Cannot restore a service's state: {type(self._service).__name__} has no restore."
-                )
+        restorable = isinstance(self._service, CheckpointableReadingServiceInterface)
+        if self.reading_service_state is not None and not restorable:
+            raise TypeError(
+                f"Cannot restore a service's state: {type(self._service).__name__} has no restore."
+            )
+        progress = self._bookmark.upcoming(self._resumed)  # a refusal leaves the loader as it was
         replay = progress.replay or self._why_replay()
         self._pass.items = iter(())
         try:
@@ -263,7 +243,7 @@ class DataLoader2(Generic[T_co]):
         turn = self._pass.turn
         self._pass = Pass(items, progress.steps, progress.steps if replay else 0)
         self._pass.turn = turn
-        self._progress, self._loaded, self._must_open = progress, [], False
+        self._bookmark.begin(progress)
 
     def _initialize(self) -> None:
         self._original = copy_graph(self.datapipe)
@@ -287,36 +267,9 @@ class DataLoader2(Generic[T_co]):
         seed, epoch = root if feed is None else feed.adopted_seed.get(root, root)
         return iter(self.datapipe), replace(progress, seed=seed, epoch=epoch)
 
-    def _current(self) -> Progress:
-        if self._loaded:
-            with contextlib.suppress(RuntimeError, StateError):
-                return self._resumed(self._loaded)
-            return self._loaded[0]
-        if self._progress.seed is None:
-            self._progress = replace(self._progress, seed=draw_seed(advance=False))
-        progress = replace(self._progress, steps=self._pass.steps, finished=self._pass.exhausted)
-        if self._feed is not None and not self._feed.as_planned:
-            return replace(
-                progress, replay="an init or reset function changes how the graph shards or batches"
-            )
-        return progress
-
-    def _progress_text(self) -> str:
-        current, feed = self._pass, self._feed
-        key = (id(self._progress), current.exhausted, feed is None or feed.as_planned)
-        if self._writer is not None and self._writer[0] == key and not self._loaded:
-            return self._writer[1].text(current.steps)
-        self._fingerprint = self._fingerprint or saved_form.Fingerprint.of(self._graph, self._seed_per_item)
-        progress = self._current()
-        writer = saved_form.Writer(progress, self._fingerprint)
-        self._writer = None if self._loaded else ((id(self._progress), *key[1:]), writer)
-        self._written = self._progress  # keeps its id from being reused
-        return writer.text(progress.steps)
-
     def _restore_checkpoint_beginning_of_epoch(self) -> None:
         """Make the next `iter` give the whole of the current or loaded epoch again."""
-        self._loaded = [(self._loaded[0] if self._loaded else self._current()).restarted()]
-        self._must_open = True
+        self._bookmark.rewind()
 
     def _finalize_iteration(self) -> None:
         if not self._closed:
@@ -325,7 +278,7 @@ class DataLoader2(Generic[T_co]):
     def _dropped_steps(self) -> int:
         if self._sync is None:
             return 0
-        if self._survey.all_built_in and not self._progress.earlier:
+        if self._survey.all_built_in and not self._bookmark.progress.earlier:
             with contextlib.suppress(TypeError):
                 settings = replace(self._survey.settings(self._feed), uneven="keep")
                 own = inspection.steps_of_rank(inspection.before_fullsync(self._graph), settings)
@@ -370,18 +323,3 @@ def _copy_of(service: Any) -> Any:
 
 def _listed(states: Any) -> list[Any]:
     return list(states) if isinstance(states, list | tuple) and states else [states]
-
-
-def _unpickled_graph(saved: Mapping[str, Any]) -> Any:
-    pickled = saved.get(saved_form.SERIALIZED_DATAPIPE_KEY_NAME)
-    if not isinstance(pickled, bytes):
-        raise StateError(
-            "The state holds no graph. Build the loader with its graph, then call load_state_dict."
-        )
-    try:
-        return pickle.loads(pickled)
-    except Exception as error:
-        raise StateError(
-            f"The graph in the state cannot be unpickled: {error!r:.200}. "
-            "Build the loader with its graph, then call load_state_dict."
-        ) from error

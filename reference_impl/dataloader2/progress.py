@@ -28,7 +28,7 @@ class Progress:
         return not self.finished and bool(self.steps or self.earlier)
 
     def restarted(self) -> Progress:
-        return replace(self, finished=False, earlier=(), steps=0)
+        return replace(self, finished=False, earlier=(), steps=0, replay=None)
 
     def next_epoch(self) -> Progress:
         if self.next_seed is None:
@@ -49,15 +49,15 @@ def resumed(
         return replace(here.next_epoch(), rank=rank, world_size=world_size, workers=workers)
     steps = tuple(each.steps for each in saved)
     if not any(steps) and not first.earlier:
-        return here
+        return here.restarted()
     replay = next((each.replay for each in saved if each.replay), replay)
-    # Counting treats no workers as one. A replay does not, since a split graph is seeded part by part.
+    # Counting treats no workers as one. A replay does not: a split graph is seeded part by part.
     same_workers = workers == first.workers or (replay is None and max(workers, 1) == max(first.workers, 1))
     same_layout = same_workers and world_size == first.world_size
     if replay is not None and (first.earlier or not same_layout):
         raise StateError(
-            f"The state was saved in mid-epoch on {first.world_size} ranks with {first.workers} workers each, "
-            f"and cannot resume on {world_size} with {workers}, because {replay}. Resume on the old layout, "
+            f"The state was saved in mid-epoch on {first.world_size} ranks of {first.workers} workers, "
+            f"and cannot resume on {world_size} of {workers}, because {replay}. Resume on the old layout, "
             "use a state from the end of an epoch, or let only map, batch and collate follow sharding_filter."
         )
     if same_layout:

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import itertools
 import json
+import pickle
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -73,7 +74,7 @@ def _described(pipe: Any) -> str:
 
 
 class Writer:
-    """Writes the text for any count of steps. All else is prepared once, so that saving each step is cheap."""
+    """Writes the text for any count of steps. All else is made once, so saving each step is cheap."""
 
     def __init__(self, progress: Progress, graph: Fingerprint) -> None:
         fields = {"version": VERSION, "graph": asdict(graph), **asdict(progress)}
@@ -111,6 +112,17 @@ def read(state: Any) -> Saved:
         raise
     except (TypeError, ValueError, KeyError, RecursionError) as error:
         raise StateError(f"The state is damaged: {error!r:.200}. Use another checkpoint.") from None
+
+
+def unpickled_graph(state: Mapping[str, Any]) -> Any:
+    pickled = state.get(SERIALIZED_DATAPIPE_KEY_NAME)
+    way_out = "Build the loader with its graph, then call load_state_dict."
+    if not isinstance(pickled, bytes):
+        raise StateError(f"The state holds no graph. {way_out}")
+    try:
+        return pickle.loads(pickled)
+    except Exception as error:
+        raise StateError(f"The graph in the state cannot be unpickled: {error!r:.200}. {way_out}") from error
 
 
 def _parsed(text: Any) -> tuple[Fingerprint, Progress]:

@@ -19,7 +19,7 @@ from dataloader2.reading_service.interface import (
 
 
 class SequentialReadingService(CheckpointableReadingServiceInterface):
-    """Applies services first to last, each to the result of the one before, and finalizes them last to first."""
+    """Applies services in order, each to the result of the one before, and finalizes them in reverse."""
 
     def __init__(self, *reading_services: ReadingServiceInterface) -> None:
         self.reading_services = reading_services
@@ -47,7 +47,7 @@ class SequentialReadingService(CheckpointableReadingServiceInterface):
             service.finalize()
 
     def checkpoint(self) -> bytes:
-        """A JSON list with each member's state in base64. The loader keeps the built-in services' position."""
+        """A JSON list with each member's state in base64. Built-in members have none of their own."""
         states = []
         for service in self.reading_services:
             if isinstance(service, CheckpointableReadingServiceInterface):

@@ -31,7 +31,11 @@ def before_fullsync(tail: Any) -> Any:
 
 
 def uses_threads(tail: Any) -> bool:
-    return any(getattr(type(pipe), "uses_threads", False) for pipe in walk.walk(tail))
+    return any(map(_is_threaded, walk.walk(tail)))
+
+
+def _is_threaded(pipe: Any) -> bool:
+    return getattr(type(pipe), "uses_threads", False)
 
 
 def warnings_for(tail: Any, settings: Settings) -> list[str]:
@@ -83,8 +87,8 @@ def check_seed_per_item(tail: Any) -> None:
         or any(map(is_dispatch, pipes))
     ):
         raise ValueError(
-            "seed_per_item=True seeds by an item's index at sharding_filter(), so the graph needs one that is "
-            "bound to no level, and no sharding_round_robin_dispatch."
+            "seed_per_item=True seeds by an item's index at sharding_filter(), so the graph needs one "
+            "that is bound to no level, and no sharding_round_robin_dispatch."
         )
 
 
@@ -92,8 +96,7 @@ def steps_of_rank(tail: Any, settings: Settings) -> int:
     """The steps of a whole epoch. TypeError where the graph cannot tell them exactly."""
     if settings.init_fn is not None or settings.reset_fn is not None:
         raise TypeError("The loader has no length, since its init or reset function may change the graph.")
-    if isinstance(tail, FullSync):
-        tail, settings = tail.source_datapipe, replace(settings, uneven=settings.uneven and "drop")
+    tail = before_fullsync(tail)
     if settings.workers > 1 and any("over workers" in text for text in warnings_for(tail, settings)):
         raise TypeError("The loader has no length, since nothing shards a source over the workers.")
     ranks = range(settings.world_size) if settings.ranks_agree else [settings.rank]
@@ -165,8 +168,12 @@ def explain(tail: Any, settings: Settings, *, own_draws: bool, replay: str | Non
         if replay is None
         else f"resume: replays the epoch so far, on the same layout only, because {replay}"
     )
-    if uses_threads(tail) or settings.local_prefetch:
-        lines.append("draws: may not repeat, since a pipe works on another thread")
+    if any(map(_is_threaded, here)) or settings.local_prefetch:
+        lines.append(
+            "draws: may not repeat, since a thread of the main process shares the caller's generators"
+        )
+    elif uses_threads(tail):
+        lines.append("draws: repeat for the same seed only if one thread of each worker draws")
     elif here and not own_draws:
         lines.append("draws: in the main process, from the caller's generators until seed() is called")
     else:

@@ -6,6 +6,7 @@ import os
 import pickle
 import socket
 import struct
+import threading
 import weakref
 from enum import IntEnum
 from typing import Any
@@ -44,6 +45,7 @@ class Channel:
         self.socket = end
         self.unsent = bytearray()
         self._unread = bytearray()
+        self._posting = threading.Lock()  # the consumer may pause while a prefetch thread gives credit
         end.setblocking(True)
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
 
@@ -54,17 +56,19 @@ class Channel:
         self.socket.sendall(_framed(kind, fields))
 
     def post(self, kind: Kind, *fields: Any) -> None:
-        self.unsent += _framed(kind, fields)
+        with self._posting:
+            self.unsent += _framed(kind, fields)
         self.flush()
 
     def flush(self) -> None:
-        try:
-            while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent, socket.MSG_DONTWAIT)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:  # the reader finds out why
-            self.unsent.clear()
+        with self._posting:
+            try:
+                while self.unsent:
+                    del self.unsent[: self.socket.send(self.unsent, socket.MSG_DONTWAIT)]
+            except BlockingIOError:
+                pass
+            except ConnectionError:  # the reader finds out why
+                self.unsent.clear()
 
     def receive(self, *, wait: bool) -> list[Message]:
         """The whole messages that one read completes. EOFError once the other end is gone."""

@@ -20,7 +20,7 @@ SHARED_FROM = 8 << 10
 Entry = bytes | tuple[bytes | None, list[Span]]
 
 _IN_SHARED_MEMORY = pickle.PickleBuffer(bytearray())
-_NUMPY_TYPES = {
+NUMPY_TYPES = {
     getattr(torch, name): np.dtype(name)
     for name in "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
 }
@@ -38,7 +38,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 
 def tensor_on(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-    numpy_type = _NUMPY_TYPES.get(dtype)
+    numpy_type = NUMPY_TYPES.get(dtype)
     if numpy_type is None:
         return torch.frombuffer(buffer, dtype=dtype).view(shape)
     # Through frombuffer, which holds on to `buffer` itself and not merely to what that is a view of.
@@ -128,7 +128,7 @@ class Encoder:
             self._claims.append((len(self._spans), claim[1]))
             self._spans.append((claim[0], tensor.nbytes))
             return _rebuild_tensor, (_IN_SHARED_MEMORY, *layout)
-        if tensor.dtype not in _NUMPY_TYPES:
+        if tensor.dtype not in NUMPY_TYPES:
             tensor = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
         return _rebuild_tensor, (pickle.PickleBuffer(tensor.numpy()), *layout)
 

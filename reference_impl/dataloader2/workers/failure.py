@@ -27,10 +27,9 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, where: str) -> Failure:
         trace = "".join(traceback.format_exception(error))
+        heading = "" if trace.startswith("Traceback") else "Traceback:\n"
         return cls(
-            report=f"Caught {type(error).__name__} in {where}.\nOriginal {trace}".rstrip()
-            if trace.startswith("Traceback")
-            else f"Caught {type(error).__name__} in {where}.\nOriginal Traceback:\n{trace}".rstrip(),
+            report=f"Caught {type(error).__name__} in {where}.\nOriginal {heading}{trace}".rstrip(),
             whole=_dumps(error),
             classes=[_dumps(base) for base in type(error).__mro__ if base not in Exception.__mro__],
             args=_dumps(error.args),

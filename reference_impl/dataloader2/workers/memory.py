@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import tempfile
@@ -50,6 +51,7 @@ def _segment_of(offset: int) -> Span:
     return size - _FIRST_SEGMENT, size
 
 
+@functools.lru_cache(1024)
 def _block_size(length: int) -> int:
     """Four sizes to each doubling, so that batches of varying size can share blocks."""
     step = max(mmap.PAGESIZE, 1 << max(length.bit_length() - 3, 0))
@@ -69,7 +71,7 @@ class _MappedFile:
         self._segments: dict[int, Bytes] = {}
 
     def view(self, offset: int, length: int) -> Bytes:
-        start, size = _segment_of(offset)
+        start, size = _segment_of(offset) if offset >= _FIRST_SEGMENT else (0, _FIRST_SEGMENT)
         segment = self._segments.get(start)
         if segment is None:
             segment = self._segments[start] = self._map(start, size)
@@ -99,6 +101,7 @@ class Blocks(_MappedFile):
         self._lock = threading.Lock()
         self._end = 0
         self._sizes: dict[int, int] = {}
+        self._addresses: dict[int, int] = {}
         self._holds: dict[int, int] = {}
         self._free: defaultdict[int, list[int]] = defaultdict(list)
         self._free_bytes = 0
@@ -115,8 +118,10 @@ class Blocks(_MappedFile):
         """Memory to build a tensor in, which the worker holds for as long as the array lives."""
         offset = self._allocate(length)
         view = self.view(offset, length)
-        address = ctypes.addressof(ctypes.c_ubyte.from_buffer(view.data))
-        self._lent[address] = offset, weakref.ref(view, lambda _: self.released.append(offset))
+        self._lent[self._addresses[offset]] = (
+            offset,
+            weakref.ref(view, lambda _: self.released.append(offset)),
+        )
         return view
 
     def claim(self, address: int) -> tuple[int, weakref.ref[Bytes]] | None:
@@ -170,6 +175,7 @@ class Blocks(_MappedFile):
         os.ftruncate(self._file.fileno(), offset + size)
         self._end = offset + size
         self._sizes[offset] = size
+        self._addresses[offset] = self.view(offset, size).ctypes.data
         return offset
 
 

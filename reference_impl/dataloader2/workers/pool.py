@@ -74,9 +74,10 @@ class Pool:
         self._children: list[Child] = []
         self._jam: tuple[int | None, list[int]] = (None, [])
         self._trouble: Exception | None = None
+        self._paused = False
         self._poll = select.poll()
         self._sources: dict[int, tuple[Child, Lane | None]] = {}
-        # Runs on collection and at exit too, before multiprocessing waits for its children, and never in a fork.
+        # Also runs on collection, and at exit before multiprocessing joins its children; never in a fork.
         self.close = multiprocessing.util.Finalize(
             self, _close, (self._children, self.lanes), exitpriority=10
         )
@@ -102,6 +103,7 @@ class Pool:
             lane.give(self.serial, Credit(0, 0))
 
     def set_paused(self, paused: bool) -> None:
+        self._paused = paused
         for child in self._children if self.close.still_active() else ():
             child.channel.post(Kind.PAUSE, self.serial, paused)
 
@@ -123,7 +125,9 @@ class Pool:
                 if not self.listen(_JAM_GRACE):
                     raise self._overflow(lane)
             elif not self.listen(left):
-                raise self._stall(lane)
+                if not self._paused:  # a prefetch thread may wait through a pause
+                    raise self._stall(lane)
+                since = time.monotonic()
             if starting and all(child.ready for child in self._children):
                 since = time.monotonic()
 

@@ -43,8 +43,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return NotImplemented
         # multiprocessing's own objects, but not torch's reducers, which move tensors into /dev/shm.
         reduce = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
-        if reduce is not None and reduce.__module__ != "torch.multiprocessing.reductions":
-            return reduce(value) if not callable(value) else super().reducer_override(value)
+        if reduce and not callable(value) and reduce.__module__ != "torch.multiprocessing.reductions":
+            return reduce(value)
         return super().reducer_override(value)
 
 

@@ -64,6 +64,7 @@ class FullSync(Unhooked, Pipe):
         self.padded_steps = 0
         self.dropped_steps = 0
         self._ranks: Ranks | None = None
+        self._passes = 0
 
     def is_replicable(self) -> bool:
         return False
@@ -90,22 +91,28 @@ class FullSync(Unhooked, Pipe):
     def _open(self) -> Iterator[Any]:
         ranks = self.connect()
         self.padded, self.padded_steps, self.dropped_steps = False, 0, 0
+        self._passes += 1
         items = iter(self.source_datapipe)
         if ranks.world_size == 1 or self.uneven == "keep":
             return items
         return self._in_step(ranks, _Window(items, getattr(self.source_datapipe, "may_read_ahead", None)))
 
     def _in_step(self, ranks: Ranks, window: _Window) -> Iterator[Any]:
+        number = self._passes
         while True:
             window.fill()
-            votes = ranks.gather(Topic.NEXT_STEPS, len(window.held), window.source)
-            counts = [count for count, _ in votes]
+            votes = ranks.gather(Topic.NEXT_STEPS, len(window.held), window.source, number)
+            counts, sources, passes = zip(*votes, strict=True)
+            if max(passes) > number:
+                raise RankError("Another rank began a new epoch while this one went on with the last.")
+            if min(passes) < number:  # that was a prefetch thread's last word on an abandoned epoch
+                continue
             for _ in range(min(counts)):
                 yield window.held.popleft()
             if min(counts):
                 continue
             padding = self.uneven == "pad" and any(counts)
-            for rank, (count, source) in enumerate(votes):
+            for rank, (count, source) in enumerate(zip(counts, sources, strict=True)):
                 if source == _Source.FAILED and not (padding and count):
                     raise _shared_failure(ranks, rank, window.error)
             if not padding:

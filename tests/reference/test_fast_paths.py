@@ -1,0 +1,124 @@
+"""Every shortcut gives the stream that torch's own pipes give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import default_collate
+
+from dataloader2._torch import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
+from dataloader2.datapipes.iter import IterableWrapper
+from dataloader2.datapipes.map import SequenceWrapper
+from dataloader2.graph import set_graph_random_seed
+from dataloader2.graph.shard import Shard, shard_over_workers
+from dataloader2.graph.walk import copy_graph
+from dataloader2.random import SeedGenerator
+from dataloader2.running.fused import Fuser
+from dataloader2.workers.collate import Stacker
+from dataloader2.workers.memory import Blocks, create_file
+from tests.reference.helpers import Stream, Through, epoch_of, numbers, quick
+
+
+def boxed(item):
+    return [item]
+
+
+def short(item):
+    return len(repr(item)) % 3 != 0
+
+
+SOURCES = {
+    "range": numbers,
+    "list": lambda size: IterableWrapper(list(range(size)), deepcopy=False),
+    "stream": lambda size: IterableWrapper(Stream(size)),
+    "dict": lambda size: IterableWrapper({key + 1: "value" for key in range(size)}),
+    "lookup": lambda size: SequenceWrapper(range(size)).to_iter_datapipe(),
+    "shuffled lookup": lambda size: SequenceWrapper(range(size)).shuffle(),
+    "lookup, shuffle off": lambda size: SequenceWrapper(range(size)).shuffle().set_shuffle(False),
+}
+STAGES = {
+    "map": lambda pipe, n: pipe.map(boxed),
+    "map a column": lambda pipe, n: pipe.map(boxed).map(repr, input_col=0, output_col=-1),
+    "filter": lambda pipe, n: pipe.filter(short),
+    "batch": lambda pipe, n: pipe.batch(n),
+    "batch, drop last": lambda pipe, n: pipe.batch(n, drop_last=True),
+    "shuffle": lambda pipe, n: pipe.shuffle(buffer_size=n * n),
+    "shuffle off": lambda pipe, n: pipe.shuffle().set_shuffle(False),
+    "unknown": lambda pipe, n: Through(pipe),
+}
+stages = st.lists(st.tuples(st.sampled_from(list(STAGES)), st.integers(1, 5)), max_size=3)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@quick
+@given(st.integers(0, 60), stages, stages, st.integers(1, 4), st.integers(0, 3))
+def test_fused_and_indexed_chains_give_torchs_stream(source, size, before, after, workers, worker):
+    pipe = SOURCES[source](size)
+    for name, n in before:
+        pipe = STAGES[name](pipe, n)
+    pipe = pipe.sharding_filter()
+    for name, n in after:
+        pipe = STAGES[name](pipe, n)
+    shard_over_workers(pipe, Shard(worker=worker % workers, workers=workers))
+    set_graph_random_seed(pipe, SeedGenerator(size))
+    fast, fuser = copy_graph(pipe), Fuser()
+    fuser.wrap_inner_chains(fast)
+    assert list(fuser.open(fast)) == list(pipe)
+
+
+def test_a_shard_reads_only_its_own_items_of_a_sequence():
+    class Counted(Sequence):
+        reads = 0
+
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return self.reads
+
+    graph = IterableWrapper(Counted(), deepcopy=False).shuffle().batch(2).sharding_filter()
+    assert max(map(max, epoch_of(graph, 2))) == 20
+
+
+def test_a_list_that_iterates_otherwise_is_iterated():
+    class Backwards(list):
+        def __iter__(self):
+            return reversed(self)
+
+    assert epoch_of(IterableWrapper(Backwards([1, 2, 3]), deepcopy=False).sharding_filter()) == [3, 2, 1]
+
+
+def test_a_cycled_shuffle_keeps_shards_disjoint_in_every_pass():
+    items = epoch_of(numbers(12).shuffle().sharding_filter().cycle(3), 2)
+    passes = [items[:12], items[12:24], items[24:]]
+    assert [sorted(each) for each in passes] == [list(range(12))] * 3
+    assert passes[0] != passes[1] != passes[2]
+
+
+DTYPES = st.sampled_from(["uint8", "int64", "float32", "bool"])
+SHAPES = st.sampled_from([(), (0,), (3,), (2, 3), (3, 2), (4000,), (50, 70)])
+
+
+@quick
+@given(DTYPES, SHAPES, st.integers(1, 4), st.none() | st.tuples(DTYPES, SHAPES), st.booleans(), st.booleans())
+def test_stacking_into_shared_memory_equals_default_collate(dtype, shape, size, odd, strided, as_tensors):
+    layouts = [(dtype, shape)] * size + ([odd] if odd else [])
+    batch = [np.random.default_rng(n).integers(0, 99, s).astype(d) for n, (d, s) in enumerate(layouts)]
+    batch = [np.asarray(array.T if strided else array) for array in batch]
+    batch = [torch.as_tensor(array) for array in batch] if as_tensors else batch
+    assert default_collate_fn_map[torch.Tensor] is collate_tensor_fn
+    assert default_collate_fn_map[np.ndarray] is collate_numpy_array_fn
+    with create_file() as file:
+        stacker = Stacker(Blocks(file))
+        stack = stacker.tensors if as_tensors else stacker.arrays
+        try:
+            expected = default_collate(batch)
+        except RuntimeError:
+            with pytest.raises(RuntimeError, match="equal size"):
+                stack(batch, collate_fn_map={torch.Tensor: stacker.tensors})
+        else:
+            torch.testing.assert_close(stack(batch, collate_fn_map={torch.Tensor: stacker.tensors}), expected)

@@ -1,0 +1,121 @@
+"""The saved form of the state."""
+
+import io
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+
+from dataloader2 import CheckpointableReadingServiceInterface, DataLoader2, SequentialReadingService
+from dataloader2.error import StateError
+from dataloader2.progress import Progress
+from dataloader2.running.stints import Stint
+from dataloader2.state import Fingerprint, Writer
+from tests.reference.helpers import epoch_of, loader_of, numbers, service, take, with_draws
+
+KEY = "randomness_state"
+
+
+def graph(size=20):
+    return numbers(size).shuffle().sharding_filter().map(with_draws)
+
+
+@pytest.fixture
+def stopped():
+    """A loader in mid-epoch, and the rest of that epoch."""
+    loader = loader_of(graph())
+    take(iter(loader), 5)
+    return loader, epoch_of(graph())[5:]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parent / "states").glob("*.json")), ids=lambda p: p.stem
+)
+def test_states_of_every_version_resume_as_they_did(path):
+    sample = json.loads(path.read_text())
+    assert [list(item) for item in epoch_of(graph(), state=sample["state"])] == sample["rest"]
+
+
+def test_the_small_state_survives_json_and_weights_only(stopped):
+    loader, rest = stopped
+    file = io.BytesIO()
+    torch.save(json.loads(json.dumps(loader.state_dict(include_graph=False))), file)
+    file.seek(0)
+    assert epoch_of(graph(), state=torch.load(file, weights_only=True)) == rest
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_loader_is_a_stateful_of_distributed_checkpoint(stopped, tmp_path):
+    loader, rest = stopped
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path)
+    fresh = DataLoader2(graph())
+    dcp.load({"loader": fresh}, checkpoint_id=tmp_path)
+    assert list(fresh) == rest
+
+
+def test_the_full_state_rebuilds_the_loader_but_is_not_unpickled_by_one_with_a_graph(stopped):
+    loader, rest = stopped
+    state = loader.state_dict()
+    rebuilt = DataLoader2.from_state(state, service(0))
+    assert rebuilt.state_dict()[KEY] == state[KEY]
+    assert list(rebuilt) == epoch_of(graph(), state={**state, "serialized_datapipe": b"no pickle"}) == rest
+    with pytest.raises(StateError, match="holds no graph"):
+        DataLoader2.from_state(loader.state_dict(include_graph=False), None)
+
+
+def test_the_state_stays_small_on_many_ranks_after_many_resizes():
+    stints = tuple(Stint(4096, 16, (10**9,) * 100 + (10**9 - 1,) * 3996) for _ in range(100))
+    text = Writer(Progress(2**64 - 1, earlier=stints), Fingerprint.of(graph(10**12), False)).text(10**9)
+    assert len(text) < 16_000
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda s: {**s, KEY: s[KEY].replace('"steps":5', '"steps":6')}, "checksum"),
+        (lambda s: {**s, KEY: s[KEY][:-9]}, "damaged"),
+        (lambda s: {**s, KEY: "[" * 10**5}, "damaged"),
+        (lambda s: {**s, KEY: "[]"}, "damaged"),
+        (lambda s: {**s, KEY: None}, "damaged"),
+        (lambda s: {**s, KEY: s[KEY].replace('"version":1', '"version":2')}, "newer release"),
+        (lambda s: {**s, KEY: (1, False, b"", b"")}, "torchdata"),
+        (lambda s: {}, "Expected what"),
+        (lambda s: [], "Expected what"),
+        (lambda s: [s, s], "one from each"),
+        (lambda s: loader_of(graph(21)).state_dict(), r"length=21.*length=20"),
+        (lambda s: loader_of(graph().batch(2)).state_dict(), "another graph"),
+        (lambda s: loader_of(graph(), seed_per_item=True).state_dict(), "seed_per_item=True"),
+    ],
+)
+def test_a_state_that_does_not_fit_is_refused_and_the_loader_stays_usable(stopped, damage, reason):
+    loader = loader_of(graph())
+    with pytest.raises(StateError, match=reason):
+        loader.load_state_dict(damage(stopped[0].state_dict(include_graph=False)))
+    assert list(loader)[5:] == stopped[1]
+
+
+def test_a_state_cannot_be_loaded_once_iteration_has_begun(stopped):
+    with pytest.raises(RuntimeError, match="already been created"):
+        stopped[0].load_state_dict(stopped[0].state_dict())
+
+
+class SkipsByItself(CheckpointableReadingServiceInterface):
+    def initialize(self, datapipe):
+        return datapipe
+
+    def checkpoint(self):
+        return b"\x02"
+
+    def restore(self, datapipe, serialized_state):
+        return datapipe.filter(lambda n: n >= serialized_state[0])
+
+
+@pytest.mark.parametrize("include_graph", [True, False])
+def test_a_checkpointable_service_keeps_the_position_itself(include_graph):
+    reading = SequentialReadingService(SkipsByItself(), service(0))
+    loader, fresh = (DataLoader2(numbers(5), None, reading, include_graph=include_graph) for _ in range(2))
+    take(iter(loader), 2)
+    fresh.load_state_dict(loader.state_dict())
+    assert list(fresh) == [2, 3, 4]

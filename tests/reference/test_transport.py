@@ -1,0 +1,174 @@
+"""The codec, shared memory and the window."""
+
+import gc
+import os
+import pickle
+import re
+from multiprocessing.connection import Connection
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import default_collate
+
+from dataloader2.workers.codec import Encoder, decode, tensor_on
+from dataloader2.workers.memory import Blocks, Leases, create_file
+from dataloader2.workers.window import MAX_ITEMS, MIN_ITEMS, Window
+from tests.reference.helpers import epoch_of, loader_of, numbers, quick
+
+
+class Link:
+    """Both ends of one worker's memory, in one process."""
+
+    def __init__(self):
+        self.file = create_file()
+        self.blocks, self.leases = Blocks(self.file), Leases(Connection(os.dup(self.file.fileno())))
+        self.encoder = Encoder(self.blocks)
+
+    def send(self, make):
+        while self.leases.released:
+            self.blocks.released.append(self.leases.released.popleft())
+        entry = self.encoder.encode(make())
+        if type(entry) is bytes:
+            return pickle.loads(entry)
+        self.encoder.settle(entry)
+        return decode(entry, self.leases)
+
+    def size(self):
+        return os.fstat(self.file.fileno()).st_size
+
+
+VIEWS = [lambda a: a, lambda a: a.T, lambda a: a[::2], lambda a: a[1:], lambda a: a[:, :1]]
+SIDES = st.sampled_from([0, 1, 7, 130])
+
+
+@quick
+@given(
+    st.sampled_from([torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float32, torch.complex64]),
+    SIDES,
+    SIDES,
+    st.sampled_from(VIEWS),
+)
+def test_tensors_keep_dtype_shape_and_values(dtype, rows, columns, view):
+    tensor = view((torch.arange(rows * columns) % 97).reshape(rows, columns).to(dtype)).conj()
+    got = Link().send(lambda: {"nested": [tensor, (tensor.sum(), "text")]})["nested"]
+    torch.testing.assert_close(got[0], tensor)
+    torch.testing.assert_close(got[1][0], tensor.sum())
+
+
+@quick
+@given(st.sampled_from(["u1", ">i4", "f8", "U3", "M8[s]", "O"]), SIDES, SIDES, st.sampled_from(VIEWS))
+def test_arrays_keep_dtype_shape_and_values(dtype, rows, columns, view):
+    array = view((np.arange(rows * columns) % 97).reshape(rows, columns).astype(dtype))
+    got = Link().send(lambda: array)
+    np.testing.assert_array_equal(got, array)
+    assert got.dtype == pickle.loads(pickle.dumps(array, 5)).dtype
+    assert got.flags.writeable
+
+
+def test_odd_items_arrive_as_pickle_would_bring_them():
+    tagged = torch.ones(9000)
+    tagged.tag = "kept"
+    items = [
+        torch.ones(3, requires_grad=True),
+        torch.eye(3).to_sparse(),
+        tagged,
+        b"x" * 10**6,
+        re.compile("a"),
+    ]
+    got = Link().send(lambda: items)
+    assert (got[0].requires_grad, got[1].is_sparse, got[2].tag, got[3:]) == (True, True, "kept", items[3:])
+
+
+@pytest.mark.parametrize("full", [torch.full, np.full])
+def test_a_block_is_reused_only_when_every_view_of_it_is_gone(full):
+    link = Link()
+    corner = link.send(lambda: full((300, 300), 1.0))[5:][:2, :2]
+    for value in range(50):
+        assert link.send(lambda value=value: full((300, 300), value + 0.5))[0, 0] == value + 0.5
+    assert corner.tolist() == [[1, 1], [1, 1]]
+    assert link.size() < 3 * 300 * 300 * 8
+
+
+def test_a_tensor_built_in_shared_memory_is_copied_only_if_the_worker_keeps_it():
+    link = Link()
+
+    def build():
+        return tensor_on(link.blocks.lend(1 << 20).data, torch.uint8, (1 << 20,)).fill_(1)
+
+    handed_over = link.send(build)
+    assert link.size() == 1 << 20
+    kept = build()
+    copied = link.send(lambda: kept)
+    kept.fill_(2)
+    assert (copied.max(), handed_over.max()) == (1, 1)
+
+
+def test_memory_grows_over_segments_and_held_items_outlive_it():
+    link = Link()
+    held = [link.send(lambda n=n: np.full(30 << 20, n, np.uint8)) for n in range(3)]
+    del held[1]
+    link.leases.close()
+    assert [(array.min(), array.max()) for array in held] == [(0, 0), (2, 2)]
+
+
+def test_memory_works_without_the_calls_that_only_linux_has(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.delattr(os, "posix_fallocate", raising=False)
+    batches = epoch_of(numbers(4).sharding_filter().map(lambda n: np.full(9000, n)), 2)
+    assert [batch.mean() for batch in batches] == [0, 1, 2, 3]
+
+
+def test_running_out_of_memory_is_an_error_that_says_so(monkeypatch):
+    def refuse(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
+    with pytest.raises(MemoryError, match="Out of shared memory"):
+        epoch_of(numbers(4).map(lambda n: np.zeros(9000)), 1)
+
+
+def test_kept_batches_hold_no_descriptors_and_do_not_change():
+    gc.collect()
+    before = psutil.Process().num_fds()
+    graph = numbers(1200).sharding_filter().map(lambda n: torch.full((2048,), n)).batch(2)
+    batches = epoch_of(graph.map(lambda batch: default_collate(batch)), 2)
+    assert psutil.Process().num_fds() <= before
+    assert sorted(int(row.float().mean()) for batch in batches for row in batch) == list(range(1200))
+
+
+def test_a_source_may_reuse_one_object():
+    record = {}
+    got = epoch_of(numbers(3000).sharding_filter().map(lambda n: record.update(id=n) or record), 2)
+    assert [each["id"] for each in got] == list(range(3000))
+
+
+def test_abandoned_epochs_give_their_memory_back():
+    with loader_of(numbers(500).sharding_filter().map(lambda n: np.full(1 << 20, n, np.uint16)), 1) as loader:
+        for _ in range(30):
+            assert next(iter(loader))[0] == 0
+        (lane,) = loader._feed._pools[0].lanes
+        assert os.fstat(lane.leases._file.fileno()).st_size <= 3 * (32 << 20)
+
+
+@pytest.mark.parametrize(
+    ("count", "seconds", "size", "ahead"),
+    [
+        (None, 0.1, 0, MIN_ITEMS),
+        (None, 1e-7, 0, MAX_ITEMS),
+        (None, 1e-4, 8 << 20, 4),
+        (None, 0.1, 100 << 20, 2),
+        (3, 1e-7, 0, 3),
+        (1, 0.1, 100 << 20, 1),
+    ],
+)
+def test_the_window_follows_time_bytes_and_the_users_count(count, seconds, size, ahead):
+    window, made = Window(count), 0
+    for _ in range(40):
+        window.observe(1, seconds, size)
+    while room := window.room(made, made * size):
+        made += room
+    assert made == ahead
