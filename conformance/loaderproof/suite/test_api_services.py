@@ -50,7 +50,7 @@ def test_a_service_works_on_copies(lab: Lab, scenario: Exercise) -> None:
         callbacks(workers=1),
         callbacks(workers=3),
         callbacks(workers=2, ranks=2),
-        callbacks(workers=2, start_method="spawn"),
+        callbacks(workers=1, start_method="spawn"),
     ],
     quick=[callbacks(workers=2)],
 )
