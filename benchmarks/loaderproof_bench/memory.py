@@ -3,26 +3,25 @@
 import sys
 import time
 from contextlib import suppress
-from typing import Any
 
 import psutil
 
 from loaderproof.runner.job import Job
-from loaderproof_bench.inside.round import RELEASED
+from loaderproof_bench.inside.round import RELEASED, Round
 
 _PAUSE_SECONDS = 0.02
 _GROWTH = 1.005
 _MOST_SECONDS = 5.0
 
 
-def watch_memory(job: Job[Any], patience: float) -> float | None:
-    """The most bytes seen while the ranks read on and then wait, until the loader's buffers are full."""
+def watch_memory(job: Job[Round], patience: float) -> float | None:
+    """The most bytes seen as the ranks read on, and as they then wait until the loader's buffers are full."""
     ranks, peak = job.scenario.ranks, 0.0
 
     def holding() -> bool:
         nonlocal peak
-        if job.of("filling"):
-            peak = max(peak, _pss(job))
+        if job.of("filling") and not peak:  # just once, since a reading takes tens of milliseconds
+            peak = _pss(job)
         return len(job.of("holding")) == ranks
 
     if job.wait(holding, patience):
@@ -34,7 +33,7 @@ def watch_memory(job: Job[Any], patience: float) -> float | None:
     return peak or None
 
 
-def _pss(job: Job[Any]) -> float:
+def _pss(job: Job[Round]) -> float:
     if sys.platform != "linux":
         return 0.0
     processes, total = job.processes(), 0.0

@@ -70,9 +70,8 @@ def layouts_of(plan: Plan, cores: int) -> list[Layout]:
     for spec in ["tokens"] if plan.resume else plan.workloads or BUILT_IN:
         workload = find_workload(spec)
         _check_attributes(spec, workload)
-        for asked, batch in itertools.product(
-            plan.world_sizes or [1], plan.batch_sizes or [workload.batch_size]
-        ):
+        batch_sizes = plan.batch_sizes or [workload.batch_size or 0]
+        for asked, batch in itertools.product(plan.world_sizes or [1], batch_sizes):
             ranks = max(asked, workload.world_size)
             counts = plan.workers or ([2] if plan.quick or plan.resume else worker_sweep(cores, ranks))
             layouts += [Layout(spec, workload, ranks, workers, batch or None) for workers in counts]

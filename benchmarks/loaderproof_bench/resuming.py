@@ -33,8 +33,8 @@ class ResumeRow(Row):
     def __init__(self, entrant: Entrant, layout: Layout, plan: Plan, data: Path) -> None:
         super().__init__(entrant, "default", layout, plan, data)
         self.measurement.workload = RESUME
-        self.round = Resume(
-            **vars(self.round) | {"size": 10_000 if plan.quick else 1_000_000, "shuffle": True}
+        self.round = replace(
+            Resume(**vars(self.round)), size=10_000 if plan.quick else 1_000_000, shuffle=True
         )
         self._due: list[int] = []
 

@@ -22,6 +22,8 @@ from loaderproof_reports.machine import usable_cores
 
 # A loader that starts this slowly may do it again for each epoch, so it gets few second epochs.
 _SLOW_START_SECONDS = 0.5
+# A second epoch adds a third to a round, and its metrics need fewer values than throughput does.
+_ROUNDS_WITHOUT_SEQUEL = 3
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Row:
         )
         self.workdir: Path | None = None
         self._contents: list[float] | None = None
-        self._few_sequels = plan.quick
+        self._starts_slowly = False
 
     def __str__(self) -> str:
         name, variant = self.entrant.name, self.measurement.variant
@@ -87,7 +89,7 @@ class Row:
                 ranks, _ = self._run(self.round)
                 size, settled = self._trial(ranks).next_size(smallest, self.plan.round_seconds)
                 self._resize(size)
-                self._few_sequels = self.plan.quick or ranks[0]["first_batch"] > _SLOW_START_SECONDS
+                self._starts_slowly = ranks[0]["first_batch"] > _SLOW_START_SECONDS
 
     def measure(self, number: int) -> None:
         with recording_failure(self.measurement):
@@ -136,7 +138,8 @@ class Row:
         return changed
 
     def _sequel(self, number: int) -> Literal["memory", "training"] | None:
-        if self.measurement.variant == "ceiling" or self.plan.resume or (self._few_sequels and number > 1):
+        sequels = 2 if self._starts_slowly else max(2, self.plan.rounds - _ROUNDS_WITHOUT_SEQUEL)
+        if self.measurement.variant == "ceiling" or self.plan.resume or number >= sequels:
             return None
         return "training" if number % 2 else "memory"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from loaderproof.adapter import Unsupported
 from loaderproof.probes.touches import wait_until
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.job import Job
 from loaderproof_bench.inside.consumer import Misread
+from loaderproof_bench.inside.round import Round
 from loaderproof_reports.benchmarks import Measurement, Status
 
 # A loader that is closed in mid-epoch gets this long to remove its files. The suite judges closing.
@@ -21,7 +21,7 @@ class RowFailed(Exception):
         self.status = status
 
 
-def finish(job: Job[Any], patience: float) -> None:
+def finish(job: Job[Round], patience: float) -> None:
     """Raises Unsupported, HarnessError or RowFailed unless every rank did all its work."""
 
     def all_ranks(event: str) -> bool:

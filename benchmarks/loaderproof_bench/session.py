@@ -39,7 +39,7 @@ class Session:
             prepare_workload(layout, self._data)
         targets = plan.targets if plan.resume else [*plan.targets, _CEILING]
         started = self._start(targets, cleanup, machine.cores)
-        self.entrants = _named_apart(started[: len(plan.targets)], plan.missing)
+        self.entrants = named_apart(started[: len(plan.targets)], plan.missing)
         ceiling = started[-1]
         self._waiting = {layout: self._rows(layout, ceiling) for layout in layouts}
         self.rows = [row for rows in self._waiting.values() for row in rows]
@@ -107,7 +107,7 @@ class Session:
             return list(pool.map(start, targets))
 
 
-def _named_apart(started: list[Entrant], missing: dict[str, str]) -> list[Entrant]:
+def named_apart(started: list[Entrant], missing: dict[str, str]) -> list[Entrant]:
     if not any(entrant.lab for entrant in started):
         raise UsageError("No implementation could be loaded.")
     entrants: dict[str, Entrant] = {}

@@ -88,10 +88,10 @@ def test_resume(tmp_path):
 
 
 def test_ctrl_c_keeps_the_rounds_and_leaves_no_process(tmp_path):
-    twice = ["--impl", f"{own.__file__}:Moody"] * 2
-    layout = ["--workload", "tokens", "--workers", "0", f"--batch-size={own.HEALTHY}", "--rounds", "1000"]
-    saved = tmp_path / "out" / "benchmarks.json"
-    with psutil.Popen([*COMMAND, *TINY, *twice, *layout], cwd=tmp_path) as run:
+    # With --resume there is no ceiling, which spares an interpreter.
+    endless = ["--resume", "--impl", f"{own.__file__}:Moody", "--workers", "0", "--rounds", "1000"]
+    saved = tmp_path / "out" / "resume" / "benchmarks.json"
+    with psutil.Popen([*COMMAND, *TINY, *endless], cwd=tmp_path) as run:
         wait_until(lambda: saved.exists() or run.poll() is not None, DEADLINE)
         started = run.children(recursive=True)
         run.send_signal(signal.SIGINT)
@@ -99,11 +99,8 @@ def test_ctrl_c_keeps_the_rounds_and_leaves_no_process(tmp_path):
     assert wait_until(lambda: not any(map(is_alive, started)), 60)
     result = BenchmarkResult.read(saved)
     assert not result.complete
-    assert [row.implementation for row in result.measurements if row.rounds] == [
-        "moody",
-        "moody-2",
-        "ceiling",
-    ]
+    assert [row.status for row in result.measurements] == ["ok", "unsupported", "unsupported"]
+    assert result.measurements[0].rounds["samples_per_second"]
 
 
 def is_alive(process):

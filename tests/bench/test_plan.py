@@ -6,6 +6,8 @@ import pytest
 
 from loaderproof_bench.lookup import UsageError
 from loaderproof_bench.plan import Plan, layouts_of, prepare_workload
+from loaderproof_bench.row import Entrant
+from loaderproof_bench.session import named_apart
 
 HEAD = "from loaderproof_bench import Workload\nfrom loaderproof_bench.workloads import Tokens\n"
 
@@ -66,3 +68,9 @@ def test_a_broken_workload_is_refused_before_any_loader_meets_it(source, complai
     path.write_text(HEAD + source)
     with pytest.raises(UsageError, match=complaint):
         prepare_workload(layouts(workloads=[f"{path}:Mine"])[0], tmp_path)
+
+
+def test_an_implementation_entered_twice_gets_two_names():
+    started = [Entrant(name, lab=object()) for name in ("torch", "torch", "torch", "ceiling")]
+    names = [entrant.name for entrant in named_apart(started, {"grain": "not installed"})]
+    assert names == ["torch", "torch-2", "torch-3", "ceiling-2", "grain"]
