@@ -55,13 +55,13 @@ def _spawn(order: Order, adapter: Adapter) -> Bodies:
     return [partial(torch.multiprocessing.spawn, run_fresh_rank, (order.folder,), order.scenario.ranks)]
 
 
-def _torchrun(order: Order, adapter: Adapter) -> Bodies:
-    ranks = str(order.scenario.ranks)
-    return [partial(run_torchrun, order, "--nproc-per-node", ranks, "--rdzv-endpoint", "127.0.0.1:0")]
+def _torchrun(order: Order, adapter: Adapter, *options: str) -> Bodies:
+    one_node = ["--nproc-per-node", str(order.scenario.ranks), "--rdzv-endpoint", "127.0.0.1:0"]
+    return [partial(run_torchrun, order, *one_node, *options)]
 
 
 def _restarting(order: Order, adapter: Adapter) -> Bodies:
-    return [partial(body, "--max-restarts", _RESTARTS) for body in _torchrun(order, adapter)]
+    return _torchrun(order, adapter, "--max-restarts", _RESTARTS)
 
 
 def _two_agents(order: Order, adapter: Adapter) -> Bodies:
