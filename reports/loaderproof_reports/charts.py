@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from matplotlib.transforms import Bbox
 
 from loaderproof_reports import drawing
 from loaderproof_reports.benchmarks import FIRST_BATCH, NEXT_P50, NEXT_P99, PEAK_PSS, SAMPLES_PER_SECOND
@@ -20,7 +21,7 @@ from loaderproof_reports.speed import Speed, estimate, rounds_of
 from loaderproof_reports.text import counted, duration, number, times
 
 MAX_PANELS = 16
-_ROW = 0.19  # inches
+_ROW, _OVERVIEW_WIDTH = 0.19, 5.6  # inches
 _rate = EngFormatter(sep="").format_eng
 
 
@@ -77,9 +78,13 @@ def overview(host: Host, words: SpeedWords) -> str:
     rows = -(-len(panels) // columns)
     height = 1.0 + _ROW * max(len(_measured(panel, SAMPLES_PER_SECOND)) for panel in panels)
     with drawing.style():
-        figure = Figure(figsize=(5.2 * columns, rows * height + 0.3), layout="constrained")
-        for at, panel in enumerate(panels, 1):
-            axes = figure.add_subplot(rows, columns, at)
+        figure = Figure(figsize=(_OVERVIEW_WIDTH * columns, rows * height + 0.3))
+        inches = figure.dpi_scale_trans + figure.transFigure.inverted()
+        for at, panel in enumerate(panels):
+            row, column = divmod(at, columns)
+            left, bottom = column * _OVERVIEW_WIDTH + 2.3, (rows - 1 - row) * height + 0.85
+            place = Bbox.from_bounds(left, bottom, _OVERVIEW_WIDTH - 2.6, height - 0.9)
+            axes = figure.add_axes(place.transformed(inches).bounds)
             _Painter(host, words).throughput(panel, axes)
             axes.set_title(drawing.label(_caption(panel)), loc="left", fontsize=10, fontweight="bold")
         key = f"Dashed: torch's DataLoader. Dotted: no loader. {MUST_MARK} fails a must."

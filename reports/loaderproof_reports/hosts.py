@@ -1,7 +1,9 @@
 """Benchmark runs, kept apart by machine and settings, and arranged by workload."""
 
+import gc
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -100,7 +102,8 @@ def hosts_of(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False
     grouped: dict[tuple[str, str], list[Listed[BenchmarkResult]]] = {}
     for listed in listings:
         grouped.setdefault(listed.head.conditions, []).append(listed)
-    hosts = [_gather(runs, every_run) for runs in grouped.values()]
+    with _collector_paused():
+        hosts = [_gather(runs, every_run) for runs in grouped.values()]
     for host in hosts:
         settings = host.newest.settings
         siblings = [
@@ -113,6 +116,18 @@ def hosts_of(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False
         ]
         host.label = ", ".join([host.newest.machine.id, *distinct])
     return sorted(hosts, key=_least_typical_last)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A year of runs makes millions of lists and no cycle, so looking for one is time lost."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _least_typical_last(host: Host) -> tuple[bool, bool, bool]:
