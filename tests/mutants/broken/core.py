@@ -48,13 +48,13 @@ class SharesOneFileOffset(ProcessLoader):
         return self.setup.transform({**self.setup.source[index], "check": check})
 
 
-@mutant("CORE-01", says="was never delivered|were never delivered")
-class ReadsOnlyTheFirstFiles(ProcessLoader):
+@mutant("CORE-01", says="never delivered")
+class TakesFilesForEqual(ProcessLoader):
     features = ProcessLoader.features | {"file_sizes"}
 
     def indices(self):
         sizes = self.setup.file_sizes
-        return super().indices()[: None if sizes is None else len(sizes) * sizes[-1]]
+        return super().indices()[: None if sizes is None else len(sizes) * min(sizes)]
 
 
 @mutant("CORE-02", says="10 came before 2")
