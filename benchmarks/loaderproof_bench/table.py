@@ -79,11 +79,12 @@ def throughput_tables(result: names.BenchmarkResult) -> Iterator[str]:
             table = _text({_label(speed): _cells(speed) for speed in rows})
             yield "\n".join([f"{_where(task)}, workers {workers}", table, *_notes(rows)])
         panel = Panel(task, "", 0, swept)
-        if len({speed.measurement.workers for speed in swept}) > 1:
-            fewest = {_label(speed): panel.enough_workers(speed) for speed in panel.loaders}
+        trained = [speed for speed in swept if speed.estimate(names.STEP_WAIT)]
+        if len({speed.measurement.workers for speed in trained}) > 1:
+            fewest = {_label(speed): panel.enough_workers(speed) for speed in trained}
             counts = ", ".join(f"{name}: {'none' if n is None else n}" for name, n in fewest.items())
             step = f"a step of {result.settings['step_ms']:g} ms"
-            yield f"Fewest workers with which {step} waits under {ACCEPTABLE_WAIT:.0%} - {counts}"
+            yield f"Fewest workers with which {step} waits under {ACCEPTABLE_WAIT:.0%}\n{counts}"
     if not any(speed.baseline for speed in speeds):
         yield f"Add --impl {names.BASELINE} for ratios to the baseline."
 

@@ -50,7 +50,8 @@ class Large(Workload):
 
 class Jpeg(Workload):
     name = "jpeg"
-    description = "500 x 375 JPEG files, decoded and resized to 224 x 224, 16 a batch"
+    description = "500 x 375 JPEG files, decoded and resized to 224 x 224, 8 a batch"
+    batch_size = 8
     period = _DISTINCT
     requires = ("PIL",)
 
