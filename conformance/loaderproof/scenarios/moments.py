@@ -95,7 +95,8 @@ class Halted(Troubled):
                     steps = rank.steps(reader, 0)
                 count = {"begun": 0, "middle": _STEPS_TO_MIDDLE}.get(self.moment)
                 self.consume(rank, islice(steps, count))
-            if self.moment != "waiting":
+            # While one rank waits for a stalled transform, another may come to the end of its share.
+            if self.moment != "waiting" or self.ranks > 1:
                 pause(rank)
         finally:
             (rank.folder / "relent").touch()
