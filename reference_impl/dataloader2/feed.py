@@ -112,7 +112,7 @@ class Feed(Unhooked, Pipe):
         self.source_datapipe = runner.pipe
         if self.settings.local_prefetch and not self._pools:
             self.source_datapipe = Prefetcher(_Opened(runner.pipe, items), self.settings.local_prefetch)
-            return iter(self.source_datapipe)
+            items = iter(self.source_datapipe)
         return items
 
     def _build(self) -> Runner:

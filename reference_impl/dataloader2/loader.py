@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Self
 
-import cloudpickle
-
 from dataloader2 import state as saved_form
 from dataloader2._torch import IterDataPipe, MapDataPipe
 from dataloader2.bookmark import Bookmark
 from dataloader2.datapipes.iter import FullSync, MapToIterConverter
+from dataloader2.error import StateError
 from dataloader2.feed import Feed, find_feed
 from dataloader2.graph.walk import call_on_pipes, copy_graph, walk
 from dataloader2.iterator import DataLoader2Iterator, Pass, T_co
@@ -136,7 +135,7 @@ class DataLoader2(Generic[T_co]):
             service_state = self._service.checkpoint()
         graph = None
         if self._include_graph if include_graph is None else include_graph:
-            graph = self._pickled_graph = self._pickled_graph or cloudpickle.dumps(self._graph)
+            graph = self._pickled_graph = self._pickled_graph or saved_form.pickled_graph(self._graph)
         elif service_state is not None:
             service_state = base64.b64encode(service_state).decode()
         if self._fingerprint is None:
@@ -169,6 +168,11 @@ class DataLoader2(Generic[T_co]):
         for each in saved:
             if each.graph is not None:
                 fingerprint.check(each.graph)
+        if self._survey.all_built_in and any(each.service_state is not None for each in saved):
+            raise StateError(
+                "The state holds that of a checkpointable reading service, but this loader has none. "
+                "Use the service that it was saved with."
+            )
         rank = 0
         with contextlib.suppress(RuntimeError):  # no process group yet, so the first `iter` will tell
             rank = self._resumed(progress, graph).rank

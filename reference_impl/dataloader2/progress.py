@@ -56,8 +56,9 @@ def resumed(
     same_layout = same_workers and world_size == first.world_size
     if replay is not None and (first.earlier or not same_layout):
         raise StateError(
-            f"The state was saved in mid-epoch on {first.world_size} ranks of {first.workers} workers, "
-            f"and cannot resume on {world_size} of {workers}, because {replay}. Resume on the old layout, "
+            f"The state was saved in mid-epoch with world size {first.world_size} and num_workers="
+            f"{first.workers}, and cannot resume with world size {world_size} and num_workers={workers}, "
+            f"because {replay}. Resume on the old layout, "
             "use a state from the end of an epoch, or let only map, batch and collate follow sharding_filter."
         )
     if same_layout:
@@ -79,7 +80,7 @@ def in_rank_order(saved: Sequence[Progress]) -> list[Progress]:
         ]  # no rank has begun, so they need not have agreed on a seed or even know their ranks
     if [(each.rank, each.world_size) for each in ordered] != [(n, len(saved)) for n in range(len(saved))]:
         raise StateError(
-            f"A list of states needs one from each of the {saved[0].world_size} ranks, "
+            f"A list of states needs one from each rank of a job of world size {saved[0].world_size}, "
             f"but this one has those of ranks {[each.rank for each in saved]}."
         )
     if len({(each.seed, each.epoch, each.earlier, each.workers) for each in saved}) > 1:

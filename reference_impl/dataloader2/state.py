@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import cloudpickle
+
 from dataloader2._torch import Filter
 from dataloader2.error import StateError
 from dataloader2.graph.walk import inputs, name_of, walk
@@ -112,6 +114,14 @@ def read(state: Any) -> Saved:
         raise
     except (TypeError, ValueError, KeyError, RecursionError) as error:
         raise StateError(f"The state is damaged: {error!r:.200}. Use another checkpoint.") from None
+
+
+def pickled_graph(tail: Any) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(tail))
+    except Exception as error:
+        error.add_note("The graph cannot be pickled. state_dict(include_graph=False) does without it.")
+        raise
 
 
 def unpickled_graph(state: Mapping[str, Any]) -> Any:

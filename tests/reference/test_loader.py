@@ -64,6 +64,11 @@ def test_a_seeded_loader_keeps_its_draws_apart_from_the_callers():
     assert ([mine for mine, _ in pairs], [item for _, item in pairs]) == alone
 
 
+def test_no_workers_and_one_worker_draw_alike():
+    graph = numbers(5).sharding_filter().map(lambda n: (with_draws(n), np.random.randn()))
+    assert epoch_of(graph, 0) == epoch_of(graph, 1)
+
+
 def test_a_lambda_travels_under_spawn_and_gives_the_stream_of_fork():
     graph = numbers(9).shuffle().sharding_filter().map(lambda n: (n, random.random()))
     with DataLoader2(graph, reading_service=MultiProcessingReadingService(1, "spawn")) as loader:

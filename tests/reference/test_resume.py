@@ -74,6 +74,15 @@ def test_a_resume_gives_the_rest_and_the_next_epoch_draws_included(name, workers
         assert (list(loader), list(loader)) == (whole[cut:], following)
 
 
+def test_seed_per_item_repeats_the_draws_of_a_prefetch_thread():
+    graph = numbers(30).shuffle().sharding_filter().map(with_draws).prefetch(4).batch(2)
+    with loader_of(graph, seed_per_item=True) as loader:
+        items = iter(loader)
+        take(items, 7)
+        state, rest = loader.state_dict(), list(items)
+    assert epoch_of(graph, state=state, seed_per_item=True) == rest
+
+
 def test_the_edges_of_an_epoch():
     graph = numbers(9).shuffle().sharding_filter()
     loader = loader_of(graph, seed=None)

@@ -35,6 +35,11 @@ class Pipe(IterDataPipe[Any]):
     def __init__(self, source_datapipe: Any) -> None:
         self.source_datapipe = source_datapipe
 
+    def _state_without(self, running: str) -> dict[str, Any]:
+        """The state to pickle or copy, with None in place of an attribute that belongs to a live pass."""
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {**state, running: None}
+
 
 class SameLengthPipe(Pipe):
     """A pipe that gives one item for each that it takes."""

@@ -41,17 +41,14 @@ class OwnGenerators:
         self._python = random.getstate()
         self._torch = torch.default_generator.get_state()
         self._numpy: Any = np.random.MT19937(0)
-        self._callers_numpy: Any = None
+        self._stand_in = np.random.SFC64(0)
+        self._spare_normal: Any = {"has_gauss": 0}
 
     def __enter__(self) -> None:
-        self._callers_numpy = np.random.get_state(legacy=False)
         self._swap()
 
     def __exit__(self, *exc_info: object) -> None:
         self._swap()
-        # Exchanging the bit generator is far cheaper than setting a state, but forgets a spare normal draw.
-        if self._callers_numpy["has_gauss"]:
-            np.random.set_state(self._callers_numpy)
 
     def around(self, items: Iterator[Any]) -> Iterator[Any]:
         while True:
@@ -63,8 +60,21 @@ class OwnGenerators:
             yield item
 
     def _swap(self) -> None:
-        outgoing = random.getstate(), torch.default_generator.get_state(), np.random.get_bit_generator()
+        outgoing = random.getstate(), torch.default_generator.get_state()
         random.setstate(self._python)
         torch.default_generator.set_state(self._torch)
-        np.random.set_bit_generator(self._numpy)
-        self._python, self._torch, self._numpy = outgoing
+        self._python, self._torch = outgoing
+        self._swap_numpy()
+
+    def _swap_numpy(self) -> None:
+        # Exchanging bit generators is fifty times cheaper than copying their states, but forgets the spare
+        # one of a pair of normal draws. That is read and written while a small generator stands in.
+        state: Any = np.random.mtrand._rand
+        incoming, self._numpy = self._numpy, state._bit_generator
+        state._bit_generator = self._stand_in
+        spare, self._spare_normal = self._spare_normal, state.get_state(legacy=False)
+        np.random.mtrand.set_bit_generator(incoming)
+        if spare["has_gauss"]:
+            state._bit_generator = self._stand_in
+            state.set_state(spare)
+            state._bit_generator = incoming

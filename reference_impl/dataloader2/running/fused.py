@@ -63,7 +63,8 @@ class Fuser:
             return _wrapped(pipe)
         if kind in (MapShuffler, MapToIterConverter):
             return _looked_up(pipe)
-        return iter(pipe)
+        unknown: Iterator[Any] = iter(pipe)
+        return unknown
 
     def _shard(self, pipe: Any, split: Split) -> Iterator[Any]:
         source, count = pipe.source_datapipe, pipe.num_of_instances

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dataloader2._torch import IterDataPipe, ShardingFilter
-from dataloader2.datapipes._base import length_of
+from dataloader2.datapipes._base import Unhooked, length_of
 from dataloader2.datapipes.iter import FullSync
 from dataloader2.graph import walk
 from dataloader2.graph.plan import branches, dispatched_part
@@ -109,7 +109,9 @@ def steps_of_rank(tail: Any, settings: Settings) -> int:
     return max(counts) if settings.uneven == "pad" else min(counts)
 
 
-class _Sized(IterDataPipe[Any]):
+class _Sized(Unhooked, IterDataPipe[Any]):
+    """Stands for a part of the graph that is only measured."""
+
     stands_for_split = True
 
     def __init__(self, length: int) -> None:

@@ -87,8 +87,8 @@ class Runner:
         splits = self._fuser.splits = {}
         per_item = epoch.seed_per_item and seed_draws
         if per_item:
-            for number, split in enumerate(p for p in walk(pipe) if type(p) is ShardingFilter):
-                splits[id(split)] = Split(per_item=True, seed=draws.mix(shared_seed, number))
+            for number, each in enumerate(p for p in walk(pipe) if type(p) is ShardingFilter):
+                splits[id(each)] = Split(per_item=True, seed=draws.mix(shared_seed, number))
         chain = self._countable(pipe)
         self.as_planned = _ratio(chain) == _ratio(self._planned) and (
             chain is None or _position(chain.split) == (self._shard.count, self._shard.number)

@@ -130,7 +130,8 @@ class Encoder:
             return _rebuild_tensor, (_IN_SHARED_MEMORY, *layout)
         if tensor.dtype not in NUMPY_TYPES:
             tensor = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
-        return _rebuild_tensor, (pickle.PickleBuffer(tensor.numpy()), *layout)
+        array: Any = tensor.numpy()
+        return _rebuild_tensor, (pickle.PickleBuffer(array), *layout)
 
 
 class _Reducers(dict[type, Any]):

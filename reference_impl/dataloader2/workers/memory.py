@@ -82,7 +82,7 @@ class _MappedFile:
         address = _libc.mmap(None, size, access, mmap.MAP_SHARED, self._file.fileno(), start)
         if address == ctypes.c_void_p(-1).value:
             raise _out_of_memory(size, os.strerror(ctypes.get_errno()))
-        memory = (ctypes.c_ubyte * size).from_address(address)
+        memory: Any = (ctypes.c_ubyte * size).from_address(address)
         weakref.finalize(memory, _libc.munmap, address, size).atexit = False
         return np.frombuffer(memory, np.uint8)
 

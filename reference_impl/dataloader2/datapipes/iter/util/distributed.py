@@ -86,13 +86,13 @@ class FullSync(Unhooked, Pipe):
             ranks.close()
 
     def __getstate__(self) -> Any:
-        return {**super().__getstate__(), "_ranks": None}
+        return self._state_without("_ranks")
 
     def _open(self) -> Iterator[Any]:
         ranks = self.connect()
         self.padded, self.padded_steps, self.dropped_steps = False, 0, 0
         self._passes += 1
-        items = iter(self.source_datapipe)
+        items: Iterator[Any] = iter(self.source_datapipe)
         if ranks.world_size == 1 or self.uneven == "keep":
             return items
         return self._in_step(ranks, _Window(items, getattr(self.source_datapipe, "may_read_ahead", None)))

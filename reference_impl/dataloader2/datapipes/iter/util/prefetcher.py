@@ -109,8 +109,7 @@ class Prefetcher(Unhooked, SameLengthPipe):
             self._pass.stop(patience)
 
     def __getstate__(self) -> Any:
-        state = super().__getstate__()
-        return {**state, "_pass": None}
+        return self._state_without("_pass")
 
     def _open(self) -> Iterator[Any]:
         self.end_pass(None)
@@ -145,9 +144,10 @@ class PinMemory(Prefetcher):
 
     def _read(self) -> Iterator[Any]:
         # A new thread starts on device 0, so the consumer's device is read here, on the consumer's thread.
-        return self._pinned(torch.cuda.current_device() if self.device is None else self.device)
+        index = None if self.device is None else torch.device(self.device).index
+        return self._pinned(torch.cuda.current_device() if index is None else index)
 
-    def _pinned(self, device: Any) -> Iterator[Any]:
-        torch.cuda.set_device(device)
+    def _pinned(self, device_index: int) -> Iterator[Any]:
+        torch.cuda.set_device(device_index)
         for item in self.source_datapipe:
             yield self.pin_memory_fn(item, self.device)

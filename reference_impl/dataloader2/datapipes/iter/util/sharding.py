@@ -68,5 +68,6 @@ class RoundRobinDemultiplexer(IterDataPipe[Any]):
         if num_instances == 1:
             warnings.warn("round_robin_demux with one instance gives back its source.", stacklevel=2)
             return [datapipe]
-        container = _RoundRobinContainer(datapipe, num_instances, _Turns(num_instances), False, buffer_size)
+        turns = _Turns(num_instances)
+        container = _RoundRobinContainer(datapipe, num_instances, turns, False, buffer_size)  # type: ignore[abstract]
         return [ChildPipe(container, number) for number in range(num_instances)]
