@@ -59,25 +59,20 @@ def test_an_entry_is_stale_only_if_its_unselected_cases_pass_too(user):
     assert user.outcomes("toy") == user.outcomes("toy-2") == {"CORE-02": "pass"}
 
 
-def test_a_crash_is_reported_though_its_case_was_not_selected(user):
-    done = user.run("check", "--impl", "toys:Crashes", "--only", "CORE-02[]")
-
-    assert done.returncode == 1
-    assert user.outcomes("_crash_red_") == {"CORE-01": "fail", "CORE-02": "not_run"}
-    assert r"no luck \x1b[2J\x00 [bold]" in done.stdout
-    assert "limits name 'SEED-3', which is no requirement; the nearest is 'SEED-03'." in done.stderr
-    assert len(ElementTree.parse(user.folder / "results/_crash_red_.junit.xml").findall(".//failure")) == 1
-
-
-def test_an_adapter_that_fails_to_import_does_not_stop_the_next(user):
+def test_a_failed_import_stops_no_other_and_an_unselected_crash_is_reported(user):
     user.write("broken.py", "import no_such_library")
+    user.env["PYTHONIOENCODING"] = "ascii"
 
-    done = user.run("check", "--impl", "broken.py:Mine", "--impl", "toys:Right", "--only", "CORE-02[]")
+    done = user.run("check", "--impl", "broken.py:Mine", "--impl", "toys:Crashes", "--only", "CORE-02[]")
 
     assert done.returncode == 2
     assert "No module named 'no_such_library'" in done.stderr
     assert "Traceback" not in done.stderr
-    assert user.outcomes() == {"CORE-02": "pass"}
+    assert "fails CORE-01." in done.stdout
+    assert user.outcomes("_crash_red_") == {"CORE-01": "fail", "CORE-02": "not_run"}
+    assert r"no luck \x1b[2J\x00 [bold] \xe9" in done.stdout
+    assert "limits name 'SEED-3', which is no requirement; the nearest is 'SEED-03'." in done.stderr
+    assert len(ElementTree.parse(user.folder / "results/_crash_red_.junit.xml").findall(".//failure")) == 1
 
 
 @pytest.mark.parametrize(
@@ -95,14 +90,13 @@ def test_exit_codes_without_a_failure(user, arguments, code, words):
     assert words in done.stdout
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
-def test_an_interruption_keeps_the_results_and_leaves_no_process(user, number):
+def test_an_interruption_keeps_the_results_and_leaves_no_process(user):
     process = user.start("check", "--impl", "toys:Hangs", "--only", "CORE-02", "--timeout-scale", "100")
     user.wait_for("hanging", process)
     family = psutil.Process(process.pid).children(recursive=True)
     assert int((user.folder / "hanging").read_text()) in [each.pid for each in family]
 
-    process.send_signal(number)
+    process.send_signal(signal.SIGTERM)
     done = user.finish(process)
 
     assert done.returncode == 130

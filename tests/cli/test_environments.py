@@ -55,7 +55,7 @@ def environments(user):
 def test_a_built_in_is_installed_on_request_once_and_beside_our_torch(user, wheel, monkeypatch):
     wheel("toylib", "1.0", "torch")
     wheel("toyextra", "2.0", "no-such-package")
-    wheel("torch", "99.0")
+    wheel("torch", "1.0")
     built_in = BuiltIn("toys:Right", "toylib", ("toylib==1.0",), {"TOY": "on"}, ("toyextra",), size="2 kB")
     monkeypatch.setitem(BUILT_IN, "toy", built_in)
     assert availability("toy") == Availability(ready=False, version="1.0")
@@ -76,16 +76,16 @@ def test_a_built_in_is_installed_on_request_once_and_beside_our_torch(user, whee
 
 
 def test_what_needs_another_torch_fails_with_pips_reason_and_leaves_nothing(user, wheel):
-    wheel("toylib", "1.0", "torch==99.0")
-    wheel("torch", "99.0")
-    with pytest.raises(AdapterError, match=r"(?s)Cannot install toylib:.*toylib 1.0 depends on torch==99.0"):
+    wheel("toylib", "1.0", "torch==1.0")
+    wheel("torch", "1.0")
+    with pytest.raises(AdapterError, match=r"(?s)Cannot install toylib:.*toylib 1.0 depends on torch==1.0"):
         resolve_target("reference", extras=["toylib"], say=print)
     assert environments(user) == []
 
 
 def test_an_environment_with_its_own_torch_borrows_nothing(wheel, monkeypatch):
-    wheel("torch", "99.0")
-    monkeypatch.setitem(BUILT_IN, "toy", BuiltIn("toys:Right", "torch", ("torch==99.0",), own_torch=True))
+    wheel("torch", "1.0")
+    monkeypatch.setitem(BUILT_IN, "toy", BuiltIn("toys:Right", "torch", ("torch==1.0",), own_torch=True))
     found = ask(resolve_target("toy", install=True), "print(*(each.name for each in distributions()))")
     assert set(found) - {"pip", "setuptools"} == {"loaderproof", "torch"}
 

@@ -50,7 +50,7 @@ def test_a_case_is_named_in_several_ways(entry):
     ("text", "words"),
     [
         ("schema = 2", "Upgrade loaderproof"),
-        ('schema = "1"', "Write schema = 1"),
+        ('schema = "one"', "Write schema = 1"),
         ("[[failure]]\nid = CORE-01", "not valid TOML.*line 2"),
         ('[[failures]]\nid = "CORE-01"', "the nearest is 'failure'"),
         ('[failure]\nid = "CORE-01"', r"under a line \[\[failure\]\]"),

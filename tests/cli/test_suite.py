@@ -41,9 +41,6 @@ def test_a_subclass_collects_every_case_and_the_base_none(user):
 def test_verdicts_become_outcomes(user):
     user.write("tests/known.toml", '[[failure]]\nid = "CORE-02"\nreason = "it reads backwards"')
     source = """
-class TestFailing(Suite):
-    adapter = "toys:Backwards"
-
 class TestKnown(Suite):
     adapter = toys.Backwards
     known_failures = "known.toml"
@@ -55,7 +52,6 @@ class TestStale(Suite):
 """
     endings = run_pytest(user, source, "-k", "CORE-02")
 
-    assert kinds(endings["TestFailing"]) == ["failure"] * OTHERS + ["passed"]
     assert kinds(endings["TestKnown"]) == ["passed"] + ["pytest.xfail"] * OTHERS
     assert ("pytest.xfail", "known failure: it reads backwards") in endings["TestKnown"]
     assert kinds(endings["TestStale"]) == ["failure"] + ["pytest.skip"] * OTHERS

@@ -56,7 +56,7 @@ class Crashes(Right):
         return Promises(limits={"SEED-3": "a typing error"})
 
     def order(self, setup):
-        raise RuntimeError("no luck \x1b[2J\x00 [bold]")
+        raise RuntimeError("no luck \x1b[2J\x00 [bold] é")
 
 
 class Hangs(Right):

@@ -50,7 +50,7 @@ class Examination:
 
     def unknown_ids(self, cases: Iterable[Case]) -> list[str]:
         """A warning for each id in the adapter's `limits` and `guarantees` that names no requirement."""
-        unknown = {}
+        unknown: dict[str, str] = {}
         for case in cases:
             with contextlib.suppress(Unsupported, HarnessError):
                 promises = self.examiner.lab.promises(case.scenario)

@@ -34,6 +34,7 @@ class Run:
     timeout_scale: float = 1.0
 
     _names: Names = field(default_factory=Names)
+    _applied: set[Path] = field(default_factory=set)
     _done: list[tuple[Record, list[Entry]]] = field(default_factory=list)
     """Each result, with the known failures that it showed to be stale."""
 
@@ -59,6 +60,9 @@ class Run:
         for record, _ in self._done:
             show_result(record.result)
         say()
+        for file in self.known:
+            if file.path not in self._applied:
+                warn(f"{file.path} is for {file.implementation!r}, which was not judged.")
         codes += self._conclude()
         if unloadable:
             say(f"Not judged, for the reasons above: {', '.join(unloadable)}.", "red")
@@ -75,6 +79,7 @@ class Run:
         own_name = lab.description["name"]
         alone = len(self.implementations) == 1
         files = [file for file in self.known if alone or file.implementation in ("", own_name, typed)]
+        self._applied.update(file.path for file in files)
         examination = Examination(lab, [entry for file in files for entry in file.entries])
         cases = self.selection.cases(examination.examiner)
         examination.selected = set(cases)

@@ -23,7 +23,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(path, "is nested hundreds of levels deep, and this format has four.") from None
     schema = document.pop("schema", SCHEMA)
-    if type(schema) is not int or schema != SCHEMA:
+    if str(schema) != str(SCHEMA):
         newer = type(schema) is int and schema > SCHEMA
         fix = "Upgrade loaderproof to read it" if newer else f"Write schema = {SCHEMA}"
         raise InputError(path, f"has schema {schema!r:.60}, and this loaderproof reads {SCHEMA}. {fix}.")

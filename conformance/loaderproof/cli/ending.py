@@ -1,5 +1,6 @@
 """Start a command, and turn each way in which it can end into an exit code."""
 
+import io
 import signal
 import sys
 import time
@@ -29,6 +30,8 @@ def run_to_exit(
     )
     for name, command in commands.items():
         app.command(name)(command)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a loader's message may not fit the locale
     _interrupt_on_signals()
     try:
         app(prog_name=program)

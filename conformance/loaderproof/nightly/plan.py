@@ -61,7 +61,7 @@ class Bench(_Table):
     workloads: list[str] = []
     world_sizes: list[Annotated[int, Field(ge=1)]] = []
     workers: list[Annotated[int, Field(ge=0)]] = []
-    max_minutes: float | None = Field(None, gt=0)
+    max_minutes: float | None = Field(default=None, gt=0)
 
     def arguments(self) -> list[str]:
         return [
