@@ -10,6 +10,7 @@ from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.pipeline import PIPE_FEATURES, build_pipeline, write_files
 from loaderproof.adapters.torch_map import (
     DOCS,
+    RESOURCE_LIMITS,
     SEED_LIMITS,
     TorchReader,
     as_it_is,
@@ -30,6 +31,7 @@ class TorchDataPipe(Adapter):
             guarantees={"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"},
             limits={
                 **SEED_LIMITS,
+                **RESOURCE_LIMITS,
                 "CORE-06": estimated_length,
                 "SHARD-08": estimated_length,
                 "MP-07": f"{DOCS}#iterable-style-datasets",

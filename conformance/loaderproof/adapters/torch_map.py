@@ -12,6 +12,8 @@ from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.tuning import TUNING_FEATURES, Groups, is_chunked, stack_for_torch, unchunk
 
 DOCS = "https://docs.pytorch.org/docs/stable/data.html"
+_SHARING = "https://docs.pytorch.org/docs/stable/multiprocessing.html"
+RESOURCE_LIMITS = {"RES-02": _SHARING, "RES-04": f"{_SHARING}#sharing-strategies"}
 SEED_LIMITS = {
     "SEED-05": f"{DOCS}#randomness-in-multi-process-data-loading",
     "SEED-10": "https://docs.pytorch.org/docs/stable/notes/randomness.html",
@@ -80,7 +82,7 @@ class TorchMap(Adapter):
             short_batches=1,
             read_ahead=prefetch_factor * setup.workers * (setup.batch_size or 1),
             guarantees={"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"},
-            limits=SEED_LIMITS,
+            limits=SEED_LIMITS | RESOURCE_LIMITS,
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> TorchReader:
