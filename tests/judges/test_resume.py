@@ -51,12 +51,12 @@ def messages(findings):
     [
         (([0, 1], [2, 3, 4, 5]), Slack(), None),
         (([0, 1], [], [5, 4, 3, 2]), Slack(), None),
-        (([0, 1], [3, 4, 5]), Slack(), "2 was never delivered"),
+        (([0, 1], [3, 4, 5]), Slack(), "sample 2 was never delivered"),
         (([0, 1], [3, 4, 5]), Slack(lost=1), None),
-        (([0, 1], [3, 4, 5]), Slack(repeated=1), "2 was never delivered"),
+        (([0, 1], [3, 4, 5]), Slack(repeated=1), "sample 2 was never delivered"),
         (([0, 1], [1, 2, 3, 4, 5]), Slack(repeated=1), None),
-        (([0, 1], [1, 1, 2, 3, 4, 5]), Slack(repeated=1), "1 was delivered more than once"),
-        (([0, 1], [2, 3, 4, 5, 9]), Slack(1, 1), "9 was delivered though not in the data"),
+        (([0, 1], [1, 1, 2, 3, 4, 5]), Slack(repeated=1), "sample 1 was delivered more than once"),
+        (([0, 1], [2, 3, 4, 5, 9]), Slack(1, 1), "sample 9 was delivered though not in the data"),
         (
             ([0, 1], range(6)),
             Slack(),

@@ -94,7 +94,8 @@ def each_sample_once(
     for epoch in epochs:
         found = Tally.of(_shares(journey, epoch), expected)
         if len(found.lost) > slack.lost or found.surplus > slack.repeated or found.foreign:
-            what = _gist(journey, epoch) or str(found)
+            noun = "sample" if len(found.lost or found.repeated or found.foreign) == 1 else "samples"
+            what = _gist(journey, epoch) or f"{noun} {found}"
             yield Finding(f"{journey.told}, {what} {where(journey.scenario, epoch)}", found.evidence)
 
 

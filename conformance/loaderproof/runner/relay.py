@@ -90,11 +90,12 @@ class Relay:
         """Resume `saved` from `cut`, job after job. Also gives the last run, which may have broken down."""
         saved, run = self.saved(), self._saving(0)
         legs = [committed(saved.epochs, cut.epoch, cut.steps)]
-        told = f"resumed{_change(self.scenario, stages)} from a state taken {cut}"
+        told = first = f"resumed{_change(self.scenario, stages)} from a state taken {cut}"
         for number, stage in enumerate(stages or [Stage(self.scenario)]):
             states = self._states(run, cut)
             if number:
-                told += f", then{_change(run.history.scenario, stages[number:])} from one {_later(cut)}"
+                change = _change(run.history.scenario, stages[number:])
+                told = f"{first}, then saved and resumed {count(number, 'more time')}{change}"
             course = Course(states=states, first_epoch=self.first_epoch(cut), until=stage.until)
             run = self._run(stage.scenario, course, 10 * (1 + repeat) + number)
             legs.append(run.history.epochs)
@@ -146,16 +147,6 @@ def _reached(run: Run, cut: Cut) -> bool:
     unsaved = {event["file"] for event in run.history.of("unsaved")}
     files = (cut.file(run.folder, rank) for rank in range(run.history.scenario.ranks))
     return all(file.exists() or file.name in unsaved for file in files)
-
-
-def _later(cut: Cut) -> str:
-    if cut.at == "built":
-        return "taken at once"
-    return (
-        f"taken {count(cut.at, 'step')} on in epoch {cut.epoch}"
-        if isinstance(cut.at, int)
-        else f"taken {cut}"
-    )
 
 
 def _change(old: Resume, stages: Sequence[Stage]) -> str:

@@ -2,12 +2,12 @@
 
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from loaderproof.adapter import Reader, Setup, Unsupported
-from loaderproof.probes.samples import Stamp
+from loaderproof.probes.samples import Samples, Stamp
 from loaderproof.scenarios.base import Scenario
 
 if TYPE_CHECKING:
@@ -153,6 +153,13 @@ class Resize(Resume):
         return [self.plain(ranks=each, workers=workers) for each in ranks]
 
 
+@dataclass(frozen=True)
+class HeldSamples(Samples):
+    """Takes room, as data in memory does, so that a state which contains its source grows."""
+
+    content: bytes = field(default=b"", repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Weigh(Scenario):
     """Records the state's size, and whether it loads safely, all through one epoch."""
@@ -160,6 +167,10 @@ class Weigh(Scenario):
     size: int = 12_000
     """More than the usual shuffle buffers hold: one that fills up is bounded, and is no growth."""
     batch_size: int | None = 1000
+
+    def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
+        source = HeldSamples(self.size, content=bytes(self.size))
+        return replace(super().setup(rank, folder, workdir), source=source)
 
     def play(self, rank: "Rank") -> None:
         reader = rank.open()

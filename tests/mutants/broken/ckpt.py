@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 
 from tests.mutants.correct.common import SEEDERS, mix
@@ -224,6 +226,12 @@ class KeepsANumpyNumberInItsState(ProcessLoader):
 class SavesABitForEachSampleSeen(ProcessLoader):
     def state(self):
         return {**super().state(), "seen": "1" * (self.taken // 8)}
+
+
+@mutant("CKPT-08", says="bytes for 12,000 samples")
+class PicklesItsSourceIntoItsState(ProcessLoader):
+    def state(self):
+        return {**super().state(), "source": pickle.dumps(self.setup.source)}
 
 
 @mutant("CKPT-09", says="transformed 2,700 of them again")

@@ -84,7 +84,7 @@ class CountsInWholeRoundsWithoutWorkers(KnowsItsWorkers):
             self.taken += -self.taken % (states[0]["workers"] * (self.setup.batch_size or 1))
 
 
-@mutant("ELASTIC-05", says="then with 1 rank instead of 3 .* more than once")
+@mutant("ELASTIC-05", says="1 more time with 1 rank instead of 3, .* more than once")
 class RemembersOneResize(ProcessLoader):
     def load(self, states):
         super().load(states)
