@@ -48,7 +48,9 @@ def accumulating(censuses: Sequence[Census]) -> dict[str, list[int]]:
 def nothing_accumulates(history: History[Any], when: str) -> Findings:
     for noun, values in accumulating(history.of("census")).items():
         left = count(int(_least_rise(values)), noun)
-        message = f"each loader left {left} behind {when} {where(history.scenario)}"
+        ranks = history.scenario.ranks
+        who = "each loader" if ranks == 1 else f"each set of loaders on {ranks} ranks"
+        message = f"{who} left {left} behind {when} {where(history.scenario)}"
         yield Finding(message, {"after_each_loader": values})
 
 
