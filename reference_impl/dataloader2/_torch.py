@@ -3,7 +3,6 @@
 import torch.utils.data._utils.worker as worker_module
 from torch.utils.data import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from torch.utils.data._utils.collate import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
-from torch.utils.data.datapipes import iter as iter_pipes
 from torch.utils.data.datapipes import map as map_pipes
 from torch.utils.data.datapipes.iter import (
     Batcher,
@@ -69,7 +68,6 @@ __all__ = [
     "collate_tensor_fn",
     "default_collate_fn_map",
     "functional_datapipe",
-    "iter_pipes",
     "map_pipes",
     "traverse_dps",
     "worker_module",

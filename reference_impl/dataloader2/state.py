@@ -70,7 +70,7 @@ def _described(pipe: Any) -> str:
     if not inputs(pipe) or "indices" in vars(pipe):
         try:
             details.append(f"length={len(vars(pipe).get('indices', pipe))}")
-        except (TypeError, NotImplementedError):
+        except Exception:  # a source may refuse in any way
             details.append("no length")
     return f"{name_of(pipe)}({', '.join(details)})" if details else name_of(pipe)
 

@@ -1,18 +1,22 @@
 """Errors, deaths and stalls in one rank."""
 
+import ctypes
 import io
 import os
+import select
 import signal
+import sys
 import threading
 import time
 import urllib.error
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from dataloader2.error import WorkerError
 from dataloader2.workers.failure import Failure
-from tests.reference.helpers import DEADLINE, epoch_of, loader_of, numbers, take
+from tests.reference.helpers import DEADLINE, epoch_of, loader_of, numbers, on_ranks, take
 
 
 class TwoPartError(Exception):
@@ -118,6 +122,41 @@ def test_a_death_names_the_process_and_the_cause(dispatched, action, message):
     graph = source.map(at(5, action))
     with pytest.raises(WorkerError, match=message):
         epoch_of(graph.sharding_round_robin_dispatch() if dispatched else graph, 2)
+
+
+def test_a_fork_made_by_a_transform_does_not_hide_the_workers_death():
+    released, release = os.pipe()
+
+    def fork_and_die():
+        if os.fork() == 0:
+            os.close(release)
+            os.read(released, 1)
+        os._exit(3)
+
+    try:
+        with pytest.raises(WorkerError, match="exit code 3"):
+            epoch_of(numbers(2).map(at(1, fork_and_die)), 1, timeout=DEADLINE)
+    finally:
+        os.close(release)
+        os.close(released)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker needs the GIL to leave")
+def test_a_worker_that_holds_the_gil_dies_with_its_owner():
+    watch, held = os.pipe()
+
+    def hold_the_gil_and_kill_the_owner():
+        ctypes.PyDLL(None).kill(os.getppid(), signal.SIGKILL)
+        ctypes.PyDLL(None).sleep(2 * DEADLINE)
+
+    def own(rank):
+        loader = loader_of(numbers(1).map(at(0, hold_the_gil_and_kill_the_owner)), 1)
+        list(ThreadPoolExecutor().submit(iter, loader).result())
+
+    assert on_ranks(1, own) == [None]
+    os.close(held)
+    assert select.select([watch], [], [], DEADLINE)[0], "the worker still holds the pipe"
+    os.close(watch)
 
 
 def test_a_stall_shows_where_the_worker_stands():

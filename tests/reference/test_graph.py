@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 from collections import namedtuple
 
 import pytest
@@ -14,7 +15,7 @@ from dataloader2.graph.walk import as_graph
 from dataloader2.linter import _check_shuffle_before_sharding
 from dataloader2.random import SeedGenerator
 from dataloader2.utils import WorkerInfo, process_init_fn, process_reset_fn
-from tests.reference.helpers import InMain, Through, epoch_of, loader_of, numbers, with_pid
+from tests.reference.helpers import DEADLINE, InMain, Through, epoch_of, loader_of, numbers, with_pid
 
 
 def test_walking_finds_what_torch_finds():
@@ -98,6 +99,7 @@ def test_explain_says_what_runs_where_and_what_forces_a_replay():
         (numbers(2).enumerate(5), [(5, 0), (6, 1)]),
         (numbers(3).filter(bool).set_length(2), [1, 2]),
         (numbers(3).prefetch(1), [0, 1, 2]),
+        (numbers(2).enumerate().threadpool_map(str, input_col=1, scheduled_tasks=1), [(0, "0"), (1, "1")]),
         (numbers(5).round_robin_demux(2)[1], [1, 3]),
         (SequenceWrapper("abc").to_iter_datapipe([2, 0]), ["c", "a"]),
     ],
@@ -112,6 +114,15 @@ def test_prefetch_delivers_exceptions_as_items_and_errors_after_them():
     error = ValueError("an item")
     items = iter(IterableWrapper([error, 0], deepcopy=False).map(lambda n: n or 1 / n).prefetch())
     assert next(items) is error
+    with pytest.raises(ZeroDivisionError):
+        next(items)
+
+
+def test_threadpool_map_overlaps_calls_and_keeps_order_before_an_error():
+    all_three = threading.Barrier(3, timeout=DEADLINE)
+    source = numbers(4).map(lambda n: 6 // (3 - n))
+    items = iter(source.threadpool_map(lambda n: (all_three.wait(), n)[1], max_workers=3))
+    assert [next(items) for _ in range(3)] == [2, 3, 6]
     with pytest.raises(ZeroDivisionError):
         next(items)
 

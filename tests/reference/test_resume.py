@@ -54,6 +54,7 @@ GRAPHS = {
     "filtered": lambda: (
         numbers(SIZE).sharding_filter().map(drawn).filter(lambda pair: pair[1] < 0.9).shuffle()
     ),
+    "threads": lambda: numbers(SIZE).shuffle().sharding_filter().threadpool_map(str).batch(3),
     "dispatched": lambda: stream().shuffle().sharding_round_robin_dispatch().map(drawn),
     "main process": lambda: OneToOneInMain(numbers(SIZE).sharding_filter().map(drawn)).map(drawn),
 }

@@ -107,6 +107,17 @@ def test_a_tensor_built_in_shared_memory_is_copied_only_if_the_worker_keeps_it()
     assert (copied.max(), handed_over.max()) == (1, 1)
 
 
+def test_two_views_of_one_built_tensor_leak_no_block():
+    link = Link()
+
+    def build():
+        tensor = tensor_on(link.blocks.lend(1 << 20).data, torch.uint8, (1 << 20,)).fill_(1)
+        return tensor, tensor.view(2, -1)
+
+    assert all(link.send(build)[1].min() == 1 for _ in range(10))
+    assert link.size() == 2 << 20
+
+
 def test_memory_grows_over_segments_and_held_items_outlive_it():
     link = Link()
     held = [link.send(lambda n=n: np.full(30 << 20, n, np.uint8)) for n in range(3)]

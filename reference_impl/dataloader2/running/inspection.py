@@ -99,7 +99,8 @@ def steps_of_rank(tail: Any, settings: Settings) -> int:
     tail = before_fullsync(tail)
     if settings.workers > 1 and any("over workers" in text for text in warnings_for(tail, settings)):
         raise TypeError("The loader has no length, since nothing shards a source over the workers.")
-    ranks = range(settings.world_size) if settings.ranks_agree else [settings.rank]
+    # Shares shrink as the rank rises, so the first and the last rank bound all others.
+    ranks = [0, settings.world_size - 1] if settings.ranks_agree else [settings.rank]
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The source has no length")  # where header would guess
         try:
@@ -175,7 +176,7 @@ def explain(tail: Any, settings: Settings, *, own_draws: bool, replay: str | Non
             "draws: may not repeat, since a thread of the main process shares the caller's generators"
         )
     elif uses_threads(tail):
-        lines.append("draws: repeat for the same seed only if one thread of each worker draws")
+        lines.append("draws: repeat for the same seed only if all of a worker's draws happen on one thread")
     elif here and not own_draws:
         lines.append("draws: in the main process, from the caller's generators until seed() is called")
     else:

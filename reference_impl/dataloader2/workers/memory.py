@@ -102,6 +102,7 @@ class Blocks(_MappedFile):
         self._end = 0
         self._sizes: dict[int, int] = {}
         self._addresses: dict[int, int] = {}
+        self._claimable: set[int] = set()
         self._holds: dict[int, int] = {}
         self._free: defaultdict[int, list[int]] = defaultdict(list)
         self._free_bytes = 0
@@ -117,17 +118,18 @@ class Blocks(_MappedFile):
     def lend(self, length: int) -> Bytes:
         """Memory to build a tensor in, which the worker holds for as long as the array lives."""
         offset = self._allocate(length)
-        view = self.view(offset, length)
-        self._lent[self._addresses[offset]] = (
-            offset,
-            weakref.ref(view, lambda _: self.released.append(offset)),
-        )
+        view, address = self.view(offset, length), self._addresses[offset]
+        self._lent[address] = offset, weakref.ref(view, lambda _: self.released.append(offset))
+        self._claimable.add(address)
         return view
 
     def claim(self, address: int) -> tuple[int, weakref.ref[Bytes]] | None:
         """If lent memory starts here, hold it for the main process too, and give its offset and borrower."""
-        lent = self._lent.get(address)
-        if lent is None or lent[1]() is None:
+        if address not in self._claimable:
+            return None
+        self._claimable.remove(address)  # a block is leased once, so a second view of it is copied
+        lent = self._lent[address]
+        if lent[1]() is None:
             return None
         with self._lock:
             self._holds[lent[0]] += 1

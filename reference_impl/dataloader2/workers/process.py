@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import faulthandler
+import fcntl
 import gc
 import io
 import os
@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -28,7 +29,6 @@ from dataloader2.workers.failure import Failure
 _GRACE = 0.5
 _JOIN = 1.0
 _STACK_SIGNAL = signal.SIGUSR2
-_PR_SET_PDEATHSIG = 1
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -88,19 +88,17 @@ class Child:
         self.channel = Channel(ours)
         keep_from_children(ours)
         keep_from_children(self._lifeline)
-        # The kernel's signal comes when the starting thread ends, so only the main thread may ask for it.
-        tied = (
-            context.get_start_method() != "forkserver"
-            and threading.current_thread() is threading.main_thread()
-        )
+        tripwire, self._tripwire = context.Pipe(duplex=False)
+        keep_from_children(self._tripwire)
         parcel = _Parcel(job)
-        arguments = (name, serve, parcel, theirs, their_lifeline, tied, *handles)
+        arguments = (name, serve, parcel, theirs, their_lifeline, tripwire, *handles)
         self.process = context.Process(target=_main, args=arguments, name=name, daemon=True)
-        with theirs, their_lifeline:
+        with theirs, their_lifeline, tripwire:
             try:
                 self.process.start()
             except BaseException:
                 self._hang_up()
+                self._tripwire.close()
                 raise
         if parcel.pickled is not None:
             self.channel.post(Kind.JOB, 0, parcel.pickled)
@@ -145,6 +143,7 @@ def stop(children: Iterable[Child]) -> None:
     finally:
         for child in children:
             child.process.kill()
+            child._tripwire.close()
     for child in children:
         child.process.join(max(0.0, deadline + _JOIN - time.monotonic()))
         if child.process.exitcode is not None:
@@ -157,15 +156,15 @@ def _main(
     parcel: _Parcel,
     end: socket.socket,
     lifeline: socket.socket,
-    tied: bool,
+    tripwire: Connection[Any, Any],
     *handles: Any,
 ) -> None:
     # Ctrl-C is the owner's to handle, and handlers inherited from it would act in its name.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.set_wakeup_fd(-1)
-    if tied and sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    _die_with_owner(tripwire)
+    keep_from_children(end)  # or a fork made by a transform would hide this process's death
     lifeline.setblocking(True)
     threading.Thread(target=_leave_with_owner, args=(lifeline,), name="lifeline", daemon=True).start()
     faulthandler.register(_STACK_SIGNAL, file=lifeline.fileno(), all_threads=True)
@@ -185,6 +184,14 @@ def _main(
                 channel.receive(wait=True)
         channel.send(Kind.READY, None)
         serve(job, channel, messages, *handles)
+
+
+def _die_with_owner(tripwire: Connection[Any, Any]) -> None:
+    """Have Linux kill this process when the pipe's one writer is gone, even while C code holds the GIL."""
+    if sys.platform == "linux":
+        fcntl.fcntl(tripwire, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(tripwire, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _leave_with_owner(lifeline: socket.socket) -> None:

@@ -26,6 +26,7 @@ from dataloader2.datapipes.iter.util.counting import Cycler, Enumerator, Header,
 from dataloader2.datapipes.iter.util.distributed import FullSync
 from dataloader2.datapipes.iter.util.prefetcher import PinMemory, Prefetcher
 from dataloader2.datapipes.iter.util.sharding import RoundRobinDemultiplexer, ShardingRoundRobinDispatcher
+from dataloader2.datapipes.iter.util.threadpool import ThreadPoolMapper
 
 __all__ = [
     "Batcher",
@@ -56,6 +57,7 @@ __all__ = [
     "ShardingRoundRobinDispatcher",
     "Shuffler",
     "StreamReader",
+    "ThreadPoolMapper",
     "UnBatcher",
     "Zipper",
 ]

@@ -1,0 +1,59 @@
+"""Mapping on threads, to hide the latency of reads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from dataloader2._torch import IterableWrapper, Mapper
+from dataloader2.datapipes._base import SameLengthPipe, Unhooked, functional
+
+
+@functional("threadpool_map")
+class ThreadPoolMapper(Unhooked, SameLengthPipe):
+    """Gives what `map` gives, in the same order, with up to `scheduled_tasks` calls submitted at a time."""
+
+    inputs_per_output = 1
+    uses_threads = True
+
+    def __init__(
+        self,
+        source_datapipe: Any,
+        fn: Callable[..., Any],
+        input_col: Any = None,
+        output_col: Any = None,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        **threadpool_kwargs: Any,
+    ) -> None:
+        if scheduled_tasks <= 0:
+            raise ValueError(f"threadpool_map needs positive scheduled_tasks, but got {scheduled_tasks}.")
+        super().__init__(source_datapipe)
+        self.scheduled_tasks = scheduled_tasks
+        self._pool_options = {"max_workers": max_workers, **threadpool_kwargs}
+        # A Mapper over nothing lends its handling of columns.
+        self._apply = Mapper(IterableWrapper(()), fn, input_col, output_col)._apply_fn
+
+    def _open(self) -> Iterator[Any]:
+        pool = ThreadPoolExecutor(**self._pool_options)
+        tasks: deque[Future[Any]] = deque()
+        try:
+            for task in self._submitted(pool):
+                tasks.append(task)
+                if len(tasks) >= self.scheduled_tasks:
+                    yield tasks.popleft().result()
+            while tasks:
+                yield tasks.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _submitted(self, pool: ThreadPoolExecutor) -> Iterator[Future[Any]]:
+        try:
+            for item in self.source_datapipe:
+                yield pool.submit(self._apply, item)
+        except Exception as error:  # queued, so that it follows the items before it
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            yield failed
