@@ -39,7 +39,7 @@ def test_adapters_change_the_loaders_own_copy(lab: Lab, scenario: Exercise) -> N
     seen, adapted = observe(lab, scenario), [[item, "a", "b", "c"] for item in WHOLE]
     expect(seen.equal({"the epochs under three adapters": [adapted] * EPOCHS}))
     expect(seen.equal({"the items of the first loader meanwhile": adapted}))
-    still_shuffled = {
+    still_shuffled: dict[str, list[Any]] = {
         "the items of the caller's graph": WHOLE,
         "the items of a second loader on the same graph and service": [[item, "a"] for item in WHOLE],
     }

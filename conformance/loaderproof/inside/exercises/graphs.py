@@ -1,6 +1,6 @@
 """The tools of the `graph` module."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -55,7 +55,7 @@ def search(trial: Trial) -> None:
 
 def edit(trial: Trial) -> None:
     traverse, replace, remove = (trial.api(f"graph.{n}") for n in ("traverse_dps", "replace_dp", "remove_dp"))
-    consumers = {
+    consumers: dict[str, Callable[[Any], Any]] = {
         "an attribute": lambda pipe: pipe.map(Append("end")),
         "a tuple": lambda pipe: IterableWrapper([]).concat(pipe),
         "a list and a dict": lambda pipe: _Holder(pipe, pipe),

@@ -35,7 +35,7 @@ class Closer:
     loader: Any
 
     def epoch(self, number: int) -> Iterator[Any]:
-        return iter(self.loader)
+        yield from self.loader
 
     def close(self) -> None:
         self.loader.shutdown()
