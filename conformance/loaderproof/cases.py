@@ -36,6 +36,11 @@ class Case:
         words = ",".join(f"{name}={str(value).lower()}" for name, value in self.params.items())
         return f"{self.requirement.id}[{words}]" if words else self.requirement.id
 
+    @property
+    def selector(self) -> str:
+        """What `--only` takes for this case alone. With no params, its id names the whole requirement."""
+        return self.id if self.params else f"{self.id}[]"
+
 
 class Violated(Exception):
     def __init__(self, finding: Finding) -> None:

@@ -31,11 +31,13 @@ class Examiner:
                 scale = {"world_size": scenario.ranks, "workers": scenario.workers, "size": scenario.size}
                 fields["evidence"]["setup"] = scale
             flags = self.lab.target.arguments or ("--impl", self.lab.target.spec)
+            if self.lab.timeout_scale != 1:
+                flags = (*flags, "--timeout-scale", f"{self.lab.timeout_scale:g}")
             self._results[case.id] = CaseResult(
                 id=case.id,
                 requirement=case.requirement.id,
                 params=dict(case.params),
-                rerun=["loaderproof", "check", *flags, "--only", case.id],
+                rerun=["loaderproof", "check", *flags, "--only", case.selector],
                 seconds=round(time.monotonic() - started, 3),
                 **fields,
             )

@@ -1,10 +1,14 @@
+import contextlib
 import json
 import os
+import runpy
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -37,6 +41,25 @@ class User:
 
     def run(self, *arguments, module="loaderproof"):
         return self.finish(self.start(*arguments, module=module))
+
+    def call(self, *arguments, module="loaderproof"):
+        """As `run`, but in this process, which has paid for the command's imports already."""
+        logs = [self.folder / "stdout.log", self.folder / "stderr.log"]
+        with (
+            logs[0].open("w", encoding="utf-8") as stdout,
+            logs[1].open("w", encoding="utf-8") as stderr,
+            contextlib.chdir(self.folder),
+            contextlib.redirect_stdout(stdout),
+            contextlib.redirect_stderr(stderr),
+            mock.patch.dict(os.environ, self.env),
+            mock.patch.object(sys, "argv", [module, *arguments]),
+            mock.patch.object(signal, "signal"),
+            pytest.raises(SystemExit) as ending,
+        ):
+            runpy.run_module(module, run_name="__main__")
+        return subprocess.CompletedProcess(
+            arguments, ending.value.code, *(log.read_text("utf-8") for log in logs)
+        )
 
     def wait_for(self, name, process):
         give_up = time.monotonic() + DEADLINE

@@ -1,5 +1,6 @@
 """The command, as a user runs it. Each run imports torch, so each test asks several things of it."""
 
+import re
 import signal
 from xml.etree import ElementTree
 
@@ -11,25 +12,9 @@ from loaderproof.checking.lookup import cases_of
 ORDER_CASES = [case.id for case in cases_of("CORE-02")]
 
 
-def test_a_right_loader_passes_whatever_pytest_settings_lie_about(user):
-    user.write("conftest.py", "raise SystemExit('the conftest was read')")
-    user.write("pytest.ini", "[pytest]\naddopts = --no-such-flag")
-    user.env |= {"PYTEST_ADDOPTS": "-k nothing", "PYTEST_PLUGINS": "no_such_plugin"}
-
-    done = user.run("check", "--impl", "toys:Right", "--only", "core-02", "--only", "MP-01", "--quick")
-
-    assert done.returncode == 0, done.stderr
-    assert sorted(user.outcomes().values()) == ["pass", "unsupported"]
-    assert user.result()["complete"]
-    assert "CORE-02    1 passed" in done.stderr
-    assert "\x1b" not in done.stdout + done.stderr
-    assert done.stdout.endswith("Report: results/index.html\n")
-    assert "toy" in (user.folder / "results/index.html").read_text()
-
-
-def test_a_failure_is_told_then_spared_by_the_file_written_for_it(user):
-    check = ["check", "--impl", "toys.py:Backwards", "--only", "CORE-02"]
-    failed = user.run(*check, "--write-known-failures", "known.toml")
+def test_a_failure_is_told_then_spared_whatever_pytest_settings_lie_about(user):
+    check = ["check", "--impl", "toys.py:Backwards", "--only", "core-02"]
+    failed = user.call(*check, "--write-known-failures", "known.toml")
 
     assert failed.returncode == 1
     for words in ("\nCORE-02: ", "not met", "In training: Predictions", "Smallest failing setup: size="):
@@ -38,20 +23,30 @@ def test_a_failure_is_told_then_spared_by_the_file_written_for_it(user):
     suite = ElementTree.parse(user.folder / "results/toy.junit.xml").find("testsuite")
     assert (int(suite.get("tests")), int(suite.get("failures"))) == (len(ORDER_CASES), len(ORDER_CASES) - 1)
 
-    spared = user.run(*check, "--known-failures", "known.toml")
+    user.write("conftest.py", "raise SystemExit('the conftest was read')")
+    user.write("pytest.ini", "[pytest]\naddopts = --no-such-flag")
+    user.env |= {"PYTEST_ADDOPTS": "-k nothing", "PYTEST_PLUGINS": "no_such_plugin"}
+    (user.folder / "results/index.html").unlink()
+    spared = user.run(*check, "--only", "MP-01", "--known-failures", "known.toml")
 
-    assert spared.returncode == 0, spared.stdout
+    assert spared.returncode == 0, spared.stdout + spared.stderr
     assert {(case["outcome"], case["known"]) for case in user.result()["cases"]} == {
         ("pass", False),
         ("fail", True),
+        ("unsupported", False),
     }
+    assert user.result()["complete"]
+    assert "CORE-02    1 passed" in spared.stderr
+    assert "\x1b" not in spared.stdout + spared.stderr
+    assert spared.stdout.endswith("Report: results/index.html\n")
+    assert "toy" in (user.folder / "results/index.html").read_text()
 
 
 def test_an_entry_is_stale_only_if_its_unselected_cases_pass_too(user):
     user.write("known.toml", '[[failure]]\nid = "CORE-02"')
     both = ["--impl", "toys:Backwards", "--impl", "toys:Right"]
 
-    done = user.run("check", *both, "--only", "CORE-02[]", "--known-failures", "known.toml")
+    done = user.call("check", *both, "--only", "CORE-02", "--quick", "--known-failures", "known.toml")
 
     assert done.returncode == 1
     stale = [line for line in done.stdout.splitlines() if "remove it" in line]
@@ -78,16 +73,20 @@ def test_a_failed_import_stops_no_other_and_an_unselected_crash_is_reported(user
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
-        (["--impl", "toys:Right", "--only", "MP-01"], 2, "No case could be judged."),
-        (["--impl", "toys:Right", "--profile", "distributed"], 1, "does not meet the profile distributed."),
+        (
+            ["--impl", "toys:Right", "--only", "MP-01", "--quick"],
+            2,
+            "toy 1.0: 1 unsupported.*No case could be judged",
+        ),
+        (["--impl", "toys:Right", "--profile", "distributed"], 1, "does not meet the profile distributed"),
         (["--impl", "toys:CannotPromise", "--only", "CORE-02"], 3, "KeyError: 'oops'"),
     ],
     ids=["nothing judged", "profile not met", "harness error"],
 )
 def test_exit_codes_without_a_failure(user, arguments, code, words):
-    done = user.run("check", *arguments)
+    done = user.call("check", *arguments)
     assert done.returncode == code
-    assert words in done.stdout
+    assert re.search(words, done.stdout, re.DOTALL)
 
 
 def test_an_interruption_keeps_the_results_and_leaves_no_process(user):
@@ -104,3 +103,4 @@ def test_an_interruption_keeps_the_results_and_leaves_no_process(user):
     assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
     assert user.outcomes() == dict.fromkeys(ORDER_CASES, "not_run") | {"CORE-02": "pass"}
     assert not user.result()["complete"]
+    assert user.result()["cases"][0]["rerun"][-4:] == ["--timeout-scale", "100", "--only", "CORE-02[]"]

@@ -94,7 +94,7 @@ def test_an_adapter_gets_the_dependency_that_with_gives(user, wheel):
     user.write("mine.py", "import toylib, toys\nclass Mine(toys.Right):\n    version = toylib.RELEASE")
     path = os.path.relpath(wheel("toylib", "3.1"), user.folder)
 
-    done = user.run("check", "--impl", "mine.py:Mine", "--with", path, "--only", "CORE-02[]")
+    done = user.call("check", "--impl", "mine.py:Mine", "--with", path, "--only", "CORE-02[]")
 
     assert done.returncode == 0, done.stderr
     assert user.result()["implementation"]["version"] == "3.1"

@@ -14,12 +14,12 @@ UNINSTALLABLE = '[[implementation]]\nname = "toys:Hangs"\nwith = ["./missing"]\n
 
 def test_nights_pile_up_and_a_new_failure_raises_the_alarm(user):
     user.write("nightly.toml", UNINSTALLABLE + PLAN.format("Right"))
-    first = user.run(module="loaderproof.nightly")
+    first = user.call(module="loaderproof.nightly")
     assert first.returncode == 2, first.stderr
     assert "toys:Hangs ./missing could not be installed" in first.stderr
 
     user.write("nightly.toml", PLAN.format("Backwards"))
-    second = user.run(module="loaderproof.nightly")
+    second = user.call(module="loaderproof.nightly")
 
     assert second.returncode == 1, second.stderr
     assert "CORE-02" in second.stdout

@@ -32,7 +32,7 @@ from loaderproof_reports.conformance import CaseResult
     ],
 )
 def test_wrong_usage_gets_one_sentence(user, arguments, sentence):
-    done = user.run(*arguments.split())
+    done = user.call(*arguments.split())
     assert done.returncode == 2
     assert done.stderr.startswith(f"error: {sentence}")
     assert done.stderr.count("\n") == 1
@@ -54,7 +54,7 @@ def test_neither_help_nor_the_judging_process_imports_what_is_heavy():
     [("implementations", BUILT_IN), ("requirements", REQUIREMENTS), ("workloads", ["tokens"])],
 )
 def test_lists(user, what, names):
-    listed = user.run("list", what).stdout.splitlines()
+    listed = user.call("list", what).stdout.splitlines()
     assert set(names) <= {line.split()[0] for line in listed}
 
 
@@ -66,11 +66,11 @@ def test_report_and_compare(user):
         record.result.complete = True
         record.save()
 
-    worse = user.run("compare", "old", "new")
+    worse = user.call("compare", "old", "new")
     assert worse.returncode == 1
     assert "out of order" in worse.stdout
-    assert user.run("compare", "new", "old").returncode == 0
-    assert user.run("report", "new", "--out", "page").returncode == 0
+    assert user.call("compare", "new", "old").returncode == 0
+    assert user.call("report", "new", "--out", "page").returncode == 0
     assert "out of order" in (user.folder / "page/index.html").read_text()
 
 
@@ -88,11 +88,9 @@ def test_a_case_is_found_as_people_type_it(typed):
     ]
 
 
-def test_every_id_selects_its_own_case():
-    every = Selection().cases(None)
-    assert Selection.parse(case.id for case in every if case.params).cases(None) == [
-        c for c in every if c.params
-    ]
+def test_every_case_can_be_selected_alone():
+    for case in Selection().cases(None):
+        assert Selection.parse([case.selector]).only == (case.selector,)
 
 
 def test_selections_add_up():

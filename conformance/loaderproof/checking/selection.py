@@ -31,7 +31,7 @@ class Selection:
         """In the suite's order. `quick` thins out all but the cases that are named one by one."""
         broad = [case for case in catalogue() if self._holds_requirement(case)]
         chosen = set(examiner.quick_cases(broad) if self.quick else broad)
-        return [case for case in catalogue() if case in chosen or _exact_name(case) in self.only]
+        return [case for case in catalogue() if case in chosen or case.selector in self.only]
 
     def as_stored(self) -> dict[str, Any]:
         return {"only": list(self.only), "profiles": list(self.profiles), "quick": self.quick}
@@ -40,11 +40,6 @@ class Selection:
         rule = case.requirement
         everything = not self.only and not self.profiles
         return everything or rule.profile in self.profiles or rule.area in self.only or rule.id in self.only
-
-
-def _exact_name(case: Case) -> str:
-    """The id of a case with no params is that of its requirement, so it is named with empty brackets."""
-    return case.id if case.params else f"{case.id}[]"
 
 
 def _profile(text: str) -> str:
@@ -57,7 +52,7 @@ def _profile(text: str) -> str:
 def _only(text: str) -> str:
     name, params = split_case_id(text)
     if params is not None:
-        return _exact_name(case_with(name, params))
+        return case_with(name, params).selector
     valid = [*AREAS, *REQUIREMENTS]
     if name.upper() in valid:
         return name.upper()

@@ -114,7 +114,7 @@ def once_but_for_marked_padding(history: History[Scenario]) -> Findings:
             f"rank {rank.rank}": [
                 sample.id
                 for step in rank.steps
-                for sample in step.samples[: len(step.samples) - step.padding]
+                for sample in step.samples[: max(len(step.samples) - step.padding, 0)]
             ]
             for rank in ranks
         }

@@ -6,10 +6,12 @@ from typing import Any
 from loaderproof.probes.samples import GENERATORS, make_sample
 
 
+def _is_column(value: Any) -> bool:
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+
+
 def is_batch(item: Any) -> bool:
-    if not isinstance(item, Mapping):
-        return True
-    return isinstance(item["id"], Sequence) or getattr(item["id"], "ndim", 0) > 0
+    return not isinstance(item, Mapping) or _is_column(item["id"])
 
 
 def rows(item: Any) -> list[Mapping[str, Any]]:
@@ -19,8 +21,9 @@ def rows(item: Any) -> list[Mapping[str, Any]]:
     if not isinstance(item, Mapping):
         return list(item)
     # A library may add keys of its own, which need not be columns.
-    columns = {key: item[key] for key in item if not key.startswith("__")}
-    return [{key: column[index] for key, column in columns.items()} for index in range(len(item["id"]))]
+    size = len(item["id"])
+    columns = {key: item[key] for key in item if _is_column(item[key]) and len(item[key]) == size}
+    return [{key: column[index] for key, column in columns.items()} for index in range(size)]
 
 
 def describe_sample(row: Mapping[str, Any]) -> dict[str, Any]:

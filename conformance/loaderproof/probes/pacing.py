@@ -9,6 +9,13 @@ from pathlib import Path
 from loaderproof.probes.samples import Stamp
 from loaderproof.probes.touches import Touch, read_touches, wait_until
 
+SCALE_VARIABLE = "LOADERPROOF_TIMEOUT_SCALE"
+
+
+def scaled(seconds: float) -> float:
+    """A deadline inside a run, as `--timeout-scale` stretches it."""
+    return seconds * float(os.environ.get(SCALE_VARIABLE, "1"))
+
 
 def _workers_in(touches: list[Touch]) -> list[tuple[int, int]]:
     return list(dict.fromkeys((touch.pid, touch.thread) for touch in touches))
@@ -39,7 +46,7 @@ class Rendezvous(Stamp):
         over = self.touches.with_suffix(".over")
         wait_until(
             lambda: over.exists() or len(_workers_in(read_touches(self.touches))) >= self.workers,
-            self.seconds,
+            scaled(self.seconds),
         )
         over.touch()
 
@@ -54,5 +61,5 @@ class Gate(Stamp):
     seconds: float
 
     def before(self, sample_id: int) -> None:
-        if sample_id == self.held and not wait_until(self.opened.exists, self.seconds):
+        if sample_id == self.held and not wait_until(self.opened.exists, scaled(self.seconds)):
             self.gave_up.touch()

@@ -9,12 +9,15 @@ from typing import Any
 
 from loaderproof.adapter import Unsupported
 from loaderproof.loading import AdapterError
+from loaderproof.probes.pacing import SCALE_VARIABLE
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.target import Target
 
 # Importing torch and a large library from a cold network disk takes minutes.
 _IMPORT_SECONDS = 300.0
 _ANSWER_SECONDS = 60.0
+# As under torchrun; a thread pool does not survive a fork.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _JANITOR = Path(__file__).with_name("janitor.py")
 
 
@@ -39,8 +42,7 @@ class Server:
             try:
                 self._process = subprocess.Popen(
                     [target.python, *entry],
-                    # One thread a process, as under torchrun; a thread pool does not survive a fork.
-                    env={**target.environ(), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                    env={**target.environ(), **_ONE_THREAD, SCALE_VARIABLE: str(timeout_scale)},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -8,6 +8,7 @@ from loaderproof.judges import contents, delivery, steps, streams
 from loaderproof.runner.lab import Lab
 from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.core import SECOND_SOURCE, Holding, Payloads, TwoLoaders
+from loaderproof.suite.comparing import expect_same_stream
 from loaderproof.suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, PLAIN, WORKERS
 
 DROPPING = [
@@ -76,7 +77,7 @@ def test_second_loader(lab: Lab, scenario: TwoLoaders) -> None:
     history = lab.run(scenario)
     expect(delivery.whole_epochs(history))
     expect(delivery.whole_epochs(history, loader="second", expected=[each["id"] for each in SECOND_SOURCE]))
-    expect(streams.same_where_repeatable(lab.run(alone), lab.run(alone, 1), history, "beside another loader"))
+    expect_same_stream(lab, alone, history, "beside another loader")
 
 
 @requirement(

@@ -8,6 +8,7 @@ from loaderproof.judges import delivery, streams, workers
 from loaderproof.runner.lab import Lab
 from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.mp import Meeting, SlowLaterItem, StalledConsumer
+from loaderproof.suite.comparing import expect_same_stream
 from loaderproof.suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, seeded
 
 NO_WORKER_RAN = "the consumer transformed every sample itself, so no worker was tried"
@@ -41,8 +42,7 @@ def test_start_methods(lab: Lab, scenario: Scenario) -> None:
     presume(history.of("step") or forked.of("step"), "no sample was delivered")
     if streams.holds(delivery.whole_epochs(forked)):
         expect(delivery.whole_epochs(history))
-    change = f"under {scenario.start_method} in place of fork"
-    expect(streams.same_where_repeatable(forked, lab.run(forking, 1), history, change))
+    expect_same_stream(lab, forking, history, f"under {scenario.start_method} in place of fork")
     presume(workers.started_anew(history), f"the workers were not started by {scenario.start_method}")
 
 

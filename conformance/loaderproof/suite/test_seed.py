@@ -8,6 +8,7 @@ from loaderproof.judges import delivery, randomness, streams, workers
 from loaderproof.runner.lab import Lab
 from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.seed import SlowWorker, WatchedGenerators
+from loaderproof.suite.comparing import ONE_SLOW_WORKER, need_several_shards
 from loaderproof.suite.sweeps import LAUNCHED_BY_SPAWN, seeded
 
 ALONE, WITH_WORKERS, ON_RANKS = seeded(), seeded(workers=2), seeded(ranks=2, workers=2)
@@ -81,13 +82,13 @@ def test_samples_move_between_ranks(lab: Lab, scenario: Scenario) -> None:
 )
 def test_shards_shuffle_apart(lab: Lab, scenario: Scenario) -> None:
     history = run_with_samples(lab, scenario)
-    presume(len(streams.shards(history.by_epoch()[0])) > 1, "one process did all the work")
+    need_several_shards(history)
     expect(streams.own_shuffle_in_each_shard(history))
 
 
 @requirement(
     "SEED-09",
-    [SlowWorker(workers=3, slow=1), SlowWorker(size=48, workers=2, batch_size=4, shuffle=True)],
+    [SlowWorker(workers=3, slow=1), ONE_SLOW_WORKER],
     quick=[SlowWorker(workers=2)],
 )
 def test_slow_worker(lab: Lab, scenario: SlowWorker) -> None:

@@ -1,12 +1,13 @@
 """SHARD: even sharding over real gloo ranks."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from loaderproof.cases import expect, presume, requirement
 from loaderproof.judges import delivery, steps, streams
 from loaderproof.runner.lab import Lab
 from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.shard import LateGroup
+from loaderproof.suite.comparing import expect_same_stream, need_several_shards
 from loaderproof.suite.sweeps import (
     EIGHT_OVER_SIX_SHARDS,
     LAUNCHED_BY_SPAWN,
@@ -76,7 +77,10 @@ def test_fewer_samples_than_ranks(lab: Lab, scenario: Scenario) -> None:
 def test_built_before_the_group(lab: Lab, scenario: LateGroup) -> None:
     history = lab.attempt(scenario)
     refused = not history.of("step") and any(event["message"].strip() for event in history.of("raised"))
-    if not refused:
+    if refused:
+        in_time = Scenario(**asdict(replace(scenario, feature=None)))
+        presume(lab.attempt(in_time).of("step"), "it delivers nothing even when the group comes first")
+    else:
         expect(delivery.whole_epochs(lab.run(scenario)))
 
 
@@ -93,7 +97,7 @@ def test_launchers(lab: Lab, scenario: Scenario) -> None:
     presume(history.of("step") or forked.of("step"), "no sample was delivered")
     if streams.holds(delivery.whole_epochs(forked)):
         expect(delivery.whole_epochs(history))
-    expect(streams.same_where_repeatable(forked, lab.run(forking, 1), history, f"under {scenario.launcher}"))
+    expect_same_stream(lab, forking, history, f"under {scenario.launcher}")
 
 
 @requirement(
@@ -122,4 +126,5 @@ def test_epoch_after_all_ranks_left_early(lab: Lab, scenario: Scenario) -> None:
 def test_endless_stream(lab: Lab, scenario: Scenario) -> None:
     history = lab.run(scenario)
     presume(not history.of("end"), "the endless stream ended")
+    need_several_shards(history)
     expect(streams.own_sequence_in_each_shard(history))
