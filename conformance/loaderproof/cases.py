@@ -91,7 +91,7 @@ def requirement(
         test.__name__, test.__qualname__ = story.__name__, story.__qualname__
         test.__module__, test.__doc__ = story.__module__, story.__doc__
         TESTS[story.__name__] = test
-        return test
+        return TESTS[story.__name__]
 
     return register
 

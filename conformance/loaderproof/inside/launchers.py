@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import torch.multiprocessing
+from torch.multiprocessing.spawn import spawn
 
 from loaderproof.adapter import Adapter
 from loaderproof.adapters import BUILT_IN
@@ -52,7 +52,7 @@ def _fork(order: Order, adapter: Adapter) -> Bodies:
 
 
 def _spawn(order: Order, adapter: Adapter) -> Bodies:
-    return [partial(torch.multiprocessing.spawn, run_fresh_rank, (order.folder,), order.scenario.ranks)]
+    return [partial(spawn, run_fresh_rank, (order.folder,), order.scenario.ranks)]
 
 
 def _torchrun(order: Order, adapter: Adapter, *options: str) -> Bodies:

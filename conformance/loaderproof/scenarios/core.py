@@ -69,8 +69,11 @@ class Holding(Scenario):
     def _keep(self, batch: Any) -> Any:
         if self.hold == "batches":
             return batch
-        # Through NumPy, no tensor that the loader made stays alive.
-        view = (lambda values: values[1:]) if self.hold == "views" else (lambda values: values.__array__())
+
+        def view(values: Any) -> Any:
+            # Through NumPy, no tensor that the loader made stays alive.
+            return values[1:] if self.hold == "views" else values.__array__()
+
         return [
             {"id": int(row["id"]), "tensor": view(row["tensor"]), "array": view(row["array"])}
             for row in rows(batch)
