@@ -77,6 +77,8 @@ class Feed(Unhooked, Pipe):
         for pool in self._pools:
             pool.close()  # which wakes a thread that waits for a worker
         walk.call_on_pipes(pipes, "end_pass")
+        for pool in self._pools:
+            pool.forget_trouble()
         walk.call_on_pipes((pipe for pipe in pipes if isinstance(pipe, FullSync)), "disconnect")
 
     def _open(self) -> Iterator[Any]:

@@ -107,6 +107,10 @@ class Pool:
         for child in self._children if self.close.still_active() else ():
             child.channel.post(Kind.PAUSE, self.serial, paused)
 
+    def forget_trouble(self) -> None:
+        """Once raised, an error refers to the consumer's frames and to the batches in them."""
+        self._trouble = WorkerError("The loader has been shut down.")
+
     def wait_for(self, lane: Lane) -> None:
         """Block until the lane has an entry, or raise what keeps it from getting one."""
         since = time.monotonic()

@@ -24,13 +24,17 @@ class _ReadAhead:
         self._items: deque[Any] = deque()
         self._changed = threading.Condition()
         self._error: BaseException | None = None
-        self._paused = self._reading = self._stopped = self._ended = False
+        self._paused = self._reading = self._stopped = self._ended = self._wanted = False
         self._thread = threading.Thread(target=self._fill, args=(source,), name="prefetch", daemon=True)
         self._thread.start()
 
     def items(self) -> Iterator[Any]:
         while True:
             with self._changed:
+                if not self._items:
+                    # A pause only stops reading ahead: this reader may be the one that must hear the resume.
+                    self._wanted = True
+                    self._changed.notify_all()
                 self._changed.wait_for(lambda: self._items or self._ended or self._stopped)
                 if self._stopped:
                     raise RuntimeError("This iterator has been invalidated by a newer one, or a shutdown.")
@@ -39,8 +43,9 @@ class _ReadAhead:
                 self._changed.notify_all()
                 item = self._items.popleft()
             yield item
-        if self._error is not None:
-            raise self._error
+        error, self._error = self._error, None  # once raised, it refers to the consumer's frames
+        if error is not None:
+            raise error
 
     def set_paused(self, paused: bool) -> None:
         with self._changed:
@@ -60,7 +65,7 @@ class _ReadAhead:
     def _may_read(self) -> bool:
         with self._changed:
             self._changed.wait_for(
-                lambda: self._stopped or (len(self._items) < self._size and not self._paused)
+                lambda: self._stopped or self._wanted or (len(self._items) < self._size and not self._paused)
             )
             self._reading = not self._stopped
             return self._reading
@@ -70,7 +75,7 @@ class _ReadAhead:
             for item in source:
                 with self._changed:
                     self._items.append(item)
-                    self._reading = False
+                    self._reading = self._wanted = False
                     self._changed.notify_all()
                 if not self._may_read():
                     break
