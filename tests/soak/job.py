@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import multiprocessing.popen_fork  # or each rank imports it anew
 import os
+import re
 import signal
 import tempfile
 from pathlib import Path
@@ -15,6 +16,11 @@ from loaderproof.probes.touches import wait_until
 from loaderproof.runner.watchdog import dump_stacks
 from tests.soak.model import Failure
 from tests.soak.rank import serve
+
+# A forked process shows its ancestors' frames, which say nothing of a hang.
+_SCAFFOLD = re.compile(
+    r".*(tests/soak/|runpy|concurrent/futures/|multiprocessing/(process|context|popen)).*\n"
+)
 
 
 def _alive(process):
@@ -62,7 +68,7 @@ class Job:
             stacks = dump_stacks(
                 [*ranks, *(c for rank in ranks for c in rank.children())], self.stacks, names
             )
-            raise Failure("hang", f"rank {index} did not return from {method}:\n{stacks}")
+            raise Failure("hang", f"rank {index} did not return from {method}:\n{_SCAFFOLD.sub('', stacks)}")
         return self.connections[index].recv()
 
     def kill(self, index, victim):

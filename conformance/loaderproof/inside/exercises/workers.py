@@ -8,6 +8,7 @@ from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from loaderproof.inside.exercises.parts import Append, Touching, Unreplicable, with_pid
 from loaderproof.inside.exercises.trial import Trial, Witness, read, read_epochs, take
+from loaderproof.probes.pacing import scaled
 from loaderproof.probes.touches import count_touches, read_touches, settled_touches, wait_until
 
 __all__ = ["callbacks", "dispatch", "prefetch", "unreplicable"]
@@ -77,5 +78,5 @@ def prefetch(trial: Trial) -> None:
 
 
 def _made_beyond(log: Path, delivered: int) -> int:
-    wait_until(lambda: count_touches(log) > delivered, _PREFETCH_SECONDS)
+    wait_until(lambda: count_touches(log) > delivered, scaled(_PREFETCH_SECONDS))
     return settled_touches(log, 0.2) - delivered
