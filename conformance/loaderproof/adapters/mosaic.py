@@ -1,5 +1,6 @@
 """MosaicML Streaming's StreamingDataset and StreamingDataLoader, over MDS shards on the local disk."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -76,6 +77,8 @@ class Mosaic(Adapter):
         merge_index(parts, str(setup.workdir))
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
+        if os.environ.get("LOCAL_WORLD_SIZE") != os.environ.get("WORLD_SIZE"):
+            raise Unsupported("each node needs shared memory of its own, and the suite's nodes share a host")
         seed_process(setup)
         arguments = loader_arguments(setup)
         arguments["collate_fn"] = Counted(arguments["collate_fn"])
