@@ -11,7 +11,7 @@ from accelerate.utils import DataLoaderConfiguration, set_seed
 from torch.utils.data import DataLoader, RandomSampler
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
-from loaderproof.adapters.torch_map import Transformed
+from loaderproof.adapters.torch_map import RESOURCE_LIMITS, Transformed
 from loaderproof.adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
@@ -38,6 +38,7 @@ class Accelerate(Adapter):
             resume_after_last_step="next",
             guarantees=TIMEOUT_GUARANTEE,
             limits={
+                **RESOURCE_LIMITS,
                 "SHARD-02": f"{DOCS}#accelerate.DataLoaderConfiguration",
                 "SEED-10": f"{DOCS}#accelerate.utils.set_seed",
             },

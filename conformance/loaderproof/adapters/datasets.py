@@ -11,10 +11,11 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.files import contents, written
-from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof.adapters.torch_map import seed_process
 from loaderproof.adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
+    WRAPPER_LIMITS,
     StatefulReader,
     loader_arguments,
 )
@@ -31,7 +32,7 @@ class Datasets(Adapter):
     def promises(self, setup: Setup) -> Promises:
         if not len(setup.source):
             raise Unsupported("there is no dataset without a file of samples")
-        limits = SEED_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
+        limits = WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
         if setup.seed is None:
             limits["SEED-06"] = _BY_NODE
         if setup.shuffle:

@@ -9,10 +9,11 @@ from litdata.streaming import Cache
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.files import contents, file_sizes, written
-from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof.adapters.torch_map import seed_process
 from loaderproof.adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
+    WRAPPER_LIMITS,
     StatefulReader,
     loader_arguments,
     sample_transform,
@@ -44,7 +45,7 @@ class LitData(Adapter):
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             resume_after_last_step="next",
             guarantees=TIMEOUT_GUARANTEE | resumes,
-            limits=SEED_LIMITS | {"SHARD-02": f"{README}#shuffle"},
+            limits=WRAPPER_LIMITS | {"SHARD-02": f"{README}#shuffle"},
         )
 
     def prepare(self, setup: Setup) -> None:

@@ -11,10 +11,11 @@ from torch.utils.data import default_collate
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.files import contents
-from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof.adapters.torch_map import seed_process
 from loaderproof.adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
+    WRAPPER_LIMITS,
     StatefulReader,
     loader_arguments,
     sample_transform,
@@ -63,7 +64,7 @@ class Mosaic(Adapter):
             tail="pad",
             resume_after_end="nothing",
             guarantees=TIMEOUT_GUARANTEE | elastic | {"CKPT-09": f"{DOCS}/fast_resumption.html"},
-            limits=SEED_LIMITS,
+            limits=WRAPPER_LIMITS,
         )
 
     def prepare(self, setup: Setup) -> None:

@@ -8,7 +8,7 @@ from torch.utils.data import DistributedSampler, default_collate
 from torchdata.nodes import Batcher, Loader, ParallelMapper, SamplerWrapper
 
 from loaderproof.adapter import Adapter, Promises, Setup
-from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof.adapters.torch_map import RESOURCE_LIMITS, SEED_LIMITS, seed_process
 from loaderproof.adapters.tuning import TUNING_FEATURES, TransformGroup, group_size, stack_for_torch
 from loaderproof.adapters.wrappers import StatefulReader
 
@@ -35,7 +35,7 @@ class Nodes(Adapter):
             short_batches=1,
             read_ahead=max_concurrent * (setup.batch_size or 1),
             resume_after_last_step="next",
-            limits=SEED_LIMITS,
+            limits=SEED_LIMITS | RESOURCE_LIMITS,
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:

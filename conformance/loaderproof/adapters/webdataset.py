@@ -9,10 +9,11 @@ from torch.utils.data import DataLoader
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
 from loaderproof.adapters.files import contents, written
-from loaderproof.adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof.adapters.torch_map import seed_process
 from loaderproof.adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
+    WRAPPER_LIMITS,
     WrapperReader,
     loader_arguments,
     sample_transform,
@@ -52,7 +53,7 @@ class WebDataset(Adapter):
         return Promises(
             features=WRAPPER_FEATURES | _PIPELINE_FEATURES,
             guarantees=TIMEOUT_GUARANTEE,
-            limits=SEED_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), README),
+            limits=WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), README),
         )
 
     def prepare(self, setup: Setup) -> None:

@@ -5,10 +5,11 @@ from itertools import chain
 from typing import Any
 
 from loaderproof.adapter import Setup
-from loaderproof.adapters.torch_map import DOCS, as_it_is, loader_options
+from loaderproof.adapters.torch_map import DOCS, RESOURCE_LIMITS, SEED_LIMITS, as_it_is, loader_options
 from loaderproof.adapters.tuning import TUNING_FEATURES, TransformGroup, group_size, stack_for_torch
 
 WRAPPER_FEATURES = TUNING_FEATURES | {"drop_last", "collate", "timeout"}
+WRAPPER_LIMITS = SEED_LIMITS | RESOURCE_LIMITS
 TIMEOUT_GUARANTEE = {"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"}
 
 
