@@ -95,6 +95,7 @@ def test_the_name_of_an_awkward_type_suffices():
         (reads(range(4)), True),
         ([caught("AttributeError", "Can't pickle local object")], True),
         ([caught("KeyError", "KeyError: 0")], False),
+        ([caught("KeyError", '  File "pickle.py", in <lambda>\nKeyError: 0')], False),
         (reads([]), False),
     ],
 )

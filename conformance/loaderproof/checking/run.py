@@ -106,9 +106,9 @@ class Run:
 
     def _conclude(self) -> list[Exit]:
         """Say each reason for an exit code other than 0."""
-        reasons = []
+        reasons: list[tuple[Exit, str]] = []
         for record, stale in self._done:
-            result, name = record.result, record.result.implementation.name
+            result, name, earlier = record.result, record.result.implementation.name, len(reasons)
             if failed := dict.fromkeys(case.requirement for case in unexpected_failures(result)):
                 reasons.append((Exit.FAILED, f"{name} fails {', '.join(failed)}."))
             reasons += [(Exit.FAILED, f"{name}: {entry.stale_message}") for entry in stale]
@@ -119,9 +119,9 @@ class Run:
             if errors := sum(case.outcome == "error" for case in result.cases):
                 blame = "the fault is the harness's or the adapter's"
                 reasons.append((Exit.HARNESS, f"{name}: {errors} of the cases ended in an error; {blame}."))
-        outcomes = {case.outcome for record, _ in self._done for case in record.result.cases}
-        if not reasons and not outcomes & {"pass", "fail"}:
-            reasons.append((Exit.USAGE, "No case could be judged."))
+            if len(reasons) == earlier and not any(case.outcome in ("pass", "fail") for case in result.cases):
+                whose = f" for {name}" if len(self._done) > 1 else ""
+                reasons.append((Exit.USAGE, f"No case could be judged{whose}."))
         for _, sentence in reasons:
             say(sentence, "red")
         return [code for code, _ in reasons]

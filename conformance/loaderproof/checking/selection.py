@@ -24,7 +24,11 @@ class Selection:
         chosen = tuple(dict.fromkeys(map(_profile, profiles)))
         # What a profile holds already must not look like a narrowing of it.
         covered = {each.area for each in REQUIREMENTS.values() if each.profile in chosen}
-        names = [name for name in dict.fromkeys(map(_only, only)) if name.partition("-")[0] not in covered]
+        names = [
+            name
+            for name in dict.fromkeys(map(_only, only))
+            if name.partition("-")[0] not in covered or (quick and "[" in name)  # which `quick` may leave out
+        ]
         return cls(tuple(names), chosen, quick)
 
     def cases(self, examiner: Examiner) -> list[Case]:

@@ -65,7 +65,9 @@ def handed_on(history: History[Faulty]) -> Findings:
 def ran_or_refused(history: History[Any]) -> Findings:
     yield from noticed(history, "it was given a lambda")
     for caught in history.of("caught"):
-        if not _NAMES_THE_CAUSE.search(caught["traceback"]):
+        # Frames are indented, and one that merely lies in pickle.py explains nothing.
+        messages = [line for line in caught["traceback"].splitlines() if not line.startswith("  ")]
+        if not any(map(_NAMES_THE_CAUSE.search, messages)):
             yield Finding(
                 f"given a lambda, the loader raised {caught['type']}, which mentions neither the lambda "
                 f"nor pickling {where(history.scenario)}",

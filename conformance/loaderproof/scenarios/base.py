@@ -105,6 +105,7 @@ class Scenario:
             steps = rank.steps(reader, number)
             abandoned = self.abandon is not None and number % 2 == 0
             self.consume(rank, islice(steps, self.abandon) if abandoned else steps)
+            del steps  # as after `break`, the iterator is gone before the next one is asked for
             if not abandoned:
                 rank.record_length(reader, number)
 

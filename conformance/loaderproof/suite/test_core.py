@@ -59,7 +59,7 @@ def test_epoch_after_an_abandoned_one(lab: Lab, scenario: Scenario) -> None:
 
 @requirement(
     "CORE-06",
-    [*ONE_RANK, *DROPPING, Scenario(size=60, workers=2, filter="even")],
+    [*ONE_RANK, *DROPPING, Scenario(size=60, filter="even")],
     quick=[PLAIN, BATCHED_BY_WORKERS],
 )
 def test_length(lab: Lab, scenario: Scenario) -> None:

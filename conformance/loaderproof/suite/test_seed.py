@@ -16,6 +16,8 @@ LAYOUTS = [ALONE, seeded(workers=1), WITH_WORKERS, ON_RANKS, seeded(ranks=3)]
 SEED_ZERO = seeded(workers=3, seed=0)
 NEVER_SEEDED = [replace(layout, seed=None) for layout in (ALONE, WITH_WORKERS, ON_RANKS, seeded(ranks=3))]
 FROM_FILES = seeded(ranks=2, files="unequal")
+# On one rank: a loader that shuffles only files would often repeat the order of a rank's three or four.
+ALL_FILES = seeded(files="unequal")
 
 
 def run_with_samples(lab: Lab, scenario: Scenario, repeat: int = 0) -> History[Scenario]:
@@ -39,7 +41,7 @@ def test_other_seed_other_order(lab: Lab, scenario: Scenario) -> None:
 
 @requirement(
     "SEED-03",
-    [*LAYOUTS, *NEVER_SEEDED, FROM_FILES, seeded(workers=2, epochs=4, abandon=12), seeded(abandon=12)],
+    [*LAYOUTS, *NEVER_SEEDED, ALL_FILES, seeded(workers=2, epochs=4, abandon=12), seeded(abandon=12)],
     quick=[WITH_WORKERS, NEVER_SEEDED[0]],
 )
 def test_new_order_each_epoch(lab: Lab, scenario: Scenario) -> None:

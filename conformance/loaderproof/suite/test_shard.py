@@ -50,7 +50,10 @@ def test_equal_steps(lab: Lab, scenario: Scenario) -> None:
     quick=[Scenario(size=60, ranks=2, workers=2, batch_size=4, filter="lopsided", lockstep=True)],
 )
 def test_equal_steps_behind_a_filter(lab: Lab, scenario: Scenario) -> None:
-    expect(steps.equal_steps(lab.run(scenario)))
+    history = lab.run(scenario)
+    expect(steps.equal_steps(history))
+    # The other filters may leave a rank nothing, and then no step at all is right.
+    presume(scenario.filter != "lopsided" or history.of("step"), "nothing was delivered behind the filter")
 
 
 @requirement(
