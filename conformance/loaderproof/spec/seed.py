@@ -36,7 +36,7 @@ REQUIREMENTS = (
     must(
         "SEED-07",
         "gives a rank other samples from one epoch to the next",
-        "Samples on different ranks never meet in a batch, which hurts batch statistics and contrastive losses.",
+        "Samples of different ranks never meet in a batch, which hurts batch norms and contrastive losses.",
     ),
     must(
         "SEED-08",
