@@ -38,12 +38,17 @@ class Job:
         self.processes, self.connections = [], {}
         for index in range(ranks):
             self.connections[index], theirs = context.Pipe()
-            process = context.Process(
-                target=serve, args=(theirs, loader_class, sequence, ranks, index, store)
-            )
+            arguments = theirs, loader_class, sequence, ranks, index, store
+            process = context.Process(target=self._serve, args=arguments)
             process.start()
             theirs.close()
             self.processes.append(process)
+
+    def _serve(self, *arguments):
+        for inherited in self.connections.values():
+            inherited.close()  # so that the rank leaves when the soak is killed
+        with contextlib.suppress(EOFError, ConnectionError):
+            serve(*arguments)
 
     def attempt(self, method, *arguments):
         """For each living rank, what the method returned and the traceback of what it raised."""
