@@ -25,7 +25,8 @@ class XlaReader(TorchReader):
     def epoch(self, number: int) -> Iterator[Any]:
         if hasattr(self.loader.sampler, "set_epoch"):
             self.loader.sampler.set_epoch(number)
-        return iter(self.on_device)
+        batches: Iterator[Any] = iter(self.on_device)
+        return batches
 
     def length(self) -> int:
         return len(self.on_device)

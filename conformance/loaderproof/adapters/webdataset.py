@@ -67,5 +67,6 @@ class WebDataset(Adapter):
             raise Unsupported("a WebDataset has no state")
         seed_process(setup)
         # detshuffle counts the epochs inside each worker, so the workers must last.
-        arguments = loader_arguments(setup) | {"persistent_workers": setup.workers > 0}
+        arguments = loader_arguments(setup)
+        arguments["persistent_workers"] = setup.workers > 0
         return WrapperReader(DataLoader(pipeline(setup), drop_last=setup.drop_last, **arguments), setup)

@@ -49,7 +49,8 @@ class WrapperReader:
         self.loader, self.set_epoch, self.flatten = loader, set_epoch, setup.batch_size is None
 
     def batches(self) -> Iterator[Any]:
-        return iter(self.loader)
+        batches: Iterator[Any] = iter(self.loader)
+        return batches
 
     def epoch(self, number: int) -> Iterator[Any]:
         if self.set_epoch is not None:
