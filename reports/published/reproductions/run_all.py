@@ -1,0 +1,79 @@
+"""Run the reproductions, each in the environment of the implementation that its folder names.
+
+    python reports/published/reproductions/run_all.py [--install] [FOLDER_OR_SCRIPT ...]
+
+A script shows its fault by printing a line that begins with "FAULT:". The exit code is 1 if one does not.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from loaderproof.environments import resolve_target
+from loaderproof.loading import AdapterError
+
+HERE = Path(__file__).resolve().parent
+MARK = "FAULT:"
+_SECONDS = 600
+
+
+def output_of(script: Path, *, install: bool = False) -> str:
+    target = resolve_target(script.parent.name, install=install)
+    # A file, not a pipe: some scripts show that a loader leaves processes behind, which would hold it open.
+    with tempfile.TemporaryDirectory(prefix="lp-") as folder, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            [target.python, "-P", "-u", str(script)],
+            cwd=folder,
+            env=target.environ() | {"TMPDIR": folder, "OMP_NUM_THREADS": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        log.seek(0)
+        return log.read().decode(errors="replace")
+
+
+def fault_in(output: str) -> str | None:
+    return next((line for line in output.splitlines() if line.startswith(MARK)), None)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", help="as in grain or torch/orphans.py; all if none is given")
+    parser.add_argument("--install", action="store_true", help="build the environments that are missing")
+    arguments = parser.parse_args()
+    every = {str(path.relative_to(HERE)): path for path in sorted(HERE.glob("*/*.py"))}
+    scripts = {} if arguments.names else every
+    for wanted in arguments.names:
+        found = {name: path for name, path in every.items() if wanted in (name, path.parent.name)}
+        if not found:
+            parser.error(f"there is no folder or script {wanted!r} in {HERE}")
+        scripts |= found
+    shown = 0
+    for name, script in scripts.items():
+        try:
+            output = output_of(script, install=arguments.install)
+        except AdapterError as error:
+            output = str(error)
+        fault = fault_in(output)
+        shown += fault is not None
+        print(f"{name}\n    {fault or 'NOT SHOWN: ' + output[-2000:].strip()}", flush=True)
+    print(f"{shown} of {len(scripts)} scripts showed their fault.")
+    return int(shown < len(scripts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,42 @@
+"""Each distributed DataLoader2 leaves threads behind after shutdown()."""
+
+import gc
+import multiprocessing
+import os
+import tempfile
+import time
+
+import torch.distributed as dist
+from torchdata.dataloader2 import (
+    DataLoader2,
+    DistributedReadingService,
+    MultiProcessingReadingService,
+    SequentialReadingService,
+)
+from torchdata.datapipes.iter import IterableWrapper
+
+
+def rank_main(rank):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    threads = []
+    for _ in range(3):
+        services = DistributedReadingService(), MultiProcessingReadingService(1, "fork")
+        pipe = IterableWrapper(range(120)).sharding_filter()
+        loader = DataLoader2(pipe, reading_service=SequentialReadingService(*services))
+        next(iter(loader))
+        loader.shutdown()
+        del loader, services, pipe
+        gc.collect()
+        time.sleep(1)
+        threads.append(len(os.listdir("/proc/self/task")))
+    if rank == 0 and threads == sorted(set(threads)):
+        print(f"FAULT: the threads after each of three shutdowns numbered {threads}")
+
+
+with tempfile.TemporaryDirectory() as folder:
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=rank_main, args=(rank,)) for rank in range(2)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join()
