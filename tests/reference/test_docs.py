@@ -10,7 +10,9 @@ from tests.reference.helpers import on_ranks
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize(("page", "world_size"), [("reference.md", 2), ("checkpointing.md", 1)])
+@pytest.mark.parametrize(
+    ("page", "world_size"), [("reference.md", 2), ("checkpointing.md", 1), ("../README.md", 1)]
+)
 def test_snippets_run(page, world_size):
     snippets = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert snippets

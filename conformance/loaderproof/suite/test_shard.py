@@ -92,7 +92,7 @@ def test_length_on_each_rank(lab: Lab, scenario: Scenario) -> None:
     expect(steps.true_length(lab.run(scenario)))
 
 
-@requirement("SHARD-09", [LAUNCHED_BY_SPAWN], quick=[LAUNCHED_BY_TORCHRUN])
+@requirement("SHARD-09", [LAUNCHED_BY_TORCHRUN], quick=[LAUNCHED_BY_SPAWN])
 def test_launchers(lab: Lab, scenario: Scenario) -> None:
     """Each launcher is held against forked ranks, and so against the other."""
     forking = replace(scenario, launcher="fork")
