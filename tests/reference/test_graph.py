@@ -150,3 +150,9 @@ def test_the_worker_steps_shard_a_shuffle_for_a_custom_service():
         pipe = process_init_fn(numbers(20).shuffle().sharding_filter(), info, worker_prefetch_cnt=2)
         items += process_reset_fn(pipe, info, SeedGenerator(1).spawn(worker))
     assert sorted(items) == list(range(20)) != items
+
+
+@pytest.mark.parametrize("twice", [lambda p: p.cycle(2), lambda p: p.concat(p), lambda p: p.zip(p)])
+def test_a_second_pass_over_dispatched_items_raises(twice):
+    with pytest.raises(RuntimeError, match="once an epoch"):
+        epoch_of(twice(numbers(6).sharding_round_robin_dispatch()), 2)

@@ -46,6 +46,7 @@ class Dealt(Unhooked, IterDataPipe[Any]):
     def __init__(self) -> None:
         self._channel: Channel | None = None
         self._serial = 0
+        self._opened: int | None = None
         self._asking = threading.Lock()
 
     def __getstate__(self) -> Any:
@@ -68,6 +69,12 @@ class Dealt(Unhooked, IterDataPipe[Any]):
 
     def _open(self) -> Iterator[Any]:
         serial = self._serial
+        if self._opened == serial:
+            raise RuntimeError(
+                "The dispatched items can be read once an epoch, but a pipe in a worker began a second pass. "
+                "Put `cycle` before sharding_round_robin_dispatch, or give two readers a `fork` each."
+            )
+        self._opened = serial
         while True:
             kind, _, content = self._ask(serial)
             if kind == Kind.END:
