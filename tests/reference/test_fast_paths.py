@@ -122,3 +122,13 @@ def test_stacking_into_shared_memory_equals_default_collate(dtype, shape, size, 
                 stack(batch, collate_fn_map={torch.Tensor: stacker.tensors})
         else:
             torch.testing.assert_close(stack(batch, collate_fn_map={torch.Tensor: stacker.tensors}), expected)
+
+
+@pytest.mark.parametrize("source", ["range", "stream", "shuffled lookup"])
+@pytest.mark.parametrize("reader", [lambda p: p, lambda p: p.map(int), lambda p: p.sharding_filter()])
+def test_a_pipe_serves_readers_in_turn_but_not_at_once(source, reader):
+    pipe = SOURCES[source](6).shuffle()
+    assert sorted(epoch_of(reader(pipe).concat(reader(pipe)))) == sorted([*range(6)] * 2)
+    for read in (list, epoch_of):
+        with pytest.raises(RuntimeError, match="invalidated"):
+            read(reader(pipe).zip(reader(pipe)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import Any
@@ -50,6 +50,14 @@ def inputs(pipe: Any) -> list[Any]:
     """The pipes that `pipe` reads from."""
     found = (source for value in tuple(vars(pipe).values()) for source in _pipes_in(value))
     return unique(source for source in found if source is not pipe)
+
+
+def read_twice(tail: Any) -> list[Any]:
+    """The pipes that are an input more than once, of one consumer or of several."""
+    values = [value for pipe in walk(tail) for value in tuple(vars(pipe).values())]
+    sources = [source for value in values for source in _pipes_in(value)]
+    readers = Counter(map(id, sources))
+    return unique(source for source in sources if readers[id(source)] > 1)
 
 
 def walk(*tails: Any, inputs_of: Callable[[Any], Iterable[Any]] = inputs) -> list[Any]:

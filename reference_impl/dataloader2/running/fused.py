@@ -10,7 +10,7 @@ from typing import Any
 from dataloader2._torch import IterableWrapper, MapShuffler, ShardingFilter
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
-from dataloader2.graph.walk import rewire, walk
+from dataloader2.graph.walk import name_of, read_twice, rewire, walk
 from dataloader2.running import draws
 from dataloader2.running.indexed import is_indexed, open_indexed
 from dataloader2.running.stages import STAGES, data_of
@@ -41,9 +41,14 @@ class Fuser:
     """Opens the pipes of one graph."""
 
     splits: dict[int, Split] = field(default_factory=dict)
+    _latest: dict[int, object] = field(default_factory=dict)  # for a pipe with several readers, the newest
 
     def wrap_inner_chains(self, tail: Any) -> None:
         """Make pipes that are not known read their known inputs through this fuser too."""
+        for pipe in read_twice(tail):
+            known = pipe.source_datapipe if type(pipe) is Fused else pipe
+            if type(known) in _KNOWN:
+                self._latest.setdefault(id(known), None)
         wrappers: dict[int, Fused] = {}
 
         def wrapped(source: Any) -> Any:
@@ -54,6 +59,20 @@ class Fuser:
                 rewire(pipe, wrapped)
 
     def open(self, pipe: Any) -> Iterator[Any]:
+        return self._for_one_reader(pipe) if id(pipe) in self._latest else self._open(pipe)
+
+    def _for_one_reader(self, pipe: Any) -> Iterator[Any]:
+        """torch's rule. Two passes at once would shuffle apart, and a `zip` of them pair the wrong items."""
+        reader = self._latest[id(pipe)] = object()
+        for item in self._open(pipe):
+            yield item
+            if self._latest[id(pipe)] is not reader:
+                raise RuntimeError(
+                    "This iterator has been invalidated because another iterator has been created from the "
+                    f"same {name_of(pipe)}. To read one pipe twice at once, use `fork`."
+                )
+
+    def _open(self, pipe: Any) -> Iterator[Any]:
         kind = type(pipe)
         if kind in STAGES:
             return STAGES[kind](pipe, self.open(pipe.datapipe))
@@ -68,7 +87,8 @@ class Fuser:
 
     def _shard(self, pipe: Any, split: Split) -> Iterator[Any]:
         source, count = pipe.source_datapipe, pipe.num_of_instances
-        keys, fetch = open_indexed(source) if is_indexed(source) else (self.open(source), None)
+        by_index = is_indexed(source) and not any(id(each) in self._latest for each in walk(source))
+        keys, fetch = open_indexed(source) if by_index else (self.open(source), None)
         seed = draws.mix(split.seed, split.passes)
         split.passes += 1
         if split.per_item:
