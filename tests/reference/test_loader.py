@@ -152,6 +152,8 @@ def test_len_is_the_number_of_steps(size, workers):
     for graph in (
         numbers(size).sharding_filter().batch(2),
         numbers(size).sharding_round_robin_dispatch().batch(2),
+        numbers(size).filter(lambda n: n >= 0).set_length(size).sharding_filter(),
+        SequenceWrapper(range(20)).shuffle(indices=list(range(size))).sharding_filter(),
     ):
         with loader_of(graph, workers) as loader:
             assert len(loader) == sum(1 for _ in loader) == len(loader)
@@ -163,6 +165,8 @@ def test_len_is_the_number_of_steps(size, workers):
         numbers(9).sharding_filter().filter(bool),
         IterableWrapper(iter([])).sharding_filter().header(3),
         numbers(9),
+        numbers(9).sharding_filter().set_length(9),
+        numbers(9).sharding_round_robin_dispatch().set_length(9),
     ],
 )
 def test_len_never_guesses(graph):

@@ -6,9 +6,9 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from dataloader2._torch import IterDataPipe, ShardingFilter
+from dataloader2._torch import IterableWrapper, IterDataPipe, MapShuffler, ShardingFilter
 from dataloader2.datapipes._base import Unhooked, length_of
-from dataloader2.datapipes.iter import FullSync
+from dataloader2.datapipes.iter import FullSync, LengthSetter
 from dataloader2.graph import walk
 from dataloader2.graph.plan import branches, dispatched_part
 from dataloader2.graph.shard import (
@@ -124,6 +124,9 @@ class _Sized(Unhooked, IterDataPipe[Any]):
 
 def _own_steps(tail: Any, settings: Settings) -> int:
     tail = walk.copy_graph(tail)
+    for pipe in walk.walk(tail):
+        if type(pipe) is MapShuffler:  # its own length ignores its indices
+            tail = walk.replace(tail, pipe, IterableWrapper(range(len(pipe.indices))))
     if settings.world_size > 1:
         _refuse_foreign_filters(tail)
         shard_over_ranks(tail, settings.rank, settings.world_size)
@@ -144,6 +147,12 @@ def _worker_steps(tail: Any, shard: Shard) -> int:
         tail = walk.replace(tail, dispatched, _Sized(share))
     if shard.workers > 1:
         _refuse_foreign_filters(tail)
+        for pipe in walk.walk(tail):
+            if isinstance(pipe, LengthSetter) and not unsplit_sources(pipe, WORKERS):
+                raise TypeError(
+                    "The loader has no length, since set_length follows the split and may count one worker's "
+                    "items or those of all. Put it before the split."
+                )
     shard_over_workers(tail, shard)
     return length_of(tail)
 
