@@ -10,7 +10,7 @@ from dataloader2 import DataLoader2, DistributedReadingService
 from dataloader2.datapipes.iter.util.distributed import PrefetchTimeoutError
 from dataloader2.error import RankError, StateError
 from dataloader2.random import dist_share_seed
-from tests.reference.helpers import epoch_of, loader_of, numbers, on_ranks, take, with_draws
+from tests.reference.helpers import Through, epoch_of, loader_of, numbers, on_ranks, take, with_draws
 
 
 def test_ranks_split_evenly_by_level_and_agree_on_the_shuffle():
@@ -163,3 +163,15 @@ def test_seed_per_item_gives_the_same_batches_and_draws_on_any_layout():
     assert (
         [batch for pair in zip(first, second, strict=True) for batch in pair] == run(0, None) == run(3, None)
     )
+
+
+def test_a_pipe_that_ignores_the_level_keeps_its_rank():
+    class LastCallWins(Through):
+        def apply_sharding(self, num_of_instances, instance_id, sharding_group=None):
+            self.share = slice(instance_id, None, num_of_instances)
+
+        def __iter__(self):
+            yield from list(self.source)[self.share]
+
+    shares = on_ranks(2, lambda _: [epoch_of(LastCallWins(numbers(4)), n, "drop") for n in (0, 1)])
+    assert shares == [[[0, 2]] * 2, [[1, 3]] * 2]

@@ -77,7 +77,9 @@ def shard_over_workers(tail: Any, shard: Shard) -> None:
             elif shard.workers > 1:
                 pipe.apply_sharding(shard.workers, shard.worker, WORKERS)
         elif _knows_levels(pipe):
-            _apply(pipe, shard.workers, shard.worker, WORKERS)
+            # A pipe that takes the level but ignores it would forget its rank for a split in one.
+            if shard.workers > 1 or shard.world_size == 1:
+                _apply(pipe, shard.workers, shard.worker, WORKERS)
         else:
             pipe.apply_sharding(shard.count, shard.number)
 
