@@ -10,7 +10,7 @@ from dataloader2 import DataLoader2, DistributedReadingService
 from dataloader2.datapipes.iter.util.distributed import PrefetchTimeoutError
 from dataloader2.error import RankError, StateError
 from dataloader2.random import dist_share_seed
-from tests.reference.helpers import Through, epoch_of, loader_of, numbers, on_ranks, take, with_draws
+from tests.reference.helpers import InMain, Through, epoch_of, loader_of, numbers, on_ranks, take, with_draws
 
 
 def test_ranks_split_evenly_by_level_and_agree_on_the_shuffle():
@@ -175,3 +175,14 @@ def test_a_pipe_that_ignores_the_level_keeps_its_rank():
 
     shares = on_ranks(2, lambda _: [epoch_of(LastCallWins(numbers(4)), n, "drop") for n in (0, 1)])
     assert shares == [[[0, 2]] * 2, [[1, 3]] * 2]
+
+
+def test_a_shuffle_in_a_worker_before_a_split_in_the_main_process_draws_a_warning():
+    def run(rank):
+        shuffled = numbers(8).shuffle()
+        with pytest.warns(UserWarning, match="Shuffler is seeded apart"):
+            epoch_of(InMain(shuffled).sharding_filter(), 1, "drop")
+        sound = InMain(shuffled.sharding_filter().shuffle()), InMain(numbers(8)).shuffle().sharding_filter()
+        return ["warning" in loader_of(graph, 1, "drop").explain() for graph in sound]
+
+    assert on_ranks(2, run) == [[False, False]] * 2
