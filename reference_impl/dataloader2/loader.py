@@ -23,6 +23,7 @@ from dataloader2.progress import Progress, in_rank_order, resumed
 from dataloader2.random import SeedGenerator, checked_seed
 from dataloader2.reading_service import CheckpointableReadingServiceInterface, ReadingServiceInterface
 from dataloader2.reading_service.in_process import InProcessReadingService
+from dataloader2.reading_service.sequential import SequentialReadingService
 from dataloader2.reading_service.survey import Survey
 from dataloader2.running import inspection
 
@@ -322,7 +323,10 @@ def _copy_of(service: Any) -> Any:
     try:
         return copy.deepcopy(service)
     except (TypeError, RuntimeError):  # it holds a lock or a queue, which a copy must share
-        return copy.copy(service)
+        twin = copy.copy(service)
+        if isinstance(service, SequentialReadingService):
+            twin.reading_services = tuple(map(_copy_of, service.reading_services))
+        return twin
 
 
 def _listed(states: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -195,3 +196,16 @@ def test_an_unsharded_source_draws_a_warning_with_the_fix():
 def test_misuse_is_refused(make, error):
     with pytest.raises(error):
         make()
+
+
+def test_two_loaders_share_no_member_of_a_sequence_that_holds_a_lock():
+    class Locked(ReadingServiceInterface):
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def initialize(self, datapipe):
+            return datapipe
+
+    service = SequentialReadingService(Locked(), InProcessReadingService())
+    loaders = [DataLoader2(numbers(30).shuffle(), None, service) for _ in range(2)]
+    assert len({tuple(loader) for loader in loaders * 3}) == 6
