@@ -120,3 +120,10 @@ def test_a_checkpointable_service_keeps_the_position_itself(include_graph):
     take(iter(loader), 2)
     fresh.load_state_dict(loader.state_dict())
     assert list(fresh) == [2, 3, 4]
+
+
+def test_the_stored_state_of_a_sequence_of_services_stays_readable():
+    stored = b'["Ag==", ""]'
+    reading = SequentialReadingService(SkipsByItself(), service(0))
+    assert reading.checkpoint() == stored
+    assert list(reading.restore(numbers(5), stored)) == [2, 3, 4]
