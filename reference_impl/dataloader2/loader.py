@@ -104,7 +104,9 @@ class DataLoader2(Generic[T_co]):
         """Print and return what runs where, how a resume works, and whether random draws repeat."""
         settings = self._survey.settings(self._feed)
         own_draws = self._bookmark.progress.seeded or self._seed_per_item
-        text = inspection.explain(self._graph, settings, own_draws=own_draws, replay=self._why_replay())
+        text = inspection.explain(
+            self._needed_graph, settings, own_draws=own_draws, replay=self._why_replay()
+        )
         print(text)
         return text
 
@@ -136,11 +138,11 @@ class DataLoader2(Generic[T_co]):
             service_state = self._service.checkpoint()
         graph = None
         if self._include_graph if include_graph is None else include_graph:
-            graph = self._pickled_graph = self._pickled_graph or saved_form.pickled_graph(self._graph)
+            graph = self._pickled_graph = self._pickled_graph or saved_form.pickled_graph(self._needed_graph)
         elif service_state is not None:
             service_state = base64.b64encode(service_state).decode()
         if self._fingerprint is None:
-            self._fingerprint = saved_form.Fingerprint.of(self._graph, self._seed_per_item)
+            self._fingerprint = saved_form.Fingerprint.of(self._needed_graph, self._seed_per_item)
         current, as_planned = self._pass, self._feed is None or self._feed.as_planned
         text = self._bookmark.text(
             self._fingerprint, self._resumed, current.steps, current.exhausted, as_planned
@@ -201,6 +203,14 @@ class DataLoader2(Generic[T_co]):
     @property
     def _graph(self) -> Any:
         return self.datapipe if self._original is None else self._original
+
+    @property
+    def _needed_graph(self) -> Any:
+        if self._graph is None:
+            raise RuntimeError(
+                "The DataLoader2 has no datapipe. Give it one, or load a state that holds one."
+            )
+        return self._graph
 
     def _adapted(self, datapipe: Any) -> Any:
         if not isinstance(datapipe, IterDataPipe | MapDataPipe):

@@ -79,8 +79,10 @@ class Runner:
         if seed_draws:
             draws.seed_globals(shared_seed if self._shared_draws else local_seed)
         pipe = set_graph_random_seed(self._base, seeds)
+        before_hooks = draws.snapshot() if seed_draws and (epoch.iter_reset_fn or self._reset_fn) else None
         pipe = apply_callback(epoch.iter_reset_fn, pipe)
         self.pipe = pipe = apply_callback(self._reset_fn, pipe, self._info, seeds)
+        hook_seeded = before_hooks is not None and draws.snapshot() != before_hooks
         if pipe is not self._base:
             self._fuser.wrap_inner_chains(pipe)
 
@@ -104,7 +106,10 @@ class Runner:
         split = splits.setdefault(id(chain.split), Split(seed=local_seed))
         split.stints, split.items_per_step = epoch.stints, chain.items_per_step
         redo = 0
-        if seed_draws and not per_item and not self._shared_draws:
+        if hook_seeded and not per_item:
+            # The hook may have made all shards shuffle alike, which reseeding would undo.
+            redo = done
+        elif seed_draws and not per_item and not self._shared_draws:
             split.block = chain.steps_per_block * chain.items_per_step
             redo = done % chain.steps_per_block if may_skip else done
         split.skip = (done - redo) * chain.items_per_step
