@@ -39,7 +39,8 @@ def run(plan: Plan) -> int:
 
 def _run_pytest(plugin: Plugin, out: Path) -> int:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+    # pytest-benchmark turns itself off if it takes this process for a worker of xdist.
+    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_XDIST_WORKER"):
         os.environ.pop(name, None)
     isolation = ["-c", str(_SUITE / "pytest.ini"), f"--rootdir={_SUITE}", f"--confcutdir={_SUITE}"]
     benchmark = ["-p", "pytest_benchmark.plugin", f"--benchmark-json={out / 'pytest-benchmark.json'}"]

@@ -26,7 +26,8 @@ def bench(folder, *arguments):
     )
 
 
-def test_reference_against_torch(tmp_path):
+def test_reference_against_torch(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw0")
     (tmp_path / "conftest.py").write_text("raise RuntimeError('a conftest of the user')")
     run = bench(tmp_path, *TINY, "--rounds", "2", "--workload", "distributed", "--workers", "1")
     assert run.returncode == 0, run.stdout + run.stderr
