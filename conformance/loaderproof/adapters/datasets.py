@@ -1,10 +1,13 @@
-"""Hugging Face Datasets, streaming Parquet files through a StatefulDataLoader."""
+"""Hugging Face Datasets, streaming Arrow files through a StatefulDataLoader.
+
+Not Parquet, over which it sleeps for five seconds at the end of each shuffled epoch.
+"""
 
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-import pyarrow.parquet
+import pyarrow
 from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -45,12 +48,14 @@ class Datasets(Adapter):
 
     def prepare(self, setup: Setup) -> None:
         for path, samples in contents(setup):
-            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(samples), f"{path}.parquet")
+            table = pyarrow.Table.from_pylist(samples)
+            with pyarrow.ipc.new_stream(f"{path}.arrow", table.schema) as writer:
+                writer.write_table(table)
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
         seed_process(setup)
-        files, cache = written(setup, ".parquet"), str(setup.workdir / "cache")
-        dataset = load_dataset("parquet", data_files=files, split="train", streaming=True, cache_dir=cache)
+        files, cache = written(setup, ".arrow"), str(setup.workdir / "cache")
+        dataset = load_dataset("arrow", data_files=files, split="train", streaming=True, cache_dir=cache)
         if setup.shuffle:
             dataset = dataset.shuffle(seed=setup.seed)
         if setup.filter is not None:
