@@ -1,5 +1,6 @@
 """The reference DataLoader2: torchdata's API, with even shards, exact resume and a fast transport."""
 
+from dataloader2.dataset.wrap import from_dataset
 from dataloader2.error import PauseIteration
 from dataloader2.iterator import DataLoader2Iterator
 from dataloader2.loader import DataLoader2
@@ -26,4 +27,5 @@ __all__ = [
     "ReadingServiceInterface",
     "SequentialReadingService",
     "ShuffleSpec",
+    "from_dataset",
 ]

@@ -7,6 +7,7 @@ import itertools
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dataloader2._torch import MapDataPipe
@@ -14,7 +15,13 @@ from dataloader2.datapipes._base import Pipe, Unhooked
 from dataloader2.datapipes.iter import FullSync, MapToIterConverter, Prefetcher
 from dataloader2.graph import walk
 from dataloader2.graph.plan import branches
-from dataloader2.graph.shard import Shard, shard_over_ranks, shard_over_workers, worker_filters
+from dataloader2.graph.shard import (
+    Shard,
+    before_ranks_split,
+    shard_over_ranks,
+    shard_over_workers,
+    worker_filters,
+)
 from dataloader2.random import SeedGenerator
 from dataloader2.running import draws
 from dataloader2.running.inspection import uses_threads, warnings_for
@@ -91,7 +98,8 @@ class Feed(Unhooked, Pipe):
             return self._open_here(runner, epoch)
         for number, merged in enumerate(self._outputs.all):
             merged.first_step = steps
-            merged.pool.begin(epoch, number * _PARTS_PER_BRANCH)
+            seeds = epoch.seeds._alike_on_ranks() if merged.precedes_ranks_split else epoch.seeds
+            merged.pool.begin(replace(epoch, seeds=seeds), number * _PARTS_PER_BRANCH)
         if self._outputs.only is not None:
             return iter(self._outputs.only)
         seeds = self._seeds._for_part(len(self._pools) * _PARTS_PER_BRANCH)
@@ -127,9 +135,10 @@ class Feed(Unhooked, Pipe):
         syncs = [pipe for pipe in walk.walk(tail) if isinstance(pipe, FullSync)]
         for sync in syncs:
             sync.connect()
+        undivided = before_ranks_split(tail)
         for branch in branches(tail) if settings.workers else ():
             worker_filters(branch.tail, settings.workers)  # refuses here what every worker would
-            merged = Merged(Pool(branch, settings))
+            merged = Merged(Pool(branch, settings), precedes_ranks_split=id(branch.tail) in undivided)
             self._pools.append(merged.pool)
             self._outputs.all.append(merged)
             tail = walk.replace(tail, branch.tail, merged)

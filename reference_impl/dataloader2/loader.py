@@ -35,7 +35,8 @@ class DataLoader2(Generic[T_co]):
 
     The graph and the service are copied, and the adapters are applied to the copy in order. With
     `seed_per_item`, random draws depend on an item's index at `sharding_filter` and not on the layout.
-    `include_graph` is the default of `state_dict`.
+    `include_graph` is the default of `state_dict`. With `finish_at_len`, a state taken after `len(loader)`
+    steps resumes into the next epoch, for a trainer that stops there without asking for more.
     """
 
     _closed = True  # until the constructor has run
@@ -48,6 +49,7 @@ class DataLoader2(Generic[T_co]):
         *,
         seed_per_item: bool = False,
         include_graph: bool = True,
+        finish_at_len: bool = False,
     ) -> None:
         adapters = [datapipe_adapter_fn] if callable(datapipe_adapter_fn) else datapipe_adapter_fn
         self.datapipe_adapter_fns = None if adapters is None else list(adapters)
@@ -57,6 +59,7 @@ class DataLoader2(Generic[T_co]):
         self._survey = Survey(self._service)
         self._seed_per_item = seed_per_item
         self._include_graph = include_graph
+        self._finish_at_len = finish_at_len
         self.datapipe: Any = None if datapipe is None else self._adapted(datapipe)
         self._original: Any = None  # the graph as it was before the service took it
         self._feed: Feed | None = None
@@ -144,9 +147,8 @@ class DataLoader2(Generic[T_co]):
         if self._fingerprint is None:
             self._fingerprint = saved_form.Fingerprint.of(self._needed_graph, self._seed_per_item)
         current, as_planned = self._pass, self._feed is None or self._feed.as_planned
-        text = self._bookmark.text(
-            self._fingerprint, self._resumed, current.steps, current.exhausted, as_planned
-        )
+        finished = current.exhausted or (self._finish_at_len and 0 < current.steps == len(self))
+        text = self._bookmark.text(self._fingerprint, self._resumed, current.steps, finished, as_planned)
         return {
             saved_form.SERIALIZED_DATAPIPE_KEY_NAME: graph,
             saved_form.READING_SERVICE_STATE_KEY_NAME: service_state,

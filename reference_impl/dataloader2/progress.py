@@ -75,9 +75,8 @@ def in_rank_order(saved: Sequence[Progress]) -> list[Progress]:
         return list(saved)
     ordered = sorted(saved, key=lambda each: each.rank)
     if not any(each.steps or each.earlier or each.finished for each in saved):
-        return ordered[
-            :1
-        ]  # no rank has begun, so they need not have agreed on a seed or even know their ranks
+        # No rank has begun, so they need not have agreed on a seed or even know their ranks.
+        return ordered[:1]
     if [(each.rank, each.world_size) for each in ordered] != [(n, len(saved)) for n in range(len(saved))]:
         raise StateError(
             f"A list of states needs one from each rank of a job of world size {saved[0].world_size}, "

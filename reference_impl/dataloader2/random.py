@@ -72,6 +72,12 @@ class SeedGenerator:
         other._part = part
         return other
 
+    def _alike_on_ranks(self) -> SeedGenerator:
+        """The local stream without the rank, for workers whose items the ranks divide only afterwards."""
+        other = copy.copy(self)
+        other._lineage = ()
+        return other
+
     def _value(self, lineage: tuple[int, ...], count: int) -> int:
         seed, epoch = self._root
         sequence = np.random.SeedSequence(seed, spawn_key=(epoch, self._part, count, *lineage))

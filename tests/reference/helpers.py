@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import pickle
 import random
 import tempfile
 import traceback
 from itertools import islice
+from multiprocessing.connection import Connection
 
 import numpy as np
 import torch
@@ -20,6 +22,8 @@ from dataloader2 import (
     SequentialReadingService,
 )
 from dataloader2.datapipes.iter import IterableWrapper, IterDataPipe
+from dataloader2.workers.codec import Encoder, decode
+from dataloader2.workers.memory import Blocks, Leases, create_file
 
 DEADLINE = 120  # only ever reached by a hang
 
@@ -52,6 +56,27 @@ class Through(IterDataPipe):
 class InMain(Through):
     def is_replicable(self):
         return False
+
+
+class Link:
+    """Both ends of one worker's memory, in one process."""
+
+    def __init__(self):
+        self.file = create_file()
+        self.blocks, self.leases = Blocks(self.file), Leases(Connection(os.dup(self.file.fileno())))
+        self.encoder = Encoder(self.blocks)
+
+    def send(self, make):
+        while self.leases.released:
+            self.blocks.released.append(self.leases.released.popleft())
+        entry = self.encoder.encode(make())
+        if type(entry) is bytes:
+            return pickle.loads(entry)
+        self.encoder.settle(entry)
+        return decode(entry, self.leases)
+
+    def size(self):
+        return os.fstat(self.file.fileno()).st_size
 
 
 def numbers(size):

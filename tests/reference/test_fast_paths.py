@@ -1,5 +1,6 @@
 """Every shortcut gives the stream that torch's own pipes give."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import default_collate
+from torch.utils.data import DataChunk, default_collate
 
 from dataloader2._torch import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
 from dataloader2.datapipes.iter import IterableWrapper
@@ -17,9 +18,9 @@ from dataloader2.graph.shard import Shard, shard_over_workers
 from dataloader2.graph.walk import copy_graph
 from dataloader2.random import SeedGenerator
 from dataloader2.running.fused import Fuser
-from dataloader2.workers.collate import Stacker
+from dataloader2.workers.collate import Stacker, collate_to_send
 from dataloader2.workers.memory import Blocks, create_file
-from tests.reference.helpers import Stream, Through, epoch_of, numbers, quick
+from tests.reference.helpers import Link, Stream, Through, epoch_of, numbers, quick
 
 
 def boxed(item):
@@ -99,6 +100,11 @@ def test_a_cycled_shuffle_keeps_shards_disjoint_in_every_pass():
     assert passes[0] != passes[1] != passes[2]
 
 
+def test_passes_that_are_cut_short_stay_disjoint_too():
+    items = epoch_of(numbers(40).shuffle().sharding_filter().header(10).cycle(4), 2)
+    assert [len(set(items[start : start + 20])) for start in range(0, 80, 20)] == [20] * 4
+
+
 DTYPES = st.sampled_from(["uint8", "int64", "float32", "bool"])
 SHAPES = st.sampled_from([(), (0,), (3,), (2, 3), (3, 2), (4000,), (50, 70)])
 
@@ -122,6 +128,43 @@ def test_stacking_into_shared_memory_equals_default_collate(dtype, shape, size, 
                 stack(batch, collate_fn_map={torch.Tensor: stacker.tensors})
         else:
             torch.testing.assert_close(stack(batch, collate_fn_map={torch.Tensor: stacker.tensors}), expected)
+
+
+NESTINGS = [
+    lambda array: array,
+    lambda array: {"id": 3, "name": "a", "inner": {"array": array, "again": array}},
+    lambda array: (array, 1.5),
+    lambda array: OrderedDict(array=array),
+]
+
+
+@quick
+@given(DTYPES, SHAPES, st.integers(1, 4), st.none() | st.tuples(DTYPES, SHAPES), st.booleans(), st.data())
+def test_stacking_while_sending_equals_default_collate(dtype, shape, size, odd, strided, data):
+    layouts = [(dtype, shape)] * size + ([odd] if odd else [])
+    arrays = [np.random.default_rng(n).integers(0, 99, s).astype(d) for n, (d, s) in enumerate(layouts)]
+    nest = data.draw(st.sampled_from(NESTINGS))
+    batch = DataChunk([nest(np.asarray(array.T if strided else array)) for array in arrays])
+    try:
+        expected = default_collate(batch)
+    except RuntimeError:
+        with pytest.raises(RuntimeError, match="equal size"):
+            collate_to_send(batch)
+    else:
+        assert described(Link().send(lambda: collate_to_send(batch))) == described(expected)
+
+
+def described(value):
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.shape, value.tolist()
+    if isinstance(value, dict):
+        return type(value), [(key, described(member)) for key, member in value.items()]
+    return (type(value), [*map(described, value)]) if isinstance(value, list | tuple) else value
+
+
+def test_a_collate_function_of_the_users_is_heeded_in_workers(monkeypatch):
+    monkeypatch.setitem(default_collate_fn_map, np.ndarray, lambda batch, collate_fn_map: len(batch))
+    assert epoch_of(numbers(3).map(lambda n: {"a": np.ones(2)}).batch(3).collate(), 1) == [{"a": 3}]
 
 
 @pytest.mark.parametrize("source", ["range", "stream", "shuffled lookup"])

@@ -177,12 +177,12 @@ def test_a_pipe_that_ignores_the_level_keeps_its_rank():
     assert shares == [[[0, 2]] * 2, [[1, 3]] * 2]
 
 
-def test_a_shuffle_in_a_worker_before_a_split_in_the_main_process_draws_a_warning():
+def test_workers_shuffle_and_draw_alike_on_ranks_that_divide_their_items_afterwards():
     def run(rank):
-        shuffled = numbers(8).shuffle()
-        with pytest.warns(UserWarning, match="Shuffler is seeded apart"):
-            epoch_of(InMain(shuffled).sharding_filter(), 1, "drop")
-        sound = InMain(shuffled.sharding_filter().shuffle()), InMain(numbers(8)).shuffle().sharding_filter()
-        return ["warning" in loader_of(graph, 1, "drop").explain() for graph in sound]
+        drawn = numbers(24).shuffle().map(with_draws)
+        return epoch_of(InMain(drawn).sharding_filter(), 1, "drop"), epoch_of(InMain(drawn), 1, "drop")
 
-    assert on_ranks(2, run) == [[False, False]] * 2
+    (first, unsplit), (second, other) = on_ranks(2, run)
+    assert sorted(item[0] for item in first + second) == list(range(24))
+    assert len({item[1] for item in first + second}) == 24
+    assert unsplit != other

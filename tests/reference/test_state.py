@@ -123,7 +123,9 @@ def test_a_checkpointable_service_keeps_the_position_itself(include_graph):
 
 
 def test_the_stored_state_of_a_sequence_of_services_stays_readable():
-    stored = b'["Ag==", ""]'
+    stored = b'{"version": 1, "members": ["Ag==", ""]}'
     reading = SequentialReadingService(SkipsByItself(), service(0))
     assert reading.checkpoint() == stored
     assert list(reading.restore(numbers(5), stored)) == [2, 3, 4]
+    with pytest.raises(StateError, match="version 2"):
+        reading.restore(numbers(5), stored.replace(b"1", b"2"))

@@ -4,7 +4,6 @@ import gc
 import os
 import pickle
 import re
-from multiprocessing.connection import Connection
 
 import numpy as np
 import psutil
@@ -14,32 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import default_collate
 
-from dataloader2.workers.codec import Encoder, decode, tensor_on
-from dataloader2.workers.memory import Blocks, Leases, create_file
+from dataloader2.workers.codec import tensor_on
 from dataloader2.workers.window import MAX_ITEMS, MIN_ITEMS, Window
-from tests.reference.helpers import epoch_of, loader_of, numbers, quick
-
-
-class Link:
-    """Both ends of one worker's memory, in one process."""
-
-    def __init__(self):
-        self.file = create_file()
-        self.blocks, self.leases = Blocks(self.file), Leases(Connection(os.dup(self.file.fileno())))
-        self.encoder = Encoder(self.blocks)
-
-    def send(self, make):
-        while self.leases.released:
-            self.blocks.released.append(self.leases.released.popleft())
-        entry = self.encoder.encode(make())
-        if type(entry) is bytes:
-            return pickle.loads(entry)
-        self.encoder.settle(entry)
-        return decode(entry, self.leases)
-
-    def size(self):
-        return os.fstat(self.file.fileno()).st_size
-
+from tests.reference.helpers import Link, epoch_of, loader_of, numbers, quick
 
 VIEWS = [lambda a: a, lambda a: a.T, lambda a: a[::2], lambda a: a[1:], lambda a: a[:, :1]]
 SIDES = st.sampled_from([0, 1, 7, 130])
@@ -124,13 +100,6 @@ def test_memory_grows_over_segments_and_held_items_outlive_it():
     del held[1]
     link.leases.close()
     assert [(array.min(), array.max()) for array in held] == [(0, 0), (2, 2)]
-
-
-def test_memory_works_without_the_calls_that_only_linux_has(monkeypatch):
-    monkeypatch.delattr(os, "memfd_create", raising=False)
-    monkeypatch.delattr(os, "posix_fallocate", raising=False)
-    batches = epoch_of(numbers(4).sharding_filter().map(lambda n: np.full(9000, n)), 2)
-    assert [batch.mean() for batch in batches] == [0, 1, 2, 3]
 
 
 def test_running_out_of_memory_is_an_error_that_says_so(monkeypatch):

@@ -8,7 +8,8 @@ from typing import Any
 
 from dataloader2._torch import SHARDING_PRIORITIES, ShardingFilter
 from dataloader2.datapipes.iter.util.sharding import ShardingRoundRobinDispatcher
-from dataloader2.graph.walk import has_method, inputs, name_of, walk
+from dataloader2.dataset.indices import RankBatcher
+from dataloader2.graph.walk import has_method, ids, inputs, name_of, walk
 
 RANKS = SHARDING_PRIORITIES.DISTRIBUTED
 WORKERS = SHARDING_PRIORITIES.MULTIPROCESSING
@@ -53,12 +54,20 @@ def filters_at(pipe: Any, level: int) -> bool:
     return not isinstance(pipe, ShardingFilter) or pipe.sharding_group_filter in (None, level)
 
 
+def before_ranks_split(tail: Any) -> set[int]:
+    """The ids of the pipes whose items the ranks have yet to divide."""
+    return ids(walk(*(source for pipe in walk(tail) if filters_at(pipe, RANKS) for source in inputs(pipe))))
+
+
 def shard_over_ranks(tail: Any, rank: int, world_size: int) -> None:
     pipes = walk(tail)
     filters = [pipe for pipe in pipes if filters_at(pipe, RANKS)]
     _refuse_twice(filters, "ranks")
     for pipe in filters:
         _apply(pipe, world_size, rank, RANKS)
+    for pipe in pipes:
+        if type(pipe) is RankBatcher:
+            pipe.world_size = world_size
     for marker in filter(is_dispatch, pipes):
         splits_ranks = [other for other in pipes if filters_at(other, RANKS) or is_dispatch(other)]
         before = any(other is not marker and _feeds(other, marker) for other in splits_ranks)

@@ -17,6 +17,8 @@ from dataloader2.reading_service.interface import (
     ReadingServiceInterface,
 )
 
+_VERSION = 1
+
 
 class SequentialReadingService(CheckpointableReadingServiceInterface):
     """Applies services in order, each to the result of the one before, and finalizes them in reverse."""
@@ -47,7 +49,7 @@ class SequentialReadingService(CheckpointableReadingServiceInterface):
             service.finalize()
 
     def checkpoint(self) -> bytes:
-        """A JSON list with each member's state in base64. Built-in members have none of their own."""
+        """JSON, with each member's state in base64. Built-in members have none of their own."""
         states = []
         for service in self.reading_services:
             if isinstance(service, CheckpointableReadingServiceInterface):
@@ -58,15 +60,18 @@ class SequentialReadingService(CheckpointableReadingServiceInterface):
                     f"{type(service).__name__} is not checkpointable: it saves nothing.", stacklevel=2
                 )
             states.append("")
-        return json.dumps(states).encode()
+        return json.dumps({"version": _VERSION, "members": states}).encode()
 
     def restore(self, datapipe: DataPipe, serialized_state: bytes) -> DataPipe:
         try:
-            states = [base64.b64decode(state) for state in json.loads(serialized_state)]
+            saved = json.loads(serialized_state)
+            if saved["version"] != _VERSION:
+                raise ValueError(f"it has version {saved['version']!r:.20}, so upgrade dataloader2")
+            states = [base64.b64decode(state) for state in saved["members"]]
             members = list(zip(self.reading_services, states, strict=True))
-        except (TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise StateError(
-                f"The state does not fit these {len(self.reading_services)} services."
+                f"The state does not fit these {len(self.reading_services)} services: {error}."
             ) from error
         for service, state in members:
             if isinstance(service, CheckpointableReadingServiceInterface):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataloader2._torch import Batcher, Collator, Mapper, ShardingFilter
+from dataloader2.dataset.indices import RankBatcher
 from dataloader2.graph.shard import is_dealt, is_split
 from dataloader2.graph.walk import has_method, inputs, name_of, walk
 
@@ -42,7 +43,7 @@ def find_chain(tail: Any) -> Chain | str:
         return "the ShardingFilter is bound to one level"
     samples_per_step = items_per_step
     for other in before:
-        samples_per_step *= other.batch_size if type(other) is Batcher else 1
+        samples_per_step *= other.batch_size if type(other) in (Batcher, RankBatcher) else 1
     return Chain(pipe, items_per_step, max(1, _SAMPLES_PER_BLOCK // samples_per_step))
 
 

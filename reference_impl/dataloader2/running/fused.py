@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataloader2._torch import IterableWrapper, MapShuffler, ShardingFilter
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
+from dataloader2.dataset.indices import RankBatcher
 from dataloader2.graph.walk import name_of, read_twice, rewire, walk
 from dataloader2.running import draws
 from dataloader2.running.indexed import is_indexed, open_indexed
@@ -86,14 +87,10 @@ class Fuser:
         return unknown
 
     def _shard(self, pipe: Any, split: Split) -> Iterator[Any]:
-        source, count = pipe.source_datapipe, pipe.num_of_instances
-        by_index = is_indexed(source) and not any(id(each) in self._latest for each in walk(source))
-        keys, fetch = open_indexed(source) if by_index else (self.open(source), None)
+        count = pipe.num_of_instances
+        keys, fetch = self._unseen(pipe.source_datapipe, split)
         seed = draws.mix(split.seed, split.passes)
         split.passes += 1
-        if split.per_item:
-            keys = enumerate(keys)
-        keys = unseen(keys, split.stints, split.items_per_step)
         if split.skip:
             _pass_over(keys, pipe.instance_id + (split.skip - 1) * count + 1, bool(split.block) and not fetch)
         mine = itertools.islice(keys, count - 1 if split.skip else pipe.instance_id, None, count)
@@ -108,6 +105,16 @@ class Fuser:
                     yield fetch(key)
             else:
                 yield from block
+
+    def _unseen(self, source: Any, split: Split) -> tuple[Iterator[Any], Callable[[Any], Any] | None]:
+        """What reaches a filter and no earlier layout delivered: items, or keys and how to fetch them."""
+        if type(source) is RankBatcher:
+            # Its batches depend on the ranks, so the earlier stints are counted in samples.
+            stints = [replace(stint, workers=1) for stint in split.stints]
+            return source.batches(unseen(self.open(source.source_datapipe), stints, source.batch_size)), None
+        by_index = is_indexed(source) and not any(id(each) in self._latest for each in walk(source))
+        keys, fetch = open_indexed(source) if by_index else (self.open(source), None)
+        return unseen(enumerate(keys) if split.per_item else keys, split.stints, split.items_per_step), fetch
 
 
 class Fused(Unhooked, SameLengthPipe):

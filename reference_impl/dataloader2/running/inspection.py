@@ -15,9 +15,7 @@ from dataloader2.graph.shard import (
     RANKS,
     WORKERS,
     Shard,
-    filters_at,
     is_dispatch,
-    is_split,
     shard_over_ranks,
     shard_over_workers,
     unsplit_sources,
@@ -62,24 +60,7 @@ def warnings_for(tail: Any, settings: Settings) -> list[str]:
             "they are duplicated. Add .sharding_filter() after it, and after any .shuffle()."
             for source in sources
         )
-    if settings.world_size > 1 and settings.workers:
-        found.extend(
-            f"{name_of(pipe)} is seeded apart on each rank, since it runs in the workers and the split of "
-            "the ranks follows in the main process. Ranks will overlap and lose items. "
-            "Put .sharding_filter() before the pipe that is not replicable."
-            for pipe in _seeded_apart_before_ranks_split(tail)
-        )
     return found
-
-
-def _seeded_apart_before_ranks_split(tail: Any) -> list[Any]:
-    before_split = walk.ids(walk.walk(*(pipe for pipe in walk.walk(tail) if filters_at(pipe, RANKS))))
-    found: list[Any] = []
-    for branch in branches(tail):
-        pipes = walk.walk(branch.tail)
-        apart = before_split - walk.ids(walk.walk(*filter(is_split, pipes)))
-        found += (pipe for pipe in pipes if id(pipe) in apart and walk.has_method(pipe, "set_seed"))
-    return [pipe for pipe in found if getattr(pipe, "_enabled", True)]
 
 
 def why_replay(tail: Any, settings: Settings) -> str | None:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dataloader2._torch import ShardingFilter
+from torch.utils.data import default_collate
+
+from dataloader2._torch import Collator, ShardingFilter
 from dataloader2.graph.settings import set_graph_random_seed
 from dataloader2.graph.shard import Shard
 from dataloader2.graph.walk import call_on_pipes, walk
@@ -16,6 +18,7 @@ from dataloader2.random import SeedGenerator
 from dataloader2.running import draws
 from dataloader2.running.chain import Chain, find_chain
 from dataloader2.running.fused import Fuser, SourceDrew, Split
+from dataloader2.running.stages import applied
 from dataloader2.running.stints import Stint, outputs_of_worker
 from dataloader2.utils import InitFn, ResetFn, WorkerInfo, apply_callback
 
@@ -42,11 +45,13 @@ class Runner:
         reset_fn: ResetFn | None = None,
         *,
         shared_draws: bool = False,
+        collate_last: Callable[[Any], Any] = default_collate,
     ) -> None:
         self._shard = shard
         self._info = WorkerInfo(shard.workers, shard.worker)
         self._reset_fn = reset_fn
         self._shared_draws = shared_draws
+        self._collate_last = collate_last
         self._planned = self._countable(pipe)
         self._fuser = Fuser()
         self._base = self.pipe = apply_callback(init_fn, pipe, self._info)
@@ -101,7 +106,7 @@ class Runner:
                     "Cannot resume: the graph is sharded or batched otherwise than when the state was "
                     "saved. Use the same worker_init_fn and worker_reset_fn as then."
                 )
-            return self._fuser.open(pipe)
+            return self._open_tail(pipe)
 
         split = splits.setdefault(id(chain.split), Split(seed=local_seed))
         split.stints, split.items_per_step = epoch.stints, chain.items_per_step
@@ -113,8 +118,13 @@ class Runner:
             split.block = chain.steps_per_block * chain.items_per_step
             redo = done % chain.steps_per_block if may_skip else done
         split.skip = (done - redo) * chain.items_per_step
-        items = self._fuser.open(pipe)
+        items = self._open_tail(pipe)
         return itertools.islice(items, redo, None) if redo else items
+
+    def _open_tail(self, pipe: Any) -> Iterator[Any]:
+        if type(pipe) is Collator and pipe.fn is default_collate:
+            return applied(self._collate_last, self._fuser.open(pipe.datapipe))
+        return self._fuser.open(pipe)
 
     @staticmethod
     def _countable(pipe: Any) -> Chain | None:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dataloader2._torch import Batcher, Collator, Filter, Mapper, Shuffler, StreamWrapper
+from dataloader2.running.draws import mix
 
 
 def data_of(wrapper: Any) -> Any:
@@ -27,16 +28,20 @@ def data_of(wrapper: Any) -> Any:
 
 def begin_shuffle(shuffler: Any) -> None:
     # A seed lasts one pass. Under `cycle`, torch would seed the next from the global generator, which
-    # differs between shards and would make them overlap.
-    if shuffler._enabled and shuffler._seed is None:
-        shuffler.set_seed(shuffler._rng.getrandbits(64))
+    # differs between shards and would make them overlap. So would a seed that depends on how far each read.
+    seed = shuffler._seed
     shuffler.reset()
+    if seed is not None:
+        shuffler.set_seed(mix(seed, 0))
+
+
+def applied(function: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
+    for item in items:
+        yield function(item)
 
 
 def _mapped(pipe: Any, items: Iterator[Any]) -> Iterator[Any]:
-    apply = pipe.fn if pipe.input_col is None else pipe._apply_fn
-    for item in items:
-        yield apply(item)
+    return applied(pipe.fn if pipe.input_col is None else pipe._apply_fn, items)
 
 
 def _filtered(pipe: Any, items: Iterator[Any]) -> Iterator[Any]:

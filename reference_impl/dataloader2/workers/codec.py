@@ -26,6 +26,7 @@ NUMPY_TYPES = {
 }
 _DTYPES = sorted({value for value in vars(torch).values() if isinstance(value, torch.dtype)}, key=str)
 _DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_DTYPES)}
+TENSOR_TYPES = {numpy_type: _DTYPE_NUMBERS[dtype] for dtype, numpy_type in NUMPY_TYPES.items()}
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -49,6 +50,15 @@ def _rebuild_tensor(buffer: Any, dtype_number: int, shape: tuple[int, ...]) -> t
     return tensor_on(buffer, _DTYPES[dtype_number], shape)
 
 
+class Stack:
+    """Arrays of one shape and dtype, which the encoder stacks as it sends them. They arrive as a tensor."""
+
+    __slots__ = ("arrays",)
+
+    def __init__(self, arrays: list[Any]) -> None:
+        self.arrays = arrays
+
+
 class Encoder:
     """Pickles each item as it is made, since a source may go on to change the same object."""
 
@@ -61,7 +71,9 @@ class Encoder:
         self._pickler = pickle.Pickler(
             SimpleNamespace(write=self._parts.append), 5, buffer_callback=self._keeps_in_band
         )
-        self._pickler.dispatch_table = _Reducers({torch.Tensor: self._reduce_tensor})
+        self._pickler.dispatch_table = _Reducers(
+            {torch.Tensor: self._reduce_tensor, Stack: self._reduce_stack}
+        )
 
     def encode(self, item: Any) -> Entry:
         """Unless the result is bytes, drop the item and then pass the result to `settle`."""
@@ -116,6 +128,21 @@ class Encoder:
             return True
         self._spans.append(self._blocks.store(data))
         return False
+
+    def _reduce_stack(self, stack: Stack) -> Any:
+        arrays = stack.arrays
+        first, count = arrays[0], len(arrays)
+        length, dtype, shape = first.nbytes * count, first.dtype, first.shape
+        joined = (count * shape[0], *shape[1:])
+        if length < SHARED_FROM or self._blocks is None:
+            out: Any = np.empty(joined, dtype)
+            buffer = pickle.PickleBuffer(out)
+        else:
+            offset, view = self._blocks.reserve(length)
+            self._spans.append((offset, length))
+            out, buffer = np.ndarray(joined, dtype, view), _IN_SHARED_MEMORY
+        np.concatenate(arrays, out=out)
+        return _rebuild_tensor, (buffer, TENSOR_TYPES[dtype], (count, *shape))
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         if not is_plain(tensor) or not tensor.numel() or vars(tensor):

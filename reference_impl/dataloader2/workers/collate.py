@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 
-from dataloader2._torch import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
-from dataloader2.workers.codec import NUMPY_TYPES, SHARED_FROM, is_plain, tensor_on
+from dataloader2._torch import DataChunk, collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
+from dataloader2.workers.codec import SHARED_FROM, TENSOR_TYPES, Stack, is_plain, tensor_on
 from dataloader2.workers.memory import Blocks
 
-_TENSOR_TYPES = set(NUMPY_TYPES.values())
+_LAYOUT = attrgetter("__class__", "dtype", "shape")
 
 
 class Stacker:
@@ -39,7 +41,7 @@ class Stacker:
         """One copy for the batch, where torch first makes a tensor of each array."""
         first = batch[0]
         length = first.nbytes * len(batch)
-        if set(map(type, batch)) == {np.ndarray} and first.ndim and length and first.dtype in _TENSOR_TYPES:
+        if set(map(type, batch)) == {np.ndarray} and first.ndim and length and first.dtype in TENSOR_TYPES:
             if self._blocks is None or length < SHARED_FROM:
                 flat = np.empty(first.size * len(batch), first.dtype)
             else:
@@ -52,10 +54,41 @@ class Stacker:
         return collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
 
 
-def collate_into(blocks: Blocks | None) -> None:
-    """For this whole process, and only where the user has not put in functions of their own."""
+def collate_to_send(batch: Any) -> Any:
+    """`default_collate` for a batch that goes straight to the encoder, which then needs no tensor here."""
+    if not isinstance(batch, list) or not batch:
+        return default_collate(batch)
+    samples = list.copy(batch) if type(batch) is DataChunk else batch  # it iterates in Python
+    first = samples[0]
+    kind = type(first)
+    if kind is dict:
+        return {key: collate_to_send([sample[key] for sample in samples]) for key in first}
+    if kind is np.ndarray and first.ndim and first.size and first.dtype in TENSOR_TYPES:
+        try:
+            if len(set(map(_LAYOUT, samples))) == 1:
+                return Stack(samples)
+        except AttributeError:
+            pass
+    return default_collate(batch)
+
+
+def collate_into(blocks: Blocks | None) -> Callable[[Any], Any]:
+    """For this whole process, and only where the user has not put in functions of their own.
+
+    Returns what may stand for `default_collate` at the very end of a worker's graph.
+    """
     if default_collate_fn_map.get(torch.Tensor) is collate_tensor_fn:
         stacker = Stacker(blocks)
         default_collate_fn_map[torch.Tensor] = stacker.tensors
         if default_collate_fn_map.get(np.ndarray) is collate_numpy_array_fn:
             default_collate_fn_map[np.ndarray] = stacker.arrays
+    installed = dict(default_collate_fn_map)
+    as_torch_has_it = all(
+        getattr(each, "__module__", "").startswith(("torch.", "dataloader2.")) for each in installed.values()
+    )
+
+    def collate_last(batch: Any) -> Any:
+        unchanged = as_torch_has_it and default_collate_fn_map == installed
+        return collate_to_send(batch) if unchanged else default_collate(batch)
+
+    return collate_last

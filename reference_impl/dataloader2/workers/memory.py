@@ -111,14 +111,19 @@ class Blocks(_MappedFile):
 
     def store(self, data: Any) -> Span:
         """Copy a flat buffer of bytes into a block that is held for the main process."""
-        offset = self._allocate(len(data))
-        self.view(offset, len(data)).data[:] = data
+        offset, view = self.reserve(len(data))
+        view.data[:] = data
         return offset, len(data)
+
+    def reserve(self, length: int) -> tuple[int, Bytes]:
+        """A block that is held for the main process, to fill at once."""
+        offset = self._allocate(length)
+        return offset, self.view(offset, length)
 
     def lend(self, length: int) -> Bytes:
         """Memory to build a tensor in, which the worker holds for as long as the array lives."""
-        offset = self._allocate(length)
-        view, address = self.view(offset, length), self._addresses[offset]
+        offset, view = self.reserve(length)
+        address = self._addresses[offset]
         self._lent[address] = offset, weakref.ref(view, lambda _: self.released.append(offset))
         self._claimable.add(address)
         return view

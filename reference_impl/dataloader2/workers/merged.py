@@ -20,8 +20,9 @@ class Merged(Unhooked, IterDataPipe[Any]):
 
     stands_for_split = True
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, *, precedes_ranks_split: bool) -> None:
         self.pool = pool
+        self.precedes_ranks_split = precedes_ranks_split
         self.first_step = 0
         self._turn: list[Lane] = []  # the lanes still to come in this round, last first
         self._live: list[Lane] = []

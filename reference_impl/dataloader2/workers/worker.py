@@ -60,7 +60,7 @@ class _Worker:
         self._items: Iterator[Any] | None = None
         self._serial = 0
         self._paused = False
-        collate_into(blocks)
+        self._collate_last = collate_into(blocks)
 
     def run(self, messages: list[Message]) -> None:
         """Ends with EOFError when the owner hangs up."""
@@ -102,7 +102,9 @@ class _Worker:
         if self._runner is None:
             self._announce(job.pipe)
             shard_over_workers(job.pipe, job.shard)
-            self._runner = Runner(job.pipe, job.shard, job.init_fn, job.reset_fn)
+            self._runner = Runner(
+                job.pipe, job.shard, job.init_fn, job.reset_fn, collate_last=self._collate_last
+            )
         if job.dealt is not None:
             job.dealt.begin(self._serial)
         items = self._runner.open(epoch)

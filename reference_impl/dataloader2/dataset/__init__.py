@@ -1,0 +1,1 @@
+"""An ordinary torch Dataset as a DataLoader2."""
