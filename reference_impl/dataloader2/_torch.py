@@ -30,7 +30,7 @@ from torch.utils.data.datapipes.iter.combining import _DemultiplexerIterDataPipe
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 from torch.utils.data.datapipes.map import SequenceWrapper
 from torch.utils.data.datapipes.map import Shuffler as MapShuffler
-from torch.utils.data.datapipes.utils.common import StreamWrapper
+from torch.utils.data.datapipes.utils.common import StreamWrapper, validate_input_col
 from torch.utils.data.graph import DataPipe, DataPipeGraph, traverse_dps
 
 __all__ = [
@@ -70,5 +70,6 @@ __all__ = [
     "functional_datapipe",
     "map_pipes",
     "traverse_dps",
+    "validate_input_col",
     "worker_module",
 ]

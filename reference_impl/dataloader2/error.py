@@ -1,6 +1,6 @@
 """Exceptions of the loader's own."""
 
-__all__ = ["PauseIteration", "RankError", "StateError", "WorkerError"]
+__all__ = ["DamagedFileError", "PauseIteration", "RankError", "StateError", "WorkerError"]
 
 
 class PauseIteration(StopIteration):
@@ -17,3 +17,7 @@ class RankError(RuntimeError):
 
 class StateError(ValueError):
     """A state is damaged, too new, or does not fit this loader."""
+
+
+class DamagedFileError(ValueError):
+    """An archive, a compressed stream or a line cannot be read. The message gives the file and the place."""

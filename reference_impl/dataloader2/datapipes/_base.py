@@ -26,6 +26,12 @@ def length_of(pipe: Any) -> int:
     return len(pipe)
 
 
+def check_positive(pipe: str, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if size <= 0:
+            raise ValueError(f"{pipe} needs a positive {name}, but got {size}.")
+
+
 class Pipe(IterDataPipe[Any]):
     """A pipe with one input."""
 

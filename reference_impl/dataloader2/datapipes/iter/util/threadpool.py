@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from dataloader2._torch import IterableWrapper, Mapper
-from dataloader2.datapipes._base import SameLengthPipe, Unhooked, functional
+from dataloader2.datapipes._base import SameLengthPipe, Unhooked, check_positive, functional
 
 
 @functional("threadpool_map")
@@ -28,8 +28,9 @@ class ThreadPoolMapper(Unhooked, SameLengthPipe):
         max_workers: int | None = None,
         **threadpool_kwargs: Any,
     ) -> None:
-        if scheduled_tasks <= 0:
-            raise ValueError(f"threadpool_map needs positive scheduled_tasks, but got {scheduled_tasks}.")
+        check_positive("threadpool_map", scheduled_tasks=scheduled_tasks)
+        if max_workers is not None:
+            check_positive("threadpool_map", max_workers=max_workers)
         super().__init__(source_datapipe)
         self.scheduled_tasks = scheduled_tasks
         self._pool_options = {"max_workers": max_workers, **threadpool_kwargs}

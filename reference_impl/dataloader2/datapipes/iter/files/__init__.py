@@ -1,0 +1,1 @@
+"""Pipes that list, open and unpack files."""

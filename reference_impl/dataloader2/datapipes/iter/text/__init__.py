@@ -1,0 +1,1 @@
+"""Pipes that turn open files into lines, rows and documents."""

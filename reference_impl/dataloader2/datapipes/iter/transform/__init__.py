@@ -1,0 +1,1 @@
+"""Pipes that map, batch, combine, split and keep items."""
