@@ -12,6 +12,7 @@ from typing import Any
 
 from dataloader2._torch import MapDataPipe
 from dataloader2.datapipes._base import Pipe, Unhooked
+from dataloader2.datapipes._open_files import refuse_files_in_sources
 from dataloader2.datapipes.iter import FullSync, MapToIterConverter, Prefetcher
 from dataloader2.graph import walk
 from dataloader2.graph.plan import branches
@@ -138,6 +139,7 @@ class Feed(Unhooked, Pipe):
         undivided = before_ranks_split(tail)
         for branch in branches(tail) if settings.workers else ():
             worker_filters(branch.tail, settings.workers)  # refuses here what every worker would
+            refuse_files_in_sources(walk.walk(branch.tail))
             merged = Merged(Pool(branch, settings), precedes_ranks_split=id(branch.tail) in undivided)
             self._pools.append(merged.pool)
             self._outputs.all.append(merged)

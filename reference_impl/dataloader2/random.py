@@ -12,6 +12,7 @@ import torch.distributed as dist
 __all__ = ["SeedGenerator", "dist_share_seed"]
 
 SEED_RANGE = 2**64
+_NO_EPOCH = 2**32 - 1
 
 
 def checked_seed(seed: int) -> int:
@@ -76,6 +77,12 @@ class SeedGenerator:
         """The local stream without the rank, for workers whose items the ranks divide only afterwards."""
         other = copy.copy(self)
         other._lineage = ()
+        return other
+
+    def _for_all_epochs(self) -> SeedGenerator:
+        """Both streams anew, the same whatever the epoch."""
+        other = copy.copy(self)
+        other._root, other._shared_drawn, other._local_drawn = (self._root[0], _NO_EPOCH), 0, 0
         return other
 
     def _value(self, lineage: tuple[int, ...], count: int) -> int:

@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from dataloader2._torch import Filter
+from dataloader2.datapipes._open_files import refuse_files_in
 from dataloader2.error import StateError
 from dataloader2.graph.walk import inputs, name_of, walk
 from dataloader2.progress import Progress
@@ -31,7 +32,12 @@ _CHECKSUM = ',"crc32":'
 _MAX_LENGTH = 16 << 20
 _MAX_OUTLINE = 300
 # Attributes of the built-in pipes that change which item comes at which step.
-_OPTIONS = ("batch_size", "drop_last", "buffer_size", "_enabled", "limit", "count", "times")
+_OPTIONS = (
+    *("batch_size", "drop_last", "buffer_size", "_enabled", "limit", "count", "times", "skip_lines"),
+    *("batch_num", "bucket_num", "use_in_batch_shuffle"),
+    *("max_token_count", "min_len", "max_len", "include_padding"),
+    *("weights", "shares", "split_seed", "target"),
+)
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,7 @@ def read(state: Any) -> Saved:
 
 def pickled_graph(tail: Any) -> bytes:
     try:
+        refuse_files_in(walk(tail), "go into a state")  # cloudpickle would copy a text file's content
         return bytes(cloudpickle.dumps(tail))
     except Exception as error:
         error.add_note("The graph cannot be pickled. state_dict(include_graph=False) does without it.")

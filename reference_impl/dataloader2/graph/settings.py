@@ -28,7 +28,18 @@ def set_graph_random_seed(datapipe: P, seed_generator: SeedGenerator) -> P:
     """Seed pipes before a split alike in all shards, so that shards are disjoint, and the rest apart."""
     pipes = walk(datapipe)
     shared = unique(pipe for split in pipes if is_split(split) for pipe in walk(split))
-    set_datapipes_seed(shared, seed_generator, distributed_shared=True)
     done = ids(shared)
-    set_datapipes_seed([p for p in pipes if id(p) not in done], seed_generator, distributed_shared=False)
+    cached = ids(walk(*(pipe for pipe in pipes if has_method(pipe, "set_fill_seed"))))
+    for group, alike in (shared, True), ([p for p in pipes if id(p) not in done], False):
+        set_datapipes_seed([p for p in group if id(p) not in cached], seed_generator, alike)
+        if cached:
+            _seed_cached([p for p in group if id(p) in cached], seed_generator._for_all_epochs(), alike)
     return datapipe
+
+
+def _seed_cached(pipes: list[Any], seeds: SeedGenerator, alike: bool) -> None:
+    """A cache must hold the same items in whichever epoch it fills, as it does again after a resume."""
+    set_datapipes_seed(pipes, seeds, alike)
+    for pipe in pipes:
+        if has_method(pipe, "set_fill_seed"):
+            pipe.set_fill_seed(seeds.generate_shared_seed() if alike else seeds.generate_seed())

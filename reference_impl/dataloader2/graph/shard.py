@@ -107,7 +107,12 @@ def unsplit_sources(tail: Any, level: int) -> list[Any]:
     def splits(pipe: Any) -> bool:
         return filters_at(pipe, level) or is_dispatch(pipe) or is_dealt(pipe)
 
-    reached = walk(tail, inputs_of=lambda pipe: [] if splits(pipe) else inputs(pipe))
+    def delivered_from(pipe: Any) -> list[Any]:
+        if splits(pipe):
+            return []
+        return [pipe.source_datapipe] if getattr(type(pipe), "follows_source", False) else inputs(pipe)
+
+    reached = walk(tail, inputs_of=delivered_from)
     return [pipe for pipe in reached if not splits(pipe) and not inputs(pipe)]
 
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from dataloader2._torch import StreamWrapper
+from dataloader2.datapipes._open_files import reduce_stream
 from dataloader2.workers.memory import Blocks, Bytes, Leases, Span
 
 # Below this, copying through the socket is cheaper than keeping track of a block.
@@ -72,7 +74,7 @@ class Encoder:
             SimpleNamespace(write=self._parts.append), 5, buffer_callback=self._keeps_in_band
         )
         self._pickler.dispatch_table = _Reducers(
-            {torch.Tensor: self._reduce_tensor, Stack: self._reduce_stack}
+            {torch.Tensor: self._reduce_tensor, Stack: self._reduce_stack, StreamWrapper: reduce_stream}
         )
 
     def encode(self, item: Any) -> Entry:
