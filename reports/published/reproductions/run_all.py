@@ -19,7 +19,7 @@ from loaderproof.loading import AdapterError
 
 HERE = Path(__file__).resolve().parent
 MARK = "FAULT:"
-_SECONDS = 600
+_SECONDS = 240
 
 
 def output_of(script: Path, *, install: bool = False) -> str:
