@@ -50,7 +50,7 @@ class LitData(Adapter):
 
     def prepare(self, setup: Setup) -> None:
         chunks = str(setup.workdir / "chunks")
-        if setup.file_sizes is None:
+        if setup.file_sizes is None or len(setup.file_sizes) == 1:
             write_chunks(chunks, setup.source, file_sizes(setup)[0])
             return
         for path, samples in contents(setup):

@@ -50,6 +50,8 @@ class WebDataset(Adapter):
     version = version("webdataset")
 
     def promises(self, setup: Setup) -> Promises:
+        if not len(setup.source):
+            raise Unsupported("there is no shard list without a file of samples")
         return Promises(
             features=WRAPPER_FEATURES | _PIPELINE_FEATURES,
             guarantees=TIMEOUT_GUARANTEE,
