@@ -84,12 +84,11 @@ class Row:
     def calibrate(self) -> None:
         with recording_failure(self.measurement):
             self.choose_features()
-            smallest, settled = self.round.size, False
-            while not settled:
-                ranks, _ = self._run(self.round)
-                size, settled = self._trial(ranks).next_size(smallest, self.plan.round_seconds)
-                self._resize(size)
-                self._starts_slowly = ranks[0]["first_batch"] > _SLOW_START_SECONDS
+            tried = [self._fitted(recipe) for recipe in self._recipes()]
+            _, fastest, self._starts_slowly = max(tried, key=lambda each: each[0])
+            if fastest != self.round:
+                self.discard_files()
+            self._follow(fastest)
 
     def measure(self, number: int) -> None:
         with recording_failure(self.measurement):
@@ -121,9 +120,30 @@ class Row:
                 raise Unsupported("the adapter has no tuned recipe")
             features.append("tuned")
         threads = self.layout.workload.threads if "tuned" in features and "threads" in offered else None
-        self.round = replace(self.round, feature="+".join(features) or None, threads=threads)
-        if self.lab.promises(self.round).worker_kind == "thread":
-            self.measurement.kind = "threads"
+        self._follow(replace(self.round, feature="+".join(features) or None, threads=threads))
+
+    def _follow(self, recipe: Round) -> None:
+        self.round = recipe
+        self.measurement.kind = (
+            "threads" if self.lab.promises(recipe).worker_kind == "thread" else "processes"
+        )
+
+    def _recipes(self) -> list[Round]:
+        """A library that can be tuned on threads or on processes is tried on both."""
+        both = self.measurement.variant == "tuned" and "processes" in self.lab.promises(self.round).features
+        if not both or not self.round.workers:
+            return [self.round]
+        return [self.round, replace(self.round, feature=f"{self.round.feature}+processes")]
+
+    def _fitted(self, recipe: Round) -> tuple[float, Round, bool]:
+        """Its samples a second in the last trial, the recipe at its size, and whether it starts slowly."""
+        self.discard_files()
+        self.round, settled = recipe, False
+        while not settled:
+            trial = self._trial(ranks := self._run(self.round)[0])
+            size, settled = trial.next_size(recipe.size, self.plan.round_seconds)
+            self._resize(size)
+        return trial.size / trial.timed, self.round, ranks[0]["first_batch"] > _SLOW_START_SECONDS
 
     def _trial(self, ranks: list[Event]) -> Trial:
         timed = window_seconds(ranks)

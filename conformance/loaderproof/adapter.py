@@ -69,6 +69,8 @@ class Setup:
     """Use the library's fastest settings, for a benchmark."""
     threads: int | None = field(default=None, metadata=_FEATURE)
     """With `tuned`: the transform mostly waits, so keep this many calls of it in flight for each worker."""
+    processes: bool = field(default=False, metadata=_FEATURE)
+    """With `tuned`, of a library that has both: use worker processes in place of threads."""
 
     @property
     def features(self) -> frozenset[str]:

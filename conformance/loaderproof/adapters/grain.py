@@ -12,7 +12,7 @@ from typing import Any
 import grain
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
-from loaderproof.adapters.tuning import TUNING_FEATURES, Groups, stack_arrays
+from loaderproof.adapters.tuning import TUNING_FEATURES, StackedGroups
 
 DOCS = "https://google-grain.readthedocs.io/en/stable/grain.dataset.html"
 _OWN_GENERATOR = f"{DOCS}#grain.MapDataset.random_map"
@@ -20,7 +20,7 @@ _BUFFER = 500  # the default of ReadOptions
 
 
 def in_processes(setup: Setup) -> bool:
-    return setup.start_method == "spawn" and not setup.tuned
+    return setup.processes if setup.tuned else setup.start_method == "spawn"
 
 
 def one_epoch(dataset: Any, number: int) -> Any:
@@ -86,13 +86,14 @@ class GrainReader:
 
 
 class TunedReader(GrainReader):
-    """One task for each batch, on threads."""
+    """One task for each batch."""
 
     def build(self, number: int) -> Any:
         setup = self.setup
-        groups = grain.MapDataset.source(Groups(setup))[setup.rank :: setup.world_size]
-        if setup.collate and setup.batch_size:
-            groups = groups.map(stack_arrays)
+        groups = grain.MapDataset.source(StackedGroups(setup))[setup.rank :: setup.world_size]
+        if setup.processes:
+            processes = grain.MultiprocessingOptions(setup.workers, per_worker_buffer_size=2)
+            return iter(groups.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(processes))
         return iter(groups.to_iter_dataset(grain.ReadOptions(setup.workers, 2 * setup.workers)))
 
     def epoch(self, number: int) -> Iterator[Any]:
@@ -114,7 +115,7 @@ class Grain(Adapter):
         plain_slices = f"{DOCS}#grain.MapDataset.slice"
         return Promises(
             features=TUNING_FEATURES
-            | {"filter", "drop_last", "collate", "evaluation", "endless", "any_layout"},
+            | {"filter", "drop_last", "collate", "evaluation", "endless", "any_layout", "processes"},
             tail="drop" if setup.any_layout else "keep",
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             worker_kind="process" if in_processes(setup) else "thread",

@@ -5,6 +5,7 @@ Spawned workers import this module, so it leaves torch alone until a batch is la
 
 import math
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -53,8 +54,8 @@ def stack_for_torch(samples: list[dict[str, Any]]) -> Any:
 
 
 @cache
-def _pool(threads: int, pid: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
+def _pool(threads: int, pid: int, worker_thread: int) -> ThreadPoolExecutor:
+    """One for each worker, be it a process or a thread."""
     return ThreadPoolExecutor(threads)
 
 
@@ -65,7 +66,7 @@ class TransformGroup:
         self.transform, self.threads = setup.transform, setup.threads
 
     def __call__(self, samples: Sequence[Any]) -> list[Any]:
-        apply: Any = _pool(self.threads, os.getpid()).map if self.threads else map
+        apply: Any = _pool(self.threads, os.getpid(), threading.get_ident()).map if self.threads else map
         return list(apply(self.transform, samples))
 
 
@@ -84,3 +85,15 @@ class Groups:
     def __getitem__(self, index: int) -> list[Any]:
         source, start = self.source, index * self.size
         return self.transform([source[each] for each in range(start, min(start + self.size, len(source)))])
+
+
+class StackedGroups(Groups):
+    """With each batch as NumPy arrays, for the libraries that have no use for tensors."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.stacks = setup.collate and setup.batch_size is not None
+
+    def __getitem__(self, index: int) -> Any:
+        group = super().__getitem__(index)
+        return stack_arrays(group) if self.stacks else group
