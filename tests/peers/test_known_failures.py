@@ -9,7 +9,6 @@ from loaderproof.checking.known import KnownFailures
 
 PUBLISHED = Path(__file__).parents[2] / "reports" / "published"
 PEERS = [name for name in BUILT_IN if name != "reference"]
-JUDGED = sorted(path.stem for path in (PUBLISHED / "known-failures").glob("*.toml"))
 
 
 def entries(peer):
@@ -18,18 +17,17 @@ def entries(peer):
     return known.entries
 
 
-@pytest.mark.parametrize("peer", JUDGED)
+@pytest.mark.parametrize("peer", PEERS)
 def test_each_known_failure_has_a_reason_and_a_reproduction(peer):
-    assert peer in PEERS
     assert entries(peer)
     for entry in entries(peer):
         assert entry.reason, entry.name
         assert Path(entry.reproduction).is_file(), entry.name
 
 
-def test_each_reproduction_stands_alone():
-    scripts = list((PUBLISHED / "reproductions").glob("*/*.py"))
-    assert scripts
+def test_each_reproduction_is_linked_and_stands_alone():
+    scripts = set((PUBLISHED / "reproductions").glob("*/*.py"))
+    assert scripts == {Path(entry.reproduction).resolve() for peer in PEERS for entry in entries(peer)}
     for script in scripts:
         assert script.parent.name in PEERS
         assert "loaderproof" not in script.read_text()

@@ -3,12 +3,14 @@
 import multiprocessing
 import os
 import signal
+import time
 
 import grain
 
 
 def load(index):
     if index == 3:
+        time.sleep(1)  # lets the earlier samples out
         os._exit(0)
     return index
 
@@ -22,6 +24,6 @@ def hung(*_):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGALRM, hung)
-    signal.signal(signal.SIGCHLD, lambda *_: signal.alarm(15))
     dataset = grain.MapDataset.range(8).map(load).to_iter_dataset(grain.ReadOptions(0, 0))
-    list(dataset.mp_prefetch(grain.MultiprocessingOptions(1)))
+    for _ in dataset.mp_prefetch(grain.MultiprocessingOptions(1)):
+        signal.alarm(15)
