@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import resource
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,16 @@ from loaderproof.scenarios.moments import pause, record_segments
 
 if TYPE_CHECKING:
     from loaderproof.inside.rank import Rank
+
+_M_MMAP_THRESHOLD = -3
+_MAPPED_FROM = 128 * 1024
+
+
+def _keep_samples_off_the_heap() -> None:
+    """In glibc's heap, aligned blocks such as tensors fragment for some 60 MB, which looks like a leak."""
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = str(_MAPPED_FROM)  # for spawned workers
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
 
 
 def _release_free_memory() -> None:
@@ -70,6 +81,7 @@ class ManyEpochs(Scenario):
 
     def play(self, rank: "Rank") -> None:
         record_segments(rank)
+        _keep_samples_off_the_heap()
         reader = rank.open()
         for number in range(self.warm_up):
             list(rank.steps(reader, number))
