@@ -40,7 +40,8 @@ class _Remembering(MapDataPipe[Any]):
         self._table: dict[Any, Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_table": None}
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {**state, "_table": None}
 
 
 @functional("in_memory_cache", on=MapDataPipe)

@@ -52,6 +52,9 @@ def opened(item: Any, pipe: str, *, binary: bool) -> Iterator[tuple[str, Any]]:
 
 
 def can_seek(stream: Any) -> bool:
+    """Whether the stream can go back."""
+    if isinstance(raw := getattr(stream, "raw", None), Sequential):  # trying would lose a byte
+        return raw.again is not None
     try:
         if not stream.seekable():
             return False
@@ -81,7 +84,7 @@ class Sequential(io.RawIOBase):
         self, name: str, chunks: Iterator[bytes], again: Callable[[], Iterator[bytes]] | None = None
     ) -> None:
         self.name = name
-        self._chunks, self._again = chunks, again
+        self._chunks, self.again = chunks, again
         self._rest = memoryview(b"")
         self._position = 0
         self._failure: Exception | None = None
@@ -108,12 +111,12 @@ class Sequential(io.RawIOBase):
             pass
         target = offset if whence == os.SEEK_SET else self._position + offset
         if target < self._position:
-            if self._again is None:
+            if self.again is None:
                 raise io.UnsupportedOperation(
                     f"{self.name} is a stream that cannot go back. Read each large member before asking "
                     "for the next, or copy the file to a disk first."
                 )
-            self._chunks, self._rest, self._position, self._failure = self._again(), memoryview(b""), 0, None
+            self._chunks, self._rest, self._position, self._failure = self.again(), memoryview(b""), 0, None
         while self._position < target and self._take(target - self._position):
             pass
         return self._position

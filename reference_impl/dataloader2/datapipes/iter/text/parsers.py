@@ -99,6 +99,8 @@ class CSVDictParser(_RowPipe):
                         header = fields
                     elif fields:
                         row = dict(zip(header, fields, strict=False))
+                        if len(row) < min(len(header), len(fields)) and self.fieldnames is None:
+                            _refuse_loss(name, line, header, fields, row)
                         if len(fields) != len(header):
                             row.update(self._filling(name, line, header, fields))
                         yield (name, row) if self.return_path else row
@@ -112,6 +114,14 @@ class CSVDictParser(_RowPipe):
         if option == "restval":
             return dict.fromkeys(header[len(fields) :], self.rest[option])
         return {self.rest[option]: fields[len(header) :]}
+
+
+def _refuse_loss(name: str, line: int, header: list[str], fields: list[str], row: dict[str, str]) -> None:
+    """Spreadsheets repeat the empty name over empty columns, which does no harm."""
+    for column, field in zip(header, fields, strict=False):
+        if field and row[column] != field:
+            cause = f"the header names {column!r} twice, so {field!r:.40} would be lost"
+            raise damaged(name, f"line {line}", f"{cause}. Check skip_lines, or pass fieldnames")
 
 
 @functional("parse_json_files")

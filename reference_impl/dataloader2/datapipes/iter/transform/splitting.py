@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from dataloader2._torch import Forker, IterDataPipe, Mapper
+from dataloader2._torch import IterDataPipe, Mapper
 from dataloader2.datapipes._base import Pipe, functional, length_of
 from dataloader2.datapipes._seeded import pipes_with
 from dataloader2.datapipes.iter.transform.mixing import SampleMultiplexer
@@ -37,7 +37,7 @@ class UnZipper(IterDataPipe[Any]):
         columns_to_skip: Sequence[int] | None = None,
     ) -> Any:
         kept = kept_columns(sequence_length, columns_to_skip)
-        forks: Any = Forker(source_datapipe, len(kept), buffer_size) if len(kept) > 1 else [source_datapipe]
+        forks = source_datapipe.fork(len(kept), buffer_size) if len(kept) > 1 else [source_datapipe]
         return [Mapper(fork, operator.itemgetter(column)) for fork, column in zip(forks, kept, strict=True)]
 
 
