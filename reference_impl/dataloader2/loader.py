@@ -35,8 +35,8 @@ class DataLoader2(Generic[T_co]):
 
     The graph and the service are copied, and the adapters are applied to the copy in order. With
     `seed_per_item`, random draws depend on an item's index at `sharding_filter` and not on the layout.
-    `include_graph` is the default of `state_dict`. With `finish_at_len`, a state taken after `len(loader)`
-    steps resumes into the next epoch, for a trainer that stops there without asking for more.
+    `include_graph` is the default of `state_dict`. `for_lightning` suits a trainer that calls `iter` before
+    it loads a state, and that ends an epoch after `len(loader)` steps without asking for more.
     """
 
     _closed = True  # until the constructor has run
@@ -49,7 +49,7 @@ class DataLoader2(Generic[T_co]):
         *,
         seed_per_item: bool = False,
         include_graph: bool = True,
-        finish_at_len: bool = False,
+        for_lightning: bool = False,
     ) -> None:
         adapters = [datapipe_adapter_fn] if callable(datapipe_adapter_fn) else datapipe_adapter_fn
         self.datapipe_adapter_fns = None if adapters is None else list(adapters)
@@ -59,7 +59,7 @@ class DataLoader2(Generic[T_co]):
         self._survey = Survey(self._service)
         self._seed_per_item = seed_per_item
         self._include_graph = include_graph
-        self._finish_at_len = finish_at_len
+        self._for_lightning = for_lightning
         self.datapipe: Any = None if datapipe is None else self._adapted(datapipe)
         self._original: Any = None  # the graph as it was before the service took it
         self._feed: Feed | None = None
@@ -147,7 +147,7 @@ class DataLoader2(Generic[T_co]):
         if self._fingerprint is None:
             self._fingerprint = saved_form.Fingerprint.of(self._needed_graph, self._seed_per_item)
         current, as_planned = self._pass, self._feed is None or self._feed.as_planned
-        finished = current.exhausted or (self._finish_at_len and 0 < current.steps == len(self))
+        finished = current.exhausted or (self._for_lightning and 0 < current.steps == len(self))
         text = self._bookmark.text(self._fingerprint, self._resumed, current.steps, finished, as_planned)
         return {
             saved_form.SERIALIZED_DATAPIPE_KEY_NAME: graph,
@@ -160,15 +160,15 @@ class DataLoader2(Generic[T_co]):
 
         A loader that has a graph keeps it and unpickles nothing. A refused state changes nothing.
         """
-        if self._original is not None:
+        if self._original is not None and (self._survey.keeps_position or not self._for_lightning):
             raise RuntimeError(
                 "DataLoader2 iterator has already been created, so load_state_dict() cannot be called. "
-                "Load the state into a new DataLoader2."
+                "Load the state into a new DataLoader2. Under Lightning, build it with for_lightning=True."
             )
         states = _listed(state_dict)
         saved = [saved_form.read(each) for each in states]
         progress = in_rank_order([each.progress for each in saved])
-        graph = saved_form.unpickled_graph(states[0]) if self.datapipe is None else self.datapipe
+        graph = saved_form.unpickled_graph(states[0]) if self._graph is None else self._graph
         fingerprint = saved_form.Fingerprint.of(graph, self._seed_per_item)
         for each in saved:
             if each.graph is not None:
@@ -181,7 +181,9 @@ class DataLoader2(Generic[T_co]):
         rank = 0
         with contextlib.suppress(RuntimeError):  # no process group yet, so the first `iter` will tell
             rank = self._resumed(progress, graph).rank
-        self.datapipe = graph if graph is self.datapipe else self._adapted(graph)
+        if self._graph is None:
+            self.datapipe = self._adapted(graph)
+        self._pass.turn += 1
         own = next((each for each in saved if each.progress.rank == rank), saved[0])
         self.reading_service_state = own.service_state
         self._bookmark.load(progress)

@@ -208,12 +208,24 @@ def test_a_streams_error_follows_the_samples_before_it():
         next(batches)
 
 
-@pytest.mark.parametrize("finish_at_len", [False, True])
-def test_a_state_after_the_last_step(finish_at_len):
-    first, resumed = (loader(Drawing(9), finish_at_len=finish_at_len) for _ in range(2))
+@pytest.mark.parametrize("for_lightning", [False, True])
+def test_a_state_after_the_last_step(for_lightning):
+    first, resumed = (loader(Drawing(9), for_lightning=for_lightning) for _ in range(2))
     take(iter(first), len(first))
     resumed.load_state_dict(first.state_dict())
-    assert list(resumed) == (list(first) if finish_at_len else [])
+    assert list(resumed) == (list(first) if for_lightning else [])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_for_lightning_a_state_may_be_loaded_after_iter(workers):
+    with loader(Drawing(30), workers) as first, loader(Drawing(30), workers, for_lightning=True) as resumed:
+        batches = iter(first)
+        take(batches, 3)
+        stale = iter(resumed)
+        resumed.load_state_dict(first.state_dict())
+        with pytest.raises(RuntimeError, match="invalidated"):
+            next(stale)
+        assert (list(resumed), list(resumed)) == (list(batches), list(first))
 
 
 def test_a_state_of_another_batch_size_is_refused():

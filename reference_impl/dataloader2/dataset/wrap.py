@@ -54,7 +54,7 @@ def from_dataset(
     uneven: Uneven = "drop",
     divides_itself: Divided | None = None,
     shuffle_buffer: int = 1000,
-    finish_at_len: bool = False,
+    for_lightning: bool = False,
 ) -> DataLoader2[Any]:
     """A loader over a Dataset or an IterableDataset that shards itself, seeds itself and resumes.
 
@@ -89,7 +89,7 @@ def from_dataset(
         local = MultiProcessingReadingService(num_workers, multiprocessing_context, timeout=timeout or None)
     service = SequentialReadingService(RanksIfAny(distributed, uneven), local)
     loader: DataLoader2[Any] = DataLoader2(
-        pipe, None, service, include_graph=False, finish_at_len=finish_at_len
+        pipe, None, service, include_graph=False, for_lightning=for_lightning
     )
     loader.seed(draw_seed(advance=True) if seed is None else seed)
     return loader
