@@ -1,4 +1,4 @@
-"""Other people's loaders, installed as a user would, keep their published verdicts."""
+"""The reference passes the quick cases, and other loaders, installed as a user would, keep their verdicts."""
 
 import json
 import subprocess
@@ -12,51 +12,48 @@ pytestmark = pytest.mark.peers
 ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "reports" / "published"
 # The three that are cheapest to judge: threads, tar files and torch's own.
-CHEAP = ("spdl", "webdataset", "torch")
-# Without the cases that start new interpreters or survey memory, which would take most of the time.
-ONLY = (
-    "CORE",
-    "SEED",
-    "MP-01",
-    "MP-03",
-    "SHARD-01",
-    "SHARD-02",
-    "SHARD-03",
-    "SHARD-06",
-    "FAULT-02",
-    "FAULT-04",
-)
-
-
-def check(out, *arguments):
-    command = [Path(sys.executable).with_name("loaderproof"), "check", "--out", out, *arguments]
-    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-
-def cases_in(out):
-    (path,) = out.glob("*.conformance.json")
-    return json.loads(path.read_text())["cases"]
+PEERS = ("spdl", "webdataset", "torch")
 
 
 @pytest.fixture(scope="module")
 def quick_runs(tmp_path_factory):
-    """Side by side, since each spends much of its time waiting out the hangs that it finds."""
-    runs, only = {}, [f"--only={each}" for each in ONLY]
-    for peer in CHEAP:
-        out, known = tmp_path_factory.mktemp(peer), PUBLISHED / "known-failures" / f"{peer}.toml"
-        runs[peer] = out, check(out, "--impl", peer, "--install", "--quick", "--known-failures", known, *only)
+    """Side by side, since each spends much of its time waiting: for torchrun, or out a hang that it finds."""
+    runs = {}
+    for name in ("reference", *PEERS):
+        out = tmp_path_factory.mktemp(name)
+        known = [f"--known-failures={PUBLISHED}/known-failures/{name}.toml"] if name in PEERS else []
+        command = [
+            sys.executable,
+            "-m",
+            "loaderproof",
+            "check",
+            f"--impl={name}",
+            "--install",
+            "--quick",
+            *known,
+        ]
+        with (out / "log").open("w") as log:
+            runs[name] = out, subprocess.Popen([*command, f"--out={out}"], stdout=log, stderr=log)
     yield runs
     for _, process in runs.values():
         process.terminate()
-        process.communicate()
+        process.wait()
 
 
-@pytest.mark.parametrize("peer", CHEAP)
-def test_quick_run_finds_the_known_failures_and_no_others(peer, quick_runs):
-    out, process = quick_runs[peer]
-    output = process.communicate(timeout=1800)[0]
-    assert process.returncode == 0, output
-    cases = cases_in(out)
+def cases_of(run):
+    out, process = run
+    assert process.wait(timeout=1800) == 0, (out / "log").read_text()
+    (path,) = out.glob("*.conformance.json")
+    return json.loads(path.read_text())["cases"]
+
+
+def test_the_reference_passes_every_case(quick_runs):
+    assert {case["outcome"] for case in cases_of(quick_runs["reference"])} == {"pass"}
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_a_peer_has_its_known_failures_and_no_others(peer, quick_runs):
+    cases = cases_of(quick_runs[peer])
     assert any(case["outcome"] == "pass" for case in cases)
     assert [case["id"] for case in cases if case["outcome"] == "fail" and not case["reproduction"]] == []
 

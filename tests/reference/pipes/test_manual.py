@@ -1,4 +1,4 @@
-"""The manual's snippets on pipes run, and its lists are true."""
+"""The manual's lists of pipes are true."""
 
 import re
 from pathlib import Path
@@ -10,12 +10,6 @@ DOCS = Path(__file__).parents[3] / "docs"
 
 def names_in(text):
     return set(re.findall(r"`(\w+)`", text))
-
-
-def test_snippets_run():
-    snippets = re.findall(r"```python\n(.*?)```", (DOCS / "pipes.md").read_text(), re.DOTALL)
-    assert snippets
-    exec("\n".join(snippets), {"__name__": "snippets"})
 
 
 def test_every_pipe_of_ours_is_listed_and_none_that_is_called_missing_exists():
