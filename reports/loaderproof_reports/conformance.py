@@ -1,4 +1,4 @@
-"""The format of `<implementation>.conformance.json`, which `check` writes."""
+"""The format of `<implementation>.conformance.json`, which `check` and `audit` write."""
 
 from typing import Any, ClassVar, Literal, Self
 

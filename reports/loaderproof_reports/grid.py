@@ -47,9 +47,9 @@ class Cell:
 
     @property
     def reasons(self) -> list[tuple[Standing, str]]:
-        """Why cases were not judged, each reason once."""
-        unjudged = (case for case in self.cases if case.outcome not in ("pass", "fail") and case.message)
-        return list(dict.fromkeys((case_standing(case), case.message) for case in unjudged))
+        """Why cases were not judged, and what an audit says of a pass; each reason once."""
+        remarked = (case for case in self.cases if case.outcome != "fail" and case.message)
+        return list(dict.fromkeys((case_standing(case), case.message) for case in remarked))
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,11 @@ def name_of(suite: Any) -> tuple[str, list[str]]:
     for module, name in names:
         file = getattr(sys.modules.get(module), "__file__", None)
         if file and "<locals>" not in name:
-            return _through_file(Path(file), name)
+            return through_file(Path(file), name)
     raise UsageError(f"Other processes must import {suite.__name__}.adapter; define it outside any function.")
 
 
-def _through_file(file: Path, name: str) -> tuple[str, list[str]]:
+def through_file(file: Path, name: str) -> tuple[str, list[str]]:
     """Not by the module's `__name__`, which some of pytest's import modes make up."""
     root = file.parent
     while (root / "__init__.py").is_file():

@@ -45,31 +45,36 @@ def result_path(out: Path, name: str, suffix: str = SUFFIX) -> Path:
     return out / f"{_stem(name)}{suffix}"
 
 
+def blank_result(description: dict[str, str], selection: dict[str, Any]) -> ConformanceResult:
+    """With the registry and the machine, but no case yet."""
+    about = dict(description)
+    machine = describe_machine()
+    return ConformanceResult(
+        implementation=Implementation(name=about.pop("name"), version=about.pop("version")),
+        environment={
+            **about,
+            "loaderproof": version("loaderproof"),
+            "machine": machine.id,
+            "platform": machine.platform,
+            "cores": machine.cores,
+        },
+        complete=False,
+        selection=selection,
+        requirements=[
+            RequirementInfo(id=r.id, level=r.level, profile=r.profile, title=r.title, effect=r.effect)
+            for r in REQUIREMENTS.values()
+        ],
+        cases=[],
+    )
+
+
 class Record:
     """Starts with every selected case as `not_run`, so that the file is true whenever the run ends."""
 
     def __init__(
         self, out: Path, description: dict[str, str], selection: dict[str, Any], cases: Sequence[Case]
     ) -> None:
-        about = dict(description)
-        machine = describe_machine()
-        self.result = ConformanceResult(
-            implementation=Implementation(name=about.pop("name"), version=about.pop("version")),
-            environment={
-                **about,
-                "loaderproof": version("loaderproof"),
-                "machine": machine.id,
-                "platform": machine.platform,
-                "cores": machine.cores,
-            },
-            complete=False,
-            selection=selection,
-            requirements=[
-                RequirementInfo(id=r.id, level=r.level, profile=r.profile, title=r.title, effect=r.effect)
-                for r in REQUIREMENTS.values()
-            ],
-            cases=[],
-        )
+        self.result = blank_result(description, selection)
         self.path = result_path(out, self.result.implementation.name)
         self._cases = {case.id: _unreached(case) for case in cases}
         self._next_write = 0.0

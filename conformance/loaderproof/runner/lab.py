@@ -116,7 +116,7 @@ class Lab:
             workdir=workdir or self.new_folder(),
             prepare=workdir is None,
             repeat=repeat,
-            port=_free_port(),
+            port=free_port(),
             inputs=inputs,
         )
         job = Job(self._live_server(), order, settled, promises, self.timeout_scale)
@@ -140,7 +140,7 @@ class Lab:
         return self._server
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
