@@ -3,7 +3,22 @@
 Every spawned worker imports this module, so it imports the standard library alone.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from loaderproof.adapter import Adapter, Promises, Reader, Setup, Unsupported
 from loaderproof.loading import load_adapter
 
-__all__ = ["Adapter", "Promises", "Reader", "Setup", "Unsupported", "load_adapter"]
+if TYPE_CHECKING:
+    from loaderproof.audit.asserting import assert_sound
+    from loaderproof.audit.recording import record
+
+__all__ = ["Adapter", "Promises", "Reader", "Setup", "Unsupported", "assert_sound", "load_adapter", "record"]
+
+_ON_FIRST_USE = {"assert_sound": "audit.asserting", "record": "audit.recording"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)

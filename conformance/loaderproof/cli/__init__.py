@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import typer
 
+from loaderproof.cli.audit import audit
 from loaderproof.cli.bench import bench
 from loaderproof.cli.check import check
 from loaderproof.cli.compare import compare
@@ -15,6 +16,7 @@ __all__ = ["main"]
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "check": check,
+    "audit": audit,
     "bench": bench,
     "report": report,
     "compare": compare,

@@ -1,0 +1,1 @@
+"""What runs in the ranks of an audit, in the user's interpreter."""

@@ -1,0 +1,118 @@
+"""Samples that no rank delivers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from loaderproof.audit.judges.samples import Samples, droppable
+from loaderproof.audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
+from loaderproof.audit.study import Epoch, Study
+from loaderproof.judges.finding import count
+
+
+def judge(samples: Samples) -> Iterator[Verdict]:
+    study, options = samples.study, samples.options
+    id = "SHARD-01" if study.world_size > 1 else "MP-01" if (study.traits.workers or 0) > 1 else "CORE-01"
+    if options.with_replacement:
+        verdict = unjudged(id, "with --with-replacement, an epoch need not hold every sample")
+    elif options.max_batches and not all(epoch.whole for epoch in study.epochs):
+        verdict = unjudged(id, "--max-batches ends the epoch early, so loss is not judged")
+    elif options.samples is None and not (study.baseline and study.baseline.ended):
+        why = study.no_baseline or "nothing says how many samples there are"
+        verdict = unjudged(id, f"{why}; to judge loss, pass this one's number as --samples N")
+    else:
+        verdict = heaviest(_of_epoch(samples, id, samples.shares[epoch]) for epoch in study.epochs)
+    if verdict.outcome == "fail" and _short_on_one_rank(study):
+        fix = "they are lost on one rank too: look for a filter, a swallowed error or a wrong --samples"
+        verdict = replace(verdict, requirement="CORE-01", fix=fix)
+    yield replace(verdict, check="loss")
+
+
+def _short_on_one_rank(study: Study) -> bool:
+    baseline, expected = study.baseline, study.options.samples
+    if baseline is None or not baseline.ended or expected is None:
+        return False
+    return expected - len(baseline.keys) >= Epoch("", [baseline], 1).batch
+
+
+def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
+    if epoch is None or not epoch.whole:
+        return unfinished(id, "no epoch was read to its end by every rank")
+    study, stated = samples.study, samples.options.samples
+    expected = stated or len(samples.known) + samples.duplicates
+    keys, times = np.unique(epoch.keys, return_counts=True)
+    # Counts are compared, not sets: a loader may choose other samples for each epoch.
+    if samples.comparable(epoch):
+        delivered = int(np.minimum(times, samples.due(keys)).sum())
+        exact = study.identified or samples.duplicates <= len(samples.known) or delivered == times.sum()
+    elif study.identified and not samples.duplicates:
+        delivered, exact = len(keys), True
+    else:
+        delivered = int(times.sum())
+        exact = samples.can_tell(epoch) and delivered - len(keys) < samples.padding(epoch)
+        delivered = len(keys) if exact else delivered
+    if not exact:
+        delivered = int(times.sum())
+    lost, displaced = expected - delivered, int(times.sum()) - delivered
+    missing = np.setdiff1d(samples.known, keys, assume_unique=True)
+    missing = missing if samples.comparable(epoch) else missing[:0]
+    measure = "that --samples names" if stated else "that one rank delivers"
+    found = f"{lost:,} of the {count(expected, 'sample')} {measure}"
+    place = f"{samples.examples(missing)} ({epoch.title})"
+
+    crowded_out = min(lost, displaced) >= samples.padding(epoch) and 2 * lost >= displaced
+    if crowded_out or not _is_tail(epoch, lost, expected):
+        if any(each.resumed for each in epoch.passes):
+            return unfinished(id, "the epoch is short, but the job may have resumed in the middle of it")
+        if stated and not study.identified and not _split_into_samples(epoch):
+            return unjudged(id, f"a step may hold one sample or several; give {study.id_flag}")
+        # A count that depends on chance proves only a gross loss.
+        if 4 * lost >= expected or (exact and _one_size(study)):
+            fix = _fix(study, epoch, delivered / expected, crowded_out)
+            evidence = samples.picture(epoch, lost=missing)
+            return failed(id, f"{found} are lost{place}", fix, evidence)
+        return unjudged(id, "the number of samples varies by chance" if exact else samples.why_not)
+    if not exact:
+        return unjudged(id, "repeats hide what is lost" if samples.can_tell(epoch) else samples.why_not)
+    if stated and lost < 0:
+        return unjudged(id, f"{count(delivered, 'sample')} were delivered, more than --samples {stated}")
+    if lost <= 0:
+        return passed(id, f"none of the {count(expected, 'sample')} {measure} is lost")
+    if len({each.steps for each in epoch.passes}) > 1:
+        return unjudged(id, f"{found} are lost, which is the usual tail only once the steps are equal")
+    return passed(id, f"no loss but the usual tail: it drops {found}{place}", notable=True)
+
+
+def _is_tail(epoch: Epoch, lost: int, expected: int) -> bool:
+    if lost == expected > 0:
+        return False
+    if epoch.passes[0].traits.indexed and 4 * lost >= expected:
+        return lost < epoch.batch * epoch.world_size  # these workers make no batches of their own
+    return lost < droppable(epoch)
+
+
+def _one_size(study: Study) -> bool:
+    """Whether the number of samples is free of chance, as far as can be seen."""
+    if study.baseline is None:
+        return True
+    nothing_new = bool(np.isin(study.epochs[0].keys, study.baseline.keys).all())
+    return nothing_new or len({len(epoch.keys) for epoch in study.epochs}) == 1
+
+
+def _split_into_samples(epoch: Epoch) -> bool:
+    largest = max(int(each.sizes.max(initial=0)) for each in epoch.passes)
+    return largest > 1 or epoch.passes[0].traits.batch_size == 1 or not largest
+
+
+def _fix(study: Study, epoch: Epoch, share: float, displaced: bool) -> str:
+    if displaced:
+        return "the repeated samples take their place; mend the repeats"
+    if not share:
+        return "there is less than a batch for each rank; turn drop_last off, or use smaller batches"
+    if epoch.world_size > 1 and abs(share * epoch.world_size - 1) < 0.25:
+        other = study.options.via.capitalize() if study.options.via else "the sampler or the framework"
+        return f"the data is sharded twice; split it by rank either yourself or through {other}, not both"
+    return (
+        "make the shares of all ranks and workers add up: look for a second split, or files that none takes"
+    )

@@ -1,0 +1,3 @@
+"""A module that the factories' file imports from beside itself."""
+
+SIZE = 101

@@ -1,0 +1,212 @@
+"""The judges, on studies that are built by hand."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loaderproof.audit.judges.order import needs_another_seed, needs_more_epochs
+from loaderproof.audit.study import Sighting
+from tests.audit.built import INDEXED, STREAM, epoch, failures, outcome, shuffled, study, verdicts
+
+DATA = range(96)
+EVEN, ODD = DATA[::2], DATA[1::2]
+REPEATS, LOSS = "SHARD-01 repeats", "SHARD-01 loss"
+
+
+def twice_by_workers(share):
+    return [id for start in range(0, len(share), 4) for id in list(share[start : start + 4]) * 2]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.integers(1, 80), st.integers(1, 5), st.booleans(), st.booleans(), st.integers(1, 80), st.booleans())
+def test_no_distributed_sampler_is_accused(size, ranks, drop, identified, kinds, recorded):
+    data = [i if identified else i % kinds for i in range(size)]
+    runs = []
+    for number in (0, 1):
+        order = shuffled(data, number)
+        total = size // (4 * ranks) * 4 * ranks if drop and size >= 4 * ranks else -(-size // ranks) * ranks
+        order = (order * ranks)[:total]
+        runs.append(epoch(*(order[rank::ranks] for rank in range(ranks)), number=number))
+    made = study(DATA, data=data, identified=identified, runs=[runs, runs])
+    assert failures(replace(made, baseline=None, recorded="job") if recorded else made) == set()
+
+
+@pytest.mark.parametrize("identified", [True, False])
+@pytest.mark.parametrize("data", [DATA, None])
+def test_repeats_are_placed(identified, data):
+    def found(*shares, traits):
+        return failures(study(*shares, data=data, traits=traits, identified=identified))
+
+    assert found(DATA, DATA, traits=INDEXED) == {REPEATS}
+    assert found(twice_by_workers(EVEN), twice_by_workers(ODD), traits=STREAM) == {"MP-01 repeats"}
+    assert found(*[twice_by_workers(DATA)] * 2, traits=STREAM) == {"MP-01 repeats", REPEATS}
+
+
+def test_duplicates_in_the_data_are_a_fault_only_by_id():
+    data = shuffled([*DATA, *range(10)], 0)
+    by_id, by_content = (study(data[::2], data[1::2], data=data, identified=known) for known in (True, False))
+    assert failures(by_id) == failures(replace(by_id, baseline=None)) == {"CORE-01 repeats"}
+    assert failures(by_content) == set()
+    assert (outcome(by_content, "CORE-01 repeats"), outcome(by_content, REPEATS)) == ("not_run", "pass")
+    assert outcome(replace(by_content, baseline=None), REPEATS) == "not_run"
+    assert failures(study(data, data, data=data, identified=False)) == {REPEATS}
+
+
+@pytest.mark.parametrize(("extra", "expected"), [(2, set()), (3, {REPEATS})])
+def test_fewer_repeats_than_ranks_are_the_tail(extra, expected):
+    data = range(96 - extra)
+    order = [*data, *range(1, 1 + extra)]
+    assert failures(study(order[::3], order[1::3], order[2::3], data=data)) == expected
+
+
+@pytest.mark.parametrize(("lost", "expected"), [(15, set()), (16, {LOSS})])
+def test_a_loss_under_a_batch_for_each_rank_and_worker_is_the_tail(lost, expected):
+    assert failures(study(EVEN, ODD, data=range(96 + lost), traits=STREAM)) == expected
+    assert failures(study(EVEN, ODD, traits=STREAM, options={"samples": 96 + lost})) == expected
+
+
+def test_half_of_a_small_dataset_is_no_tail():
+    made = study(range(0, 24, 4), range(1, 24, 4), data=range(24))
+    assert "sharded twice" in verdicts(made)[LOSS].fix
+
+
+def test_loss_on_one_rank_too_is_not_the_ranks():
+    assert failures(study(EVEN, ODD, data=DATA, options={"samples": 200})) == {"CORE-01 loss"}
+
+
+def test_other_samples_in_each_epoch_are_no_loss():
+    assert failures(study(range(100, 148), range(200, 248), data=DATA)) == set()
+
+
+def test_content_that_changes_proves_only_what_is_gross():
+    other = range(1000, 1096)
+    right = study(other[::2], other[1::2], data=DATA, identified=False)
+    assert {outcome(right, name) for name in (REPEATS, LOSS, "MP-01 repeats")} == {"not_run"}
+    assert failures(study(other[::4], other[1::4], data=DATA, identified=False)) == {LOSS}
+    assert failures(study(other, other, data=DATA, identified=False)) == {REPEATS}
+
+
+def test_random_values_of_few_kinds_are_not_repeats():
+    values = [shuffled(range(1000), seed)[0] % 5 for seed in range(192)]
+    assert failures(study(values[:48], values[48:96], data=values[96:], identified=False)) == set()
+
+
+def test_declared_repeats():
+    draws = [shuffled(DATA, seed)[0] for seed in range(96)]
+    declared = {"with_replacement": True}
+    assert failures(study(draws[:48], draws[48:], data=draws, options=declared)) == set()
+    assert failures(study(draws, draws, data=draws, options=declared)) == {"SHARD-11"}
+
+
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [
+        ((EVEN, EVEN, ODD, ODD), set()),
+        ((EVEN, ODD, EVEN, ODD), set()),
+        ((DATA, DATA, DATA, DATA), {REPEATS}),
+        ([DATA[rank::4] for rank in range(4)], {REPEATS}),
+    ],
+)
+def test_replicas(shares, expected):
+    assert failures(study(*shares, data=DATA, options={"replicas": 2})) == expected
+
+
+def test_an_endless_stream_is_judged_on_its_first_lap():
+    def cut(*shares):
+        laps = [(list(share) * 9)[:160] for share in shares]
+        return study(*laps, data=list(DATA) * 3, traits=STREAM, ended=False, options={"max_batches": 40})
+
+    right = cut(EVEN, ODD)
+    assert failures(right) == set()
+    assert [outcome(right, name) for name in (REPEATS, LOSS, "SHARD-03")] == ["pass", "not_run", "not_run"]
+    assert failures(cut(DATA, DATA)) == {REPEATS, "SHARD-11"}
+    assert failures(cut(twice_by_workers(EVEN), twice_by_workers(ODD))) == {"MP-01 repeats", "SHARD-11"}
+
+
+def test_steps_and_len():
+    assert failures(study(DATA[:40], DATA[40:], data=DATA)) == {"SHARD-03"}
+    assert failures(study(EVEN, ODD, data=DATA, length=24)) == {"SHARD-08"}
+    assert failures(study(DATA, data=DATA, length=23)) == {"CORE-06"}
+    assert failures(study(EVEN, ODD, data=DATA, length=12)) == set()
+
+
+def test_a_spent_second_epoch_is_one_finding():
+    run = [epoch(EVEN, ODD), epoch([], [], number=1)]
+    assert failures(study(DATA, data=DATA, runs=[run, run])) == {"CORE-04"}
+
+
+def test_nothing_is_judged_of_an_empty_loader():
+    assert {verdict.outcome for verdict in verdicts(study([], [], data=[])).values()} == {"not_run"}
+
+
+def test_one_order_is_a_fault_only_in_a_loader_that_shuffles():
+    order = shuffled(DATA, 0)
+    unknown = study(order, data=DATA, seeded=True)
+    assert failures(unknown) == set()
+    assert needs_another_seed(unknown)
+    assert failures(study(order, data=DATA, traits=replace(INDEXED, order="shuffled"))) == {"SEED-03"}
+    random_split = replace(unknown, reseeded=epoch(shuffled(range(200), 1)[:96]))
+    assert not needs_more_epochs(random_split)
+
+    by_seed = replace(unknown, reseeded=epoch(shuffled(DATA, 1)))
+    assert needs_more_epochs(by_seed)
+    assert outcome(by_seed, "SEED-03") == "not_run"
+    assert outcome(replace(by_seed, longer=[epoch(order)] * 21), "SEED-03") == "fail"
+    assert outcome(replace(by_seed, longer=[epoch(order), epoch(order[::-1])]), "SEED-03") == "pass"
+
+
+def test_a_tiny_dataset_may_keep_its_order_by_chance():
+    tiny = study([2, 0, 1], data=range(3), traits=replace(INDEXED, order="shuffled"))
+    assert outcome(tiny, "SEED-03") == outcome(tiny, "SEED-01") == "not_run"
+    assert needs_more_epochs(tiny)
+
+
+@pytest.mark.parametrize(("seeded", "expected"), [(True, "fail"), (False, "not_run")])
+def test_another_order_in_the_second_run(seeded, expected):
+    runs = [[epoch(shuffled(DATA, 2 * run + number)) for number in (0, 1)] for run in (0, 1)]
+    assert outcome(study(DATA, data=DATA, runs=runs, seeded=seeded), "SEED-01") == expected
+
+
+@pytest.mark.parametrize(
+    ("field", "expected"),
+    [
+        (lambda id, position: hash((position, 1)), "fail"),
+        (lambda id, position: position, "pass"),
+        (lambda id, position: hash((id // 2, 1)), "pass"),
+        (lambda id, position: hash((id, position)), "not_run"),
+    ],
+    ids=["a copied generator", "a counter", "a label that neighbours share", "draws of their own"],
+)
+def test_draws_in_the_fields_of_a_stream(field, expected):
+    def seen(ids, worker, number):
+        return Sighting(
+            0, worker, number, list(ids), {"f": [(8, field(id, at)) for at, id in enumerate(ids)]}
+        )
+
+    sightings = [seen(EVEN, 0, 0), seen(ODD, 1, 0), seen(DATA, 0, None)]
+    assert outcome(study(DATA, data=DATA, traits=STREAM, sightings=sightings), "SEED-05") == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "replicas", "expected"),
+    [
+        (lambda rank, number, step: hash((step, number)), 1, "fail"),
+        (lambda rank, number, step: hash((step, number)), 2, "pass"),
+        (lambda rank, number, step: hash((rank, step, number)), 1, "pass"),
+        (lambda rank, number, step: hash((rank, step)), 1, "not_run"),
+        (lambda rank, number, step: step == 7, 1, "not_run"),
+        (lambda rank, number, step: step, 1, "pass"),
+    ],
+    ids=["alike", "replicas", "their own", "again each epoch", "seldom", "a counter"],
+)
+def test_draws_for_one_index(value, replicas, expected):
+    traces = [
+        {"rank": rank, "worker": 0, "epoch": n, "states": {}, "fields": {"x": [(8, value(rank, n, step))]}}
+        for rank in (0, 1)
+        for n in (0, 1)
+        for step in range(32)
+    ]
+    made = study(EVEN, ODD, data=DATA, traces=traces, options={"replicas": replicas})
+    assert outcome(made, "SEED-05") == expected
