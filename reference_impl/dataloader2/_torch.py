@@ -3,6 +3,7 @@
 import torch.utils.data._utils.worker as worker_module
 from torch.utils.data import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 from torch.utils.data._utils.collate import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
+from torch.utils.data._utils.pin_memory import pin_memory as pin_as_torch
 from torch.utils.data.datapipes import map as map_pipes
 from torch.utils.data.datapipes.iter import (
     Batcher,
@@ -69,6 +70,7 @@ __all__ = [
     "default_collate_fn_map",
     "functional_datapipe",
     "map_pipes",
+    "pin_as_torch",
     "traverse_dps",
     "validate_input_col",
     "worker_module",

@@ -22,6 +22,7 @@ class Bookmark:
         self.progress = Progress()  # as it was when the current epoch opened
         self.loaded: list[Progress] = []  # what the next epoch goes on from, if anything
         self.moved = True  # whether the epoch that is open is no longer the one to give
+        self.least_epoch = 0  # the next epoch to open is at least this one
         self._begun = False
         self._writer: Writer | None = None
         self._written: tuple[bool, bool] | None = None
@@ -38,13 +39,19 @@ class Bookmark:
 
     def load(self, saved: list[Progress]) -> None:
         self._change(self.progress)
-        self.loaded = saved if saved[0].seed is not None else []
+        self.loaded, self.least_epoch = saved if saved[0].seed is not None else [], 0
 
     def rewind(self) -> None:
         self.load([(self.loaded[0] if self.loaded else self.progress).restarted()])
 
     def upcoming(self, fit: Fit) -> Progress:
         """Where the next epoch starts."""
+        progress = self._following(fit)
+        if progress.epoch < self.least_epoch:
+            return fit([replace(progress.next_epoch(), epoch=self.least_epoch)])
+        return progress
+
+    def _following(self, fit: Fit) -> Progress:
         if self.loaded:
             return fit(self.loaded)
         progress = self.progress.next_epoch() if self._begun else self.progress
@@ -55,7 +62,7 @@ class Bookmark:
 
     def begin(self, progress: Progress) -> None:
         self._change(progress)
-        self.loaded, self.moved, self._begun = [], False, True
+        self.loaded, self.moved, self._begun, self.least_epoch = [], False, True, 0
 
     def text(self, graph: Fingerprint, fit: Fit, steps: int, finished: bool, as_planned: bool) -> str:
         if self.loaded:

@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, Generic, Self
 
 from dataloader2 import state as saved_form
@@ -36,7 +37,7 @@ class DataLoader2(Generic[T_co]):
     The graph and the service are copied, and the adapters are applied to the copy in order. With
     `seed_per_item`, random draws depend on an item's index at `sharding_filter` and not on the layout.
     `include_graph` is the default of `state_dict`. `for_lightning` suits a trainer that calls `iter` before
-    it loads a state, and that ends an epoch after `len(loader)` steps without asking for more.
+    it loads a state, ends an epoch after `len(loader)` steps without asking for more, and counts the epochs.
     """
 
     _closed = True  # until the constructor has run
@@ -99,6 +100,13 @@ class DataLoader2(Generic[T_co]):
     def __bool__(self) -> bool:
         return True
 
+    @property
+    def batch_sampler(self) -> Any:
+        """Only there for Lightning, which announces each epoch to `batch_sampler.sampler.set_epoch`."""
+        if not self._for_lightning:
+            raise AttributeError("A DataLoader2 has no batch_sampler.")
+        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=self._catch_up))
+
     def seed(self, seed: int) -> None:
         """Fix the order and the random draws from the next epoch on. Each epoch still differs."""
         self._bookmark.seed(checked_seed(seed))
@@ -147,7 +155,7 @@ class DataLoader2(Generic[T_co]):
         if self._fingerprint is None:
             self._fingerprint = saved_form.Fingerprint.of(self._needed_graph, self._seed_per_item)
         current, as_planned = self._pass, self._feed is None or self._feed.as_planned
-        finished = current.exhausted or (self._for_lightning and 0 < current.steps == len(self))
+        finished = current.exhausted or (self._for_lightning and self._made_all_steps())
         text = self._bookmark.text(self._fingerprint, self._resumed, current.steps, finished, as_planned)
         return {
             saved_form.SERIALIZED_DATAPIPE_KEY_NAME: graph,
@@ -264,7 +272,28 @@ class DataLoader2(Generic[T_co]):
         self._pass.turn = turn
         self._bookmark.begin(progress)
 
+    def _catch_up(self, epoch: int) -> None:
+        """Lightning does not load a state from the end of an epoch, and may end an epoch early."""
+        self._bookmark.least_epoch = epoch
+        held = self._pass
+        if not (self._bookmark.moved or held.touched) and self._bookmark.progress.epoch < epoch:
+            self._open_epoch()  # under the iterator that Lightning holds already
+            held.items, held.steps, held.replay = self._pass.items, self._pass.steps, self._pass.replay
+            self._pass = held
+
+    def _made_all_steps(self) -> bool:
+        try:
+            return 0 < self._pass.steps == len(self)
+        except TypeError:
+            warnings.warn(
+                "The loader has no length, so unless limit_train_batches is set, Lightning reads a batch "
+                "ahead of the step and a resume loses it. Set that to the steps of an epoch.",
+                stacklevel=3,
+            )
+            return False
+
     def _initialize(self) -> None:
+        self._owner = os.getpid()  # a rank that was forked or spawned with the loader must stop its workers
         self._original = copy_graph(self.datapipe)
         if self.reading_service_state is None:
             self.datapipe = self._service.initialize(self.datapipe)

@@ -1,9 +1,11 @@
 """An ordinary Dataset behind `from_dataset`."""
 
 import json
+import multiprocessing
 import random
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import torch.distributed as dist
@@ -228,6 +230,101 @@ def test_for_lightning_a_state_may_be_loaded_after_iter(workers):
         assert (list(resumed), list(resumed)) == (list(batches), list(first))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("loaded", [False, True], ids=["no state", "an epoch that was ended early"])
+def test_for_lightning_the_loader_moves_on_to_the_epoch_that_is_announced(workers, loaded):
+    with loader(Drawing(9), workers) as first, loader(Drawing(9), workers, for_lightning=True) as resumed:
+        take(iter(first), 2)
+        if loaded:
+            resumed.load_state_dict(first.state_dict())
+        epochs = [None, *(list(first) for _ in range(5))]
+        announce = resumed.batch_sampler.sampler.set_epoch
+        batches = iter(resumed)  # Lightning's first iterator precedes the announcement, and the others follow
+        announce(2)
+        assert list(batches) == epochs[2]
+        for announced, expected in (3, 3), (0, 4):
+            announce(announced)
+            assert list(resumed) == epochs[expected]
+        assert not hasattr(first, "batch_sampler")
+
+
+def test_for_lightning_a_state_in_the_announced_epoch_keeps_its_position():
+    first, resumed = loader(Drawing(9)), loader(Drawing(9), for_lightning=True)
+    list(first)
+    take(rest := iter(first), 1)
+    resumed.load_state_dict(first.state_dict())
+    batches = iter(resumed)
+    resumed.batch_sampler.sampler.set_epoch(1)
+    assert list(batches) == list(rest)
+
+
+def test_for_lightning_a_loader_with_no_length_warns_and_saves():
+    first, resumed = (loader(Ranged(), for_lightning=True) for _ in range(2))
+    take(rest := iter(first), 1)
+    with pytest.warns(UserWarning, match="limit_train_batches"):
+        resumed.load_state_dict(first.state_dict())
+    assert list(resumed) == list(rest)
+
+
+class ShuffledByWorkerSeed(IterableDataset):
+    def __init__(self, over_ranks):
+        self.rank, self.ranks = (dist.get_rank(), 2) if over_ranks else (0, 1)
+
+    def __iter__(self):
+        info = get_worker_info()
+        order = random.Random(info.seed - info.id).sample(range(48), 48)
+        return ((n,) for n in order[self.rank :: self.ranks][info.id :: info.num_workers])
+
+
+@pytest.mark.parametrize("divides", ["workers", "workers and ranks"])
+def test_a_dataset_may_shuffle_by_the_common_seed_before_it_divides(divides):
+    def run(rank):
+        dataset = ShuffledByWorkerSeed(over_ranks=divides != "workers")
+        with loader(dataset, 2, shuffle=False, divides_itself=divides) as twice:
+            return list(twice), list(twice)
+
+    zero, one = on_ranks(2, run)
+    assert ids(zero[0], one[0]) == ids(zero[1], one[1]) == list(range(48))
+    assert zero[0] != zero[1]
+
+
+def test_a_dataset_that_has_grown_is_refused():
+    dataset = Drawing(6)
+    growing = loader(dataset)
+    list(growing)
+    dataset.size = 9
+    with pytest.raises(RuntimeError, match=r"had 6 samples .* now has 9"):
+        list(growing)
+
+
+def test_a_rank_that_inherits_the_loader_stops_its_workers():
+    inherited = loader(Drawing(6), 2)
+
+    def run(rank):
+        with inherited:
+            list(inherited)
+            running = psutil.Process().children()
+        return len(running), len(psutil.Process().children())
+
+    assert on_ranks(1, run) == [(2, 0)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batch_pins_itself_by_torchs_recipe(monkeypatch, workers):
+    for name, result in ("is_available", True), ("current_device", 0), ("set_device", None):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)
+    with loader(range(3), workers, collate_fn=Pinnable, pin_memory=True) as pinning:
+        assert list(pinning) == ["pinned"]
+
+
+class Pinnable:
+    def __init__(self, samples):
+        self.samples = samples
+
+    def pin_memory(self):
+        return "pinned"
+
+
 def test_a_state_of_another_batch_size_is_refused():
     with pytest.raises(StateError, match="batch_size=3"):
         loader(Drawing(9), batch_size=4).load_state_dict(loader(Drawing(9)).state_dict())
@@ -235,7 +332,7 @@ def test_a_state_of_another_batch_size_is_refused():
 
 def test_it_travels_to_a_spawned_worker():
     dataset = TensorDataset(torch.arange(6))
-    options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    options = {"num_workers": 1, "multiprocessing_context": multiprocessing.get_context("spawn")}
     with from_dataset(dataset, 4, collate_fn=lambda batch: len(batch), **options) as spawned:
         assert list(spawned) == [4, 2]
 

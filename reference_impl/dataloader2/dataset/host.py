@@ -14,6 +14,7 @@ class Host:
 
     def __init__(self, dataset: Any, init_fn: Callable[[int], None] | None) -> None:
         self.dataset = dataset
+        self.hook_ran = False
         self._init_fn = init_fn
 
     def enter(self) -> None:
@@ -21,9 +22,9 @@ class Host:
         if (info := worker_module._worker_info) is None:
             return
         worker_module._worker_info = self._info(info.id, info.num_workers, info.seed)
-        init_fn, self._init_fn = self._init_fn, None
-        if init_fn is not None:
-            init_fn(info.id)
+        if self._init_fn is not None and not self.hook_ran:
+            self.hook_ran = True
+            self._init_fn(info.id)
 
     @contextlib.contextmanager
     def as_only_worker(self, seed: int) -> Iterator[None]:

@@ -32,6 +32,12 @@ class Indices(Unhooked, IterDataPipe[int]):
         return self.size
 
     def _open(self) -> Iterator[int]:
+        # As in torch, a length that a worker's hook has changed does not count.
+        if not self._host.hook_ran and (size := len(self._host.dataset)) != self.size:
+            raise RuntimeError(
+                f"The dataset had {self.size} samples when the loader was built, and now has {size}. "
+                "Call from_dataset again after changing its length."
+            )
         self._host.enter()
         if not self._enabled:
             return iter(range(self.size))

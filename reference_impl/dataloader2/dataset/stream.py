@@ -63,6 +63,7 @@ class DividedStream(Stream):
     """Of a dataset that asks `get_worker_info` and gives each worker its part."""
 
     stands_for_split = True
+    rank = 0  # set only if it divides itself over ranks too, and so may draw apart on each
 
     def __len__(self) -> int:
         raise TypeError("A dataset that divides itself does not say how long each part is.")
@@ -80,4 +81,4 @@ class DividedStream(Stream):
 
     def _seed_of_draws(self) -> int:
         info = worker_module._worker_info
-        return draws.mix(self._seed, 0 if info is None else info.id)
+        return draws.mix(draws.mix(self._seed, self.rank), 0 if info is None else info.id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from multiprocessing.context import BaseContext
 from typing import Any, Literal, get_args
 
 import torch
@@ -17,10 +18,10 @@ from dataloader2._torch import (
     Mapper,
     ShardingFilter,
     Shuffler,
+    pin_as_torch,
 )
 from dataloader2.datapipes.iter import PinMemory
 from dataloader2.datapipes.iter.util.distributed import Uneven
-from dataloader2.datapipes.utils import pin_memory_fn
 from dataloader2.dataset.host import Host
 from dataloader2.dataset.indices import Indices, RankBatcher
 from dataloader2.dataset.service import RanksIfAny
@@ -40,14 +41,14 @@ Divided = Literal["workers", "workers and ranks"]
 def from_dataset(
     dataset: Any,
     batch_size: int | None = 1,
-    shuffle: bool = False,
+    shuffle: bool | None = False,
     *,
     num_workers: int = 0,
     collate_fn: Callable[[Any], Any] | None = None,
     drop_last: bool = False,
     pin_memory: bool = False,
     worker_init_fn: Callable[[int], None] | None = None,
-    multiprocessing_context: str | None = None,
+    multiprocessing_context: str | BaseContext | None = None,
     timeout: float | None = None,
     seed: int | None = None,
     distributed: bool | None = None,
@@ -68,11 +69,12 @@ def from_dataset(
         pipe = (DividedStream if divides_itself else Stream)(host, batch_size or 1)
         pipe = Shuffler(pipe, buffer_size=shuffle_buffer) if shuffle else pipe
         pipe = pipe if divides_itself == "workers and ranks" else ShardingFilter(pipe)
-        pipe = pipe if batch_size is None else Batcher(pipe, batch_size, drop_last, wrapper_class=list)
+        if batch_size is not None:  # a plain list, as torch gives to a collate_fn
+            pipe = Batcher(pipe, batch_size, drop_last, wrapper_class=list)  # type: ignore[arg-type]
     elif batch_size is None:
-        pipe = Mapper(ShardingFilter(Indices(host, shuffle)), host.sample)
+        pipe = Mapper(ShardingFilter(Indices(host, bool(shuffle))), host.sample)
     else:
-        batches = RankBatcher(Indices(host, shuffle), batch_size, drop_last)
+        batches = RankBatcher(Indices(host, bool(shuffle)), batch_size, drop_last)
         pipe = Mapper(ShardingFilter(batches), host.samples)
     if collate_fn is None and batch_size is not None:
         pipe = Collator(pipe, default_collate)
@@ -82,9 +84,11 @@ def from_dataset(
         warnings.warn("pin_memory is set, but there is no CUDA device, so nothing is pinned.", stacklevel=2)
     elif pin_memory:
         # With no workers the dataset runs here, and on a thread its draws would not repeat.
-        pipe = PinMemory(pipe) if num_workers else Mapper(pipe, pin_memory_fn)
+        pipe = PinMemory(pipe, None, pin_as_torch) if num_workers else Mapper(pipe, pin_as_torch)
 
     local: Any = InProcessReadingService()
+    if isinstance(multiprocessing_context, BaseContext):
+        multiprocessing_context = multiprocessing_context.get_start_method()
     if num_workers:
         local = MultiProcessingReadingService(num_workers, multiprocessing_context, timeout=timeout or None)
     service = SequentialReadingService(RanksIfAny(distributed, uneven), local)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from dataloader2.graph.shard import is_split
+from dataloader2.graph.shard import is_dealt, is_split
 from dataloader2.graph.walk import has_method, ids, unique, walk
 from dataloader2.random import SeedGenerator
 
@@ -27,7 +27,7 @@ def set_datapipes_seed(
 def set_graph_random_seed(datapipe: P, seed_generator: SeedGenerator) -> P:
     """Seed pipes before a split alike in all shards, so that shards are disjoint, and the rest apart."""
     pipes = walk(datapipe)
-    shared = unique(pipe for split in pipes if is_split(split) for pipe in walk(split))
+    shared = unique(pipe for split in pipes if is_split(split) or is_dealt(split) for pipe in walk(split))
     done = ids(shared)
     cached = ids(walk(*(pipe for pipe in pipes if has_method(pipe, "set_fill_seed"))))
     for group, alike in (shared, True), ([p for p in pipes if id(p) not in done], False):

@@ -9,6 +9,7 @@ from typing import Any
 from dataloader2._torch import SHARDING_PRIORITIES, ShardingFilter
 from dataloader2.datapipes.iter.util.sharding import ShardingRoundRobinDispatcher
 from dataloader2.dataset.indices import RankBatcher
+from dataloader2.dataset.stream import DividedStream
 from dataloader2.graph.walk import has_method, ids, inputs, name_of, walk
 
 RANKS = SHARDING_PRIORITIES.DISTRIBUTED
@@ -68,6 +69,8 @@ def shard_over_ranks(tail: Any, rank: int, world_size: int) -> None:
     for pipe in pipes:
         if type(pipe) is RankBatcher:
             pipe.world_size = world_size
+        elif type(pipe) is DividedStream and not filters:
+            pipe.rank = rank
     for marker in filter(is_dispatch, pipes):
         splits_ranks = [other for other in pipes if filters_at(other, RANKS) or is_dispatch(other)]
         before = any(other is not marker and _feeds(other, marker) for other in splits_ranks)
