@@ -10,6 +10,7 @@ import pytest
 
 import loaderproof
 from loaderproof.audit import trial
+from loaderproof_bench import audit_memory
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -195,6 +196,22 @@ def test_one_call_in_a_test_raises_the_findings():
         loaderproof.assert_sound(every_rank_reads_everything)
     with pytest.raises(ValueError, match="define it at the top of a file"):
         loaderproof.assert_sound(lambda rank: [rank])
+
+
+def test_the_memory_benchmark_runs(auditor, monkeypatch, capsys):
+    def run_here(commands):
+        for flag, text, *arguments in commands:
+            if flag == "-c":
+                exec(text, {})
+            else:
+                assert auditor.audit(*arguments[1:]).returncode == 0
+        return len(commands)
+
+    assert audit_memory._peak_mb([["-c", "pass"]]) >= 0
+    monkeypatch.setattr(audit_memory, "_peak_mb", run_here)
+    monkeypatch.setattr(audit_memory, "_WORKERS", 0)
+    audit_memory.main(50, ["--workers", "0"])
+    assert "Above the loader's own memory: -1 MB" in capsys.readouterr().out
 
 
 def blocks(page, language):

@@ -67,8 +67,9 @@ def test_a_loss_under_a_batch_for_each_rank_and_worker_is_the_tail(lost, expecte
     assert failures(study(EVEN, ODD, traits=STREAM, options={"samples": 96 + lost})) == expected
 
 
-def test_half_of_a_small_dataset_is_no_tail():
-    made = study(range(0, 24, 4), range(1, 24, 4), data=range(24))
+@pytest.mark.parametrize("size", [12, 16, 24])
+def test_half_of_a_small_dataset_is_no_tail(size):
+    made = study(range(0, size, 4), range(1, size, 4), data=range(size))
     assert "sharded twice" in verdicts(made)[LOSS].fix
 
 

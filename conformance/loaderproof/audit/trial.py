@@ -146,9 +146,8 @@ def _how_far(latest: Sequence[Event]) -> str:
     if not latest:
         return ""
     last = min(latest, key=lambda event: (event["epoch"], event["steps"]))
-    samples = sum(event["samples"] for event in latest if event["epoch"] == last["epoch"])
     total = f" of {last['total']:,}" if last["total"] else " (no len: if it is endless, pass --max-batches)"
-    return f": epoch {last['epoch']}, {samples:,} samples, step {last['steps']:,}{total}"
+    return f": epoch {last['epoch']}, {last['samples']:,} samples a rank, step {last['steps']:,}{total}"
 
 
 def _explained(breakdown: Breakdown) -> str:

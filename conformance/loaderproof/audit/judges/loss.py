@@ -87,8 +87,11 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
 def _is_tail(epoch: Epoch, lost: int, expected: int) -> bool:
     if lost == expected > 0:
         return False
-    if epoch.passes[0].traits.indexed and 4 * lost >= expected:
-        return lost < epoch.batch * epoch.world_size  # these workers make no batches of their own
+    traits = epoch.passes[0].traits
+    if traits.indexed and 4 * lost >= expected:
+        # These workers make no batches of their own, and a loader that keeps a short batch drops none.
+        keeps = traits.batch_size and any((each.sizes < traits.batch_size).any() for each in epoch.passes)
+        return lost < epoch.world_size * (1 if keeps else epoch.batch)
     return lost < droppable(epoch)
 
 
