@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from dataloader2._torch import Batcher, Collator, Mapper, ShardingFilter
+from dataloader2._torch import Batcher, Collator, FileOpener, Grouper, Mapper, ShardingFilter
+from dataloader2.datapipes.iter import BucketBatcher, MaxTokenBucketizer
 from dataloader2.dataset.indices import RankBatcher
 from dataloader2.graph.shard import is_dealt, is_split
 from dataloader2.graph.walk import has_method, inputs, name_of, walk
@@ -41,14 +43,21 @@ def find_chain(tail: Any) -> Chain | str:
         return "a second split precedes the ShardingFilter"
     if pipe.sharding_group_filter is not None:
         return "the ShardingFilter is bound to one level"
-    samples_per_step = items_per_step
-    for other in before:
-        samples_per_step *= other.batch_size if type(other) in (Batcher, RankBatcher) else 1
+    samples_per_step = items_per_step * math.prod(map(_samples_per_batch, before))
     return Chain(pipe, items_per_step, max(1, _SAMPLES_PER_BLOCK // samples_per_step))
 
 
+def _samples_per_batch(pipe: Any) -> int:
+    if isinstance(pipe, Batcher | RankBatcher | BucketBatcher):
+        return int(pipe.batch_size)
+    if isinstance(pipe, MaxTokenBucketizer | Grouper):  # of any size, so each is a block of its own
+        return _SAMPLES_PER_BLOCK
+    return _inputs_per_output(pipe) or 1
+
+
 def _inputs_per_output(pipe: Any) -> int | None:
-    if type(pipe) in (Mapper, Collator):
+    # Not `read_from_stream`, which gives nothing for an empty file.
+    if type(pipe) in (Mapper, Collator, FileOpener):
         return 1
     if type(pipe) is Batcher:
         return int(pipe.batch_size)

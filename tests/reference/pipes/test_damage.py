@@ -139,6 +139,16 @@ def test_a_failing_disk_is_no_damage_but_is_named():
             list(pipe)
 
 
+def test_a_file_that_was_read_and_closed_already_is_no_damage():
+    closed = io.BytesIO(TAR)
+    closed.close()
+    source = items(("spent", closed))
+    for pipe in source.load_from_tar(), source.readlines(), source.parse_csv(), source.parse_json_files():
+        with pytest.raises(ValueError, match="While reading spent") as caught:
+            list(pipe)
+        assert caught.type is ValueError
+
+
 def test_damage_crosses_from_a_worker(tmp_path):
     (tmp_path / "bad.tar").write_bytes(TAR[: HEADERS[1]])
     graph = (

@@ -59,7 +59,7 @@ def test_what_is_listed_in_a_chain_can_be_opened(corpus):
 def test_a_missing_fsspec_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec.core", None)
     for pipe in FSSpecFileLister("a"), items("a").open_files_by_fsspec():
-        with pytest.raises(ImportError, match=r"pip install 'loaderproof\[fsspec\]'"):
+        with pytest.raises(ImportError, match=r"pip install 'fsspec\[http\]'"):
             list(pipe)
 
 
@@ -103,3 +103,10 @@ def test_a_transfer_that_breaks_off_is_no_end_of_the_data(url, options):
         list(opened("0.tar?cut&unsized").load_from_tar())
     with pytest.raises(FileNotFoundError, match="absent"):
         list(opened("absent").readlines())
+
+
+def test_a_server_without_range_requests_is_no_damage(url):
+    file = items(f"{url}0.tar").open_files_by_fsspec("rb", kwargs_for_open={"block_size": 512})
+    with pytest.raises(ValueError, match="range requests") as caught:
+        contents(file.load_from_tar())
+    assert caught.type is ValueError

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from collections import OrderedDict, UserDict
 
 import pytest
 
@@ -127,6 +128,7 @@ CASES = {
         True,
     ),
     "drop": (lambda: items((0, 1, 2), {1: 1, 2: 2}).drop(1), [(0, 2), {2: 2}], True),
+    "drop of a tuple": (lambda: items({(1, 2): 0, 1: 1}).drop((1, 2)), [{1: 1}], True),
     "flatten": (
         lambda: items((0, (1, (2,)), "ab"), {"a": {"b": 1}, "c": [2]}).flatten(),
         [(0, 1, (2,), "ab"), {"b": 1, "c": [2]}],
@@ -164,7 +166,8 @@ def test_archives_give_their_regular_files_under_their_own_path():
             header = tarfile.TarInfo(name)
             header.type = kind
             archive.addfile(header, io.BytesIO())
-    assert contents(file_of(file.getvalue(), "./a.tar").load_from_tar()) == [("a.tar/x/1", b"")]
+    with pytest.warns(UserWarning, match=r"leaves out the links in \./a\.tar"):
+        assert contents(file_of(file.getvalue(), "./a.tar").load_from_tar()) == [("a.tar/x/1", b"")]
     zipped = file_of(zip_of({"folder/": b"", "./x/1": b"one"}), "a.zip").load_from_zip(length=1)
     assert (contents(zipped), len(zipped)) == ([("a.zip/x/1", b"one")], 1)
 
@@ -228,3 +231,9 @@ def test_zip_with_iter_warns_when_it_drops_from_its_buffer():
         assert [next(pairs), next(pairs)] == [(3, 3), (2, 2)]
     with pytest.raises(BufferError, match="larger buffer_size"):
         next(pairs)
+
+
+@pytest.mark.parametrize("row", [{0: 1}, [1], DataChunk([1]), OrderedDict({0: 1}), UserDict({0: 1})])
+def test_a_map_after_a_cache_does_not_write_into_it(row):
+    pipe = items(row).in_memory_cache().map(lambda n: n + 1, input_col=0)
+    assert [(type(each), each[0]) for _ in range(3) for each in pipe] == [(type(row), 2)] * 3

@@ -24,6 +24,8 @@ _NONSENSE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+# ValueErrors that blame the server or the graph. A job that skips damaged files must not skip these.
+_NOT_THE_FILE = ("support range requests", "closed file")
 
 
 def damaged(name: str, place: str, cause: object) -> DamagedFileError:
@@ -44,6 +46,8 @@ def reading(name: str, place: str) -> Iterator[None]:
 
 def _is_damage(error: Exception) -> bool:
     if isinstance(error, DamagedFileError | io.UnsupportedOperation):
+        return False
+    if type(error) is ValueError and any(sign in str(error) for sign in _NOT_THE_FILE):
         return False
     if type(error) is OSError:  # bz2 gives no number, and a wrong offset makes a seek invalid
         return error.errno in (None, errno.EINVAL)

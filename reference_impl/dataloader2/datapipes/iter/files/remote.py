@@ -11,7 +11,7 @@ from dataloader2._torch import IterableWrapper, IterDataPipe
 from dataloader2.datapipes._base import Pipe, SameLengthPipe, functional
 from dataloader2.datapipes._open_files import OpenFile
 
-_FIX = "pip install 'loaderproof[fsspec]'"
+_FIX = "pip install 'fsspec[http]'"
 
 
 def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import tarfile
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -111,3 +112,9 @@ class TarArchiveLoader(Unpacker):
                     if member.isfile():
                         file, at_once = archive.extractfile(member), member.size <= small
                         yield member_item(name, member.name, file, stream, archive.lock, at_once=at_once)
+                    elif member.islnk() or member.issym():
+                        warnings.warn(
+                            f"load_from_tar leaves out the links in {name}. To store their contents, pack it "
+                            "with tar --dereference --hard-dereference.",
+                            stacklevel=2,
+                        )

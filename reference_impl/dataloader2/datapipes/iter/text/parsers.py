@@ -34,7 +34,7 @@ class _RowPipe(LinePipe):
             fix = next((fix for sign, fix in _CSV_FIXES.items() if sign in str(error)), _QUOTE_FIX)
             raise damaged(name, f"line {line}", f"{error}. {fix}") from error
         except ValueError as error:
-            if type(error) is not ValueError:
+            if type(error) is not ValueError or hasattr(error, "__notes__"):  # from reading, and named there
                 raise
             raise damaged(name, f"line {line}", error) from error  # QUOTE_NONNUMERIC met no number
 

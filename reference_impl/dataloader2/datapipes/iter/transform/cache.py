@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import sys
 import threading
 import time
 import warnings
+from collections import UserDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -116,7 +118,7 @@ def _with_own_draws(source: Any, seed: int, held: _Held) -> Iterator[Any]:
 
 def unshared(item: Any) -> Any:
     """A cache keeps its own copy, since `map` with an `input_col` writes into the dict or list it gets."""
-    return item.copy() if type(item) in (dict, list) else item
+    return copy.copy(item) if isinstance(item, dict | list | UserDict) else item
 
 
 def _size_of(item: Any, depth: int = 8) -> int:

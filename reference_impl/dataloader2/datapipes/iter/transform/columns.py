@@ -69,7 +69,7 @@ class Dropper(_RowMapper):
 
     def __init__(self, datapipe: Any, indices: Any) -> None:
         super().__init__(datapipe)
-        self.dropped = _listed(indices)
+        self.dropped = indices if isinstance(indices, list) else [indices]  # a tuple may be a dict's key
 
     def _mapped(self, row: Any) -> Any:
         columns = _columns(row, self.dropped, "drop")
