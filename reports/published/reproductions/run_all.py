@@ -12,6 +12,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from loaderproof.environments import resolve_target
@@ -20,10 +22,14 @@ from loaderproof.loading import AdapterError
 HERE = Path(__file__).resolve().parent
 MARK = "FAULT:"
 _SECONDS = 240
+_AT_ONCE = 2  # many scripts only wait out a hang
 
 
 def output_of(script: Path, *, install: bool = False) -> str:
-    target = resolve_target(script.parent.name, install=install)
+    try:
+        target = resolve_target(script.parent.name, install=install)
+    except AdapterError as error:
+        return str(error)
     # A file, not a pipe: some scripts show that a loader leaves processes behind, which would hold it open.
     with tempfile.TemporaryDirectory(prefix="lp-") as folder, tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -63,14 +69,12 @@ def main() -> int:
             parser.error(f"there is no folder or script {wanted!r} in {HERE}")
         scripts |= found
     shown = 0
-    for name, script in scripts.items():
-        try:
-            output = output_of(script, install=arguments.install)
-        except AdapterError as error:
-            output = str(error)
-        fault = fault_in(output)
-        shown += fault is not None
-        print(f"{name}\n    {fault or 'NOT SHOWN: ' + output[-2000:].strip()}", flush=True)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        outputs = pool.map(partial(output_of, install=arguments.install), scripts.values())
+        for name, output in zip(scripts, outputs, strict=True):
+            fault = fault_in(output)
+            shown += fault is not None
+            print(f"{name}\n    {fault or 'NOT SHOWN: ' + output[-2000:].strip()}", flush=True)
     print(f"{shown} of {len(scripts)} scripts showed their fault.")
     return int(shown < len(scripts))
 
