@@ -125,6 +125,13 @@ def stream(rank, world_size, num_workers, seed, fault=""):
     return DataLoader(Stream(rank, world_size, seed, fault), 8, num_workers=num_workers)
 
 
+def ours(rank, world_size, seed, divided=False):
+    from dataloader2 import from_dataset
+
+    data = Stream(rank, world_size, seed, "") if divided else dataset("tuples", SIZE)[0]
+    return from_dataset(data, 32, shuffle=True, num_workers=2 * divided, seed=seed)
+
+
 class Augmented:
     def __init__(self, rng):
         self.rng = rng
@@ -162,6 +169,19 @@ def breaking(rank, how):
 
 def raises():
     raise FileNotFoundError("no data in /nowhere")
+
+
+def yields_nothing():
+    yield raises()
+
+
+def with_its_sampler():
+    loader = DataLoader(range(8))
+    return loader, loader.sampler
+
+
+def only_the_dataset():
+    return Augmented(None)
 
 
 def forgets_to_return():

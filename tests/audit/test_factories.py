@@ -43,9 +43,10 @@ def assert_says(found, expected):
         ("sampled --id meta.name --arg size=3 --workers 0", {"SEED-03": "another order"}),
         ("augmented --id id --workers 1", {"SEED-05": "draws of its own", LOSS: "none"}),
         ("stream", {BY_WORKERS: "no repeats", "SEED-05": "no random draws"}),
-        ("stream --arg fault=endless --max-batches 20 --id id", {"SHARD-11": "of its own"}),
+        ("stream --arg fault=endless --max-batches 20 --id id --workers 0", {"SHARD-11": "of its own"}),
         ("own_group --id id --samples 101", {"SHARD-03": "51 steps", LOSS: "none"}),
         ("replicated --replicas 2", {LOSS: "none"}),
+        ("ours", {LOSS: "none of the 101", "SEED-03": "another order"}),
         ("generator", {LOSS: "none of the 96"}),
     ],
 )
@@ -77,6 +78,7 @@ def test_a_right_loader_passes(auditor, line, remarks):
             {"SEED-05": "each worker has a copy of one generator"},
         ),
         ("augmented --arg fault=ranks --id id --workers 1", {"SEED-05": "ranks 0 and 1"}),
+        ("ours --arg divided=1", {LOSS: "divides_itself"}),
         ("weighted", {IN_DATA: "--with-replacement"}),
         ("breaking --arg how=raise", {"SHARD-01": "rank 1 raised ZeroDivisionError in epoch 0"}),
         ("breaking --arg how=die", {"SHARD-01": "rank 1 was killed by SIGKILL"}),
@@ -113,6 +115,10 @@ def test_augmentation_with_no_id_is_neither_passed_nor_accused(auditor):
         ("sampled --arg sise=3", "takes no 'sise'; the nearest is 'size'"),
         ("breaking", "needs 'how'; give it with --arg how=VALUE"),
         ("forgets_to_return", "returned NoneType, which is no iterable"),
+        ("yields_nothing", "raised FileNotFoundError in the factory"),
+        ("with_its_sampler", "returned a tuple that holds a loader"),
+        ("only_the_dataset", "returned a dataset, which goes on past its len"),
+        (f"sampled --max-batches {2**63}", "must be at least 1 and at most"),
         ("sampled --arg size", "--arg takes KEY=VALUE"),
         ("sampled --arg rank=1", "The audit sets rank itself"),
         ("sampled --id nowhere.py:ids", "There is no file nowhere.py"),
@@ -234,7 +240,7 @@ def test_the_manuals_commands_and_test_run(auditor, monkeypatch):
     commands = [shlex.split(line) for line in lines if line.startswith("loaderproof audit examples/")]
     assert commands
     for command in commands:
-        assert auditor.call(*command[1:]).returncode == 0
+        assert auditor.audit(*command[2:]).returncode == 0
     (snippet,) = (block for block in blocks("docs/audit.md", "python") if "assert_sound" in block)
     monkeypatch.chdir(ROOT)
     exec(snippet + "\ntest_loader()", {})

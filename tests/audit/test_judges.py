@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from loaderproof.audit.judges.order import needs_another_seed, needs_more_epochs
 from loaderproof.audit.study import Sighting
-from tests.audit.built import INDEXED, STREAM, epoch, failures, outcome, shuffled, study, verdicts
+from tests.audit.built import INDEXED, STREAM, epoch, failures, one_pass, outcome, shuffled, study, verdicts
 
 DATA = range(96)
 EVEN, ODD = DATA[::2], DATA[1::2]
@@ -81,12 +81,68 @@ def test_other_samples_in_each_epoch_are_no_loss():
     assert failures(study(range(100, 148), range(200, 248), data=DATA)) == set()
 
 
+def test_half_of_a_small_stream_is_no_tail_if_short_batches_are_kept():
+    graph = replace(STREAM, batch_size=None, dataloader2=True)
+    halved = study([0, 4, 8], [1, 5, 9], data=range(12), traits=graph)
+    assert "divides_itself" in verdicts(halved)[LOSS].fix
+    assert failures(study(range(4), range(4, 8), data=range(16), traits=STREAM)) == set()
+    global_batch = one_pass(range(15), traits=replace(STREAM, batch_size=8))
+    for traits in (STREAM, graph):
+        assert failures(study(range(4), range(4, 8), baseline=global_batch, traits=traits)) == set()
+
+
+def test_a_run_on_one_rank_that_gives_only_a_share_clears_nothing():
+    eighths = study(DATA[::8], DATA[1::8], data=DATA[::8])
+    assert (failures(eighths), outcome(eighths, LOSS)) == (set(), "not_run")
+
+
+def test_a_few_batches_of_a_large_dataset_clear_only_ranks_that_split_one_order():
+    def cut(*shares, length, **fields):
+        traits = replace(INDEXED, order="shuffled", size=10**6)
+        return verdicts(study(*shares, traits=traits, ended=False, length=length, **fields))[REPEATS]
+
+    assert cut(EVEN, ODD, data=DATA, length=125_000).outcome == "pass"
+    assert "takes 1,056 batches" in cut(DATA[:48], range(500, 548), data=DATA, length=125_000).message
+    assert cut(range(5000), range(5000, 10_000), data=range(5000), length=125_000).outcome == "pass"
+    assert cut(EVEN, ODD, length=125_000, recorded="job").outcome == "pass"
+    assert cut(EVEN, ODD, length=250_000, recorded="job").outcome == "not_run"
+
+
+@pytest.mark.parametrize("recorded", [None, "job"])
+def test_an_augmentation_that_seldom_strikes_makes_no_other_order(recorded):
+    def retouched(number):
+        keys = [1000 * (number + 1) + id if id % 24 == number else id for id in DATA]
+        return epoch(keys[::2], keys[1::2], number=number % 2)
+
+    runs = [[retouched(0), retouched(1)], [retouched(2), retouched(3)]]
+    made = study(DATA, runs=runs, identified=False, seeded=True, recorded=recorded)
+    assert (failures(made), outcome(made, "SEED-03")) == (set(), "not_run")
+    alike = study(EVEN, ODD, data=DATA, identified=False, seeded=True, reseeded=retouched(0))
+    assert not needs_more_epochs(alike)
+    swapped = [[epoch(DATA), epoch([1, 0, *DATA[2:]], number=1)]] * 2
+    assert outcome(replace(made, runs=swapped), "SEED-03") == "pass"
+
+
+def test_an_endless_stream_may_begin_alike_each_time():
+    order = shuffled(DATA, 0)
+    seen = {"reseeded": epoch(shuffled(DATA, 1), ended=False), "longer": [epoch(order, ended=False)] * 21}
+
+    def cut(**fields):
+        return outcome(study(order, ended=False, seeded=True, **seen, **fields), "SEED-03")
+
+    assert cut() == "not_run"
+    assert cut(length=1000) == cut(traits=replace(STREAM, own_set_epoch=True)) == "fail"
+
+
 def test_content_that_changes_proves_only_what_is_gross():
     other = range(1000, 1096)
     right = study(other[::2], other[1::2], data=DATA, identified=False)
     assert {outcome(right, name) for name in (REPEATS, LOSS, "MP-01 repeats")} == {"not_run"}
     assert failures(study(other[::4], other[1::4], data=DATA, identified=False)) == {LOSS}
     assert failures(study(other, other, data=DATA, identified=False)) == {REPEATS}
+    unsharded = verdicts(study(other, range(2000, 2096), data=DATA, identified=False))[REPEATS]
+    assert (unsharded.outcome, "as if it were not sharded" in unsharded.message) == ("not_run", True)
+    assert "not sharded" not in verdicts(right)[REPEATS].message
 
 
 def test_random_values_of_few_kinds_are_not_repeats():
@@ -131,6 +187,9 @@ def test_steps_and_len():
     assert failures(study(EVEN, ODD, data=DATA, length=24)) == {"SHARD-08"}
     assert failures(study(DATA, data=DATA, length=23)) == {"CORE-06"}
     assert failures(study(EVEN, ODD, data=DATA, length=12)) == set()
+    keeps_the_tail = {"baseline": one_pass(range(97), length=24)}
+    assert failures(study(EVEN, ODD, length=12, **keeps_the_tail)) == set()
+    assert failures(study(EVEN, ODD, length=24, **keeps_the_tail)) == {"SHARD-08", "CORE-06"}
 
 
 def test_a_spent_second_epoch_is_one_finding():

@@ -112,6 +112,13 @@ def test_a_look_at_the_data_after_training_is_no_epoch(auditor, folder, most, ou
     assert auditor.audit(folder).cases["SEED-03"]["outcome"] == outcome
 
 
+def test_a_pass_of_one_rank_before_training_is_no_epoch(auditor, folder):
+    for rank in ranks():
+        read(loaderproof.record(sharded(rank), folder, "id"), [0] * (rank == 0) + [0, 1])
+    done = auditor.audit(folder)
+    assert (done.returncode, done.cases["SEED-03"]["outcome"]) == (0, "pass")
+
+
 def test_a_loader_that_is_built_and_wrapped_for_each_epoch(auditor, folder):
     for rank in ranks():
         for _ in range(2):
@@ -183,6 +190,9 @@ def test_any_other_loader_keeps_what_it_offers(folder):
         def __iter__(self):
             return iter([[1], [2]])
 
+        def __bool__(self):
+            return False
+
         def __enter__(self):
             return self
 
@@ -201,6 +211,7 @@ def test_any_other_loader_keeps_what_it_offers(folder):
         recorded.note = "kept"
         assert (list(recorded), recorded.state_dict(), recorded.epoch) == ([[1], [2]], {"epoch": 3}, 3)
         assert not hasattr(recorded, "__len__")
+        assert not recorded
     assert (loader.note, loader.closed) == ("kept", True)
     generator = loaderproof.record(([n] for n in range(3)), folder)
     assert (next(generator), list(generator)) == ([0], [[1], [2]])

@@ -2,6 +2,7 @@
 
 from collections import UserDict, namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler, default_collate
 
+from dataloader2 import from_dataset
 from loaderproof.audit.ids import Identifier, IdError
 from loaderproof.audit.traits import Traits, traits_of
 
@@ -131,6 +133,12 @@ def test_an_id_that_is_not_in_the_batch(id, batch, words):
         Identifier(id, Traits())(batch)
 
 
+@pytest.mark.parametrize("batch", [["a", "b"], torch.tensor([3, 4])])
+def test_an_index_picks_no_sample_out_of_a_batch(batch):
+    with pytest.raises(IdError, match="need no id"):
+        Identifier(0, Traits(batched=True, batch_size=2))(batch)
+
+
 def test_a_batch_that_holds_itself_is_refused():
     batch = {}
     batch["self"] = batch
@@ -148,3 +156,8 @@ def test_traits():
     nested = traits_of(DataLoader(data, batch_sampler=BatchSampler(spread, 2, False)))
     assert (nested.order, nested.batch_size, nested.size) == ("shuffled", 2, 9)
     assert nested.set_epoch == ("loader.batch_sampler.sampler",)
+    prefetcher = SimpleNamespace(source=DataLoader(data, sampler=spread))
+    assert traits_of(prefetcher).set_epoch == ("loader.source.sampler",)
+    graph = traits_of(from_dataset(data, num_workers=3, uneven="pad"))
+    assert (graph.dataloader2, graph.workers, graph.pads_batches) == (True, 3, True)
+    assert not traits_of(from_dataset(data)).pads_batches

@@ -85,8 +85,11 @@ class Identifier:
         if not steps:
             return self._listed(node, path)
         if isinstance(node, list | tuple) and not hasattr(node, "_fields"):
-            if self.splitter.holds_rows(node, path) and not any(map(is_scalar, node[:1])):
-                return [_one(_inside(row, steps)) for row in node]
+            if self.splitter.holds_rows(node, path):
+                if not any(map(is_scalar, node[:1])):
+                    return [_one(_inside(row, steps)) for row in node]
+                if (self.splitter.traits.batch_size or 1) > 1:  # an index would pick one sample of each batch
+                    raise LookupError("it is one list of plain values, which need no id to be known")
         elif (index := _index(steps[0])) is not None and isinstance(array := plain(node), np.ndarray):
             batched = self.splitter.traits.batched
             if array.ndim > 1 and batched is not False:

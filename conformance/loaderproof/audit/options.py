@@ -9,6 +9,7 @@ from loaderproof.checking.errors import UsageError
 FRAMEWORKS = ("lightning", "accelerate")
 MOST_RANKS = 64
 MOST_WORKERS = 64
+_MOST_COUNT = 10**15
 
 
 class Typed(str):
@@ -33,13 +34,13 @@ class Options:
         ranges = {
             "replicas": (self.replicas, 1, None),
             "workers": (self.workers, 0, MOST_WORKERS),
-            "samples": (self.samples, 1, None),
-            "max-batches": (self.max_batches, 1, None),
+            "samples": (self.samples, 1, _MOST_COUNT),
+            "max-batches": (self.max_batches, 1, _MOST_COUNT),
             "world-size": (self.world_size, 1, MOST_RANKS),
         }
         for flag, (value, least, most) in ranges.items():
             if value is not None and not least <= value <= (most or value):
-                bounds = f"at least {least}" + (f" and at most {most}" if most else "")
+                bounds = f"at least {least}" + (f" and at most {most:,}" if most else "")
                 raise UsageError(f"--{flag} is {value}, but must be {bounds}.")
         if self.via not in (None, *FRAMEWORKS):
             raise UsageError(f"--via takes {' or '.join(FRAMEWORKS)}, not {self.via!r}.")

@@ -93,9 +93,10 @@ class Ranks:
             time.sleep(0.01 if watchdog.silence < 0.1 else 0.05)
 
     def _trouble(self) -> Breakdown:
-        time.sleep(_ECHO_SECONDS)
-        for job in self._jobs:
-            job.read()
+        if not self.of("unsupported"):  # which is never an echo
+            time.sleep(_ECHO_SECONDS)
+            for job in self._jobs:
+                job.read()
         if refusals := self.of("unsupported"):
             raise UsageError(refusals[0]["reason"])
         for rank, job in enumerate(self._jobs):

@@ -15,7 +15,7 @@ from loaderproof.audit.traits import attribute, epoch_label, length, torch_loade
 L = TypeVar("L", bound=Iterable[Any])
 
 # Python and runtime protocols look these up on the class.
-_FORWARDED = ("__len__", "__getitem__", "__exit__", "state_dict", "load_state_dict", "set_epoch")
+_FORWARDED = ("__bool__", "__len__", "__getitem__", "__exit__", "state_dict", "load_state_dict", "set_epoch")
 # A test may play the ranks and restarts of a job in one process.
 _PROCESS = ("RANK", "TORCHELASTIC_RESTART_COUNT")
 

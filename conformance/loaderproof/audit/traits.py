@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-_LINKS = ("base_dataloader", "dataloader", "loader", "sampler", "batch_sampler", "dataset")
+_LINKS = ("base_dataloader", "dataloader", "loader", "sampler", "batch_sampler", "dataset", "reading_service")
+_LISTS = ("datasets", "reading_services")
 _MOST_PARTS = 64
 # Their classes have a `set_epoch` whether or not they shuffle.
 _LIBRARIES = ("accelerate", "datasets", "lightning", "litdata", "pytorch_lightning", "torch", "torchdata")
@@ -22,6 +23,8 @@ class Traits:
     batched: bool | None = None
     torch: bool = False
     """A torch DataLoader."""
+    dataloader2: bool = False
+    """A DataLoader2, ours or torchdata's."""
     collated: bool = False
     """By torch's `default_collate`."""
     indexed: bool = False
@@ -58,8 +61,12 @@ def parts(loader: object) -> dict[str, Any]:
     found = [("loader", loader)]
     for path, part in found:
         linked = [(f"{path}.{name}", attribute(part, name)) for name in _LINKS]
-        if isinstance(members := attribute(part, "datasets"), list | tuple):
-            linked += [(f"{path}.datasets[{at}]", member) for at, member in enumerate(members[:_MOST_PARTS])]
+        for name in _LISTS:
+            if isinstance(members := attribute(part, name), list | tuple):
+                linked += [(f"{path}.{name}[{at}]", each) for at, each in enumerate(members[:_MOST_PARTS])]
+        if part is loader and isinstance(held := attribute(part, "__dict__"), dict):
+            # A wrapper, such as a prefetcher, may keep its DataLoader under any name.
+            linked += [(f"{path}.{name}", each) for name, each in held.items() if _is_torch_loader(each)]
         for name, other in linked:
             if other is not None and len(found) < _MOST_PARTS and all(other is not p for _, p in found):
                 found.append((name, other))
@@ -78,11 +85,16 @@ def epoch_label(loader: object) -> int | None:
 
 def torch_loader(loader: object) -> Any:
     """The torch DataLoader that `loader` is, or that Accelerate has wrapped in it; or None."""
+    return next(filter(_is_torch_loader, (loader, attribute(loader, "base_dataloader"))), None)
+
+
+def _is_torch_loader(loader: object) -> bool:
     data = sys.modules.get("torch.utils.data")
-    for each in (loader, attribute(loader, "base_dataloader")):
-        if data is not None and issubclass(type(each), data.DataLoader):
-            return each
-    return None
+    return data is not None and issubclass(type(loader), data.DataLoader)
+
+
+def is_dataloader2(loader: object) -> bool:
+    return any(kind.__name__ == "DataLoader2" for kind in type(loader).__mro__)
 
 
 def traits_of(loader: object) -> Traits:
@@ -93,7 +105,8 @@ def traits_of(loader: object) -> Traits:
         "order": _order(members),
         "set_epoch": tuple(setters),
         "own_set_epoch": any(_package(part.set_epoch) not in _LIBRARIES for part in setters.values()),
-        "pads_batches": any(_package(type(member)) == "accelerate" for member in members),
+        "dataloader2": is_dataloader2(loader),
+        "pads_batches": any(map(_pads_batches, members)),
         "stateful": any(callable(attribute(member, "load_state_dict")) for member in members),
         "once": isinstance(loader, Iterator),
     }
@@ -111,6 +124,11 @@ def traits_of(loader: object) -> Traits:
         # Its items may be ready-made batches, of which a sampler repeats whole ones.
         facts["pads_batches"] |= indexed and not batched
     return Traits(**facts)
+
+
+def _pads_batches(member: object) -> bool:
+    uneven = attribute(member, "uneven")  # of a distributed reading service
+    return _package(type(member)) == "accelerate" or (isinstance(uneven, str) and uneven == "pad")
 
 
 def _package(defined: object) -> str:

@@ -2,12 +2,14 @@
 
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import torch
 
 from loaderproof.audit.inside.part import Part
+from loaderproof.audit.traits import is_dataloader2, torch_loader
 from loaderproof.loading import AdapterError
 
 
@@ -19,7 +21,13 @@ def prepared(made: Any, part: Part) -> Any:
     via = part.options.via
     if _is_data_module(made) and via != "lightning":
         raise AdapterError(f"{part.factory} returned a LightningDataModule; add --via lightning.")
-    if not (_is_data_module(made) or hasattr(made, "__iter__") or hasattr(made, "__getitem__")):
+    if isinstance(made, list | tuple | Mapping):
+        members = made.values() if isinstance(made, Mapping) else made
+        if any(torch_loader(each) is not None or is_dataloader2(each) for each in islice(members, 16)):
+            found = f"{part.factory} returned a {type(made).__name__} that holds a loader"
+            raise AdapterError(f"{found}; name a function that returns that loader alone.")
+    iterable = hasattr(made, "__iter__") or hasattr(made, "__getitem__")
+    if not (_is_data_module(made) or iterable) or isinstance(made, str | bytes | Mapping):
         raise AdapterError(f"{part.factory} returned {type(made).__name__}, which is no iterable of batches.")
     if via is None or isinstance(made, Iterator):  # both leave an iterator as it is
         return made

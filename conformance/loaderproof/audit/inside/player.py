@@ -1,10 +1,11 @@
 """One rank of an audit: it builds the user's loader, reads it, and writes a record of it."""
 
 import contextlib
+import inspect
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from loaderproof.adapter import Unsupported
@@ -15,7 +16,7 @@ from loaderproof.audit.inside.factory import arguments_for, join_group
 from loaderproof.audit.inside.frameworks import prepared
 from loaderproof.audit.inside.part import Part
 from loaderproof.audit.log import Log
-from loaderproof.audit.traits import Traits, epoch_setters, length, torch_loader, traits_of
+from loaderproof.audit.traits import Traits, epoch_setters, length, parts, torch_loader, traits_of
 from loaderproof.inside.rank import Rank
 from loaderproof.loading import AdapterError
 
@@ -69,13 +70,12 @@ class Player:
     def _build(self) -> Any:
         with self._charged("the factory"):
             made = self._factory(**self._arguments)
+            if inspect.isgeneratorfunction(self._factory):  # none of its code has run yet
+                made = chain(list(islice(made, 1)), made)
         with self._charged(f"--via {self.part.options.via}" if self.part.options.via else "the factory"):
             loader = prepared(made, self.part)
-        if self.run.kind == "baseline" and (inner := torch_loader(loader)) is not None:
-            # The measure for the other runs: all of the data, through one worker.
-            vars(inner).update(num_workers=min(inner.num_workers, 1), drop_last=False, _iterator=None)
-            if type(inner.batch_sampler).__name__ == "BatchSampler":
-                inner.batch_sampler.drop_last = False
+        if self.run.kind == "baseline":
+            _make_baseline(loader)
         return loader
 
     def _traits(self, loader: Any) -> Traits:
@@ -90,6 +90,9 @@ class Player:
         sightings: list[dict[str, Any]] = []
         steps = samples = 0
         for steps, batch in enumerate(islice(loader, most), 1):
+            if steps - 1 == expected and not hasattr(loader, "__iter__"):
+                found = f"{self.part.factory} returned a dataset, which goes on past its len"
+                raise Unsupported(f"{found}; return the loader that reads it.")
             self._log.batch(number, ids := identify(batch))
             if self.run.sightings and self._id is not None and samples < _SIGHTINGS:
                 with contextlib.suppress(Exception):  # with an id, the content need not be readable
@@ -134,6 +137,17 @@ class Player:
                 for worker, states, batch in islice(inner, tracing.STEPS * max(inner.num_workers, 1)):
                     fields = tracing.marks(splitter.columns(batch)) if traits.indexed else {}
                     self.rank.record("trace", epoch=epoch, worker=worker, states=states, fields=fields)
+
+
+def _make_baseline(loader: Any) -> None:
+    """The measure for the other runs: all of the data, through one worker, whatever the factory heeds."""
+    if (inner := torch_loader(loader)) is not None:
+        vars(inner).update(num_workers=min(inner.num_workers, 1), drop_last=False, _iterator=None)
+        if type(inner.batch_sampler).__name__ == "BatchSampler":
+            inner.batch_sampler.drop_last = False
+    for part in parts(loader).values():
+        if type(part).__name__ == "MultiProcessingReadingService":
+            part.num_workers = min(part.num_workers, 1)
 
 
 def _set_epoch(loader: Any, number: int) -> None:

@@ -1,5 +1,6 @@
 """Count an epoch's repeats, and find out where they arise."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -133,6 +134,25 @@ def _by_place(samples: Samples, epoch: Epoch, repeated: Keys) -> Repeats:
     in_data = rest if rest >= allowed else 0
     doubt = "the samples that repeat in the data hide any others" if in_data else ""
     return replace(found, in_data=in_data, by_workers=by_workers, by_ranks=by_ranks, doubt=doubt)
+
+
+def too_few_read(samples: Samples, epoch: Epoch) -> str:
+    """In a large dataset, ranks that shuffle each in its own way seldom meet within their first batches."""
+    first, baseline, ranks = epoch.passes[0], samples.study.baseline, epoch.world_size
+    size = first.traits.size
+    if epoch.whole or ranks < 2 or not size or first.traits.order != "shuffled":
+        return ""
+    enough = math.sqrt(2 * size * (CERTAIN + 2 * ranks) * ranks / (ranks - 1))
+    if len(epoch.keys) >= min(enough, size / 2) or samples.options.via == "accelerate":
+        return ""
+    if baseline is None:
+        dealt = first.length is not None and first.length * epoch.batch * ranks < 1.5 * size
+    else:
+        dealt = bool(np.isin(epoch.keys, baseline.keys).all())
+    steps = math.ceil(enough / ranks / epoch.batch)
+    return (
+        "" if dealt else f"too little was read for shares that overlap to show; that takes {steps:,} batches"
+    )
 
 
 def unsharded(samples: Samples, epoch: Epoch) -> bool:

@@ -62,7 +62,7 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
     place = f"{samples.examples(missing)} ({epoch.title})"
 
     crowded_out = min(lost, displaced) >= samples.padding(epoch) and 2 * lost >= displaced
-    if crowded_out or not _is_tail(epoch, lost, expected):
+    if crowded_out or not _is_tail(study, epoch, lost, expected):
         if any(each.resumed for each in epoch.passes):
             return unfinished(id, "the epoch is short, but the job may have resumed in the middle of it")
         if stated and not study.identified and not _split_into_samples(epoch):
@@ -77,6 +77,9 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
         return unjudged(id, "repeats hide what is lost" if samples.can_tell(epoch) else samples.why_not)
     if stated and lost < 0:
         return unjudged(id, f"{count(delivered, 'sample')} were delivered, more than --samples {stated}")
+    if -lost >= samples.dropped + samples.padding(epoch):
+        found = f"the ranks deliver {count(delivered, 'sample')} and one rank alone only {expected:,}"
+        return unjudged(id, f"{found}; to judge loss, pass the true number as --samples N")
     if lost <= 0:
         return passed(id, f"none of the {count(expected, 'sample')} {measure} is lost")
     if len({each.steps for each in epoch.passes}) > 1:
@@ -84,7 +87,7 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
     return passed(id, f"no loss but the usual tail: it drops {found}{place}", notable=True)
 
 
-def _is_tail(epoch: Epoch, lost: int, expected: int) -> bool:
+def _is_tail(study: Study, epoch: Epoch, lost: int, expected: int) -> bool:
     if lost == expected > 0:
         return False
     traits = epoch.passes[0].traits
@@ -92,7 +95,20 @@ def _is_tail(epoch: Epoch, lost: int, expected: int) -> bool:
         # These workers make no batches of their own, and a loader that keeps a short batch drops none.
         keeps = traits.batch_size and any((each.sizes < traits.batch_size).any() for each in epoch.passes)
         return lost < epoch.world_size * (1 if keeps else epoch.batch)
+    if 5 * lost >= 2 * expected:
+        # Of a small stream, a second split loses less than a batch for each worker too.
+        full = _full_batch(study, epoch)
+        if all((each.sizes < full).any() for each in epoch.passes):
+            return False
     return lost < droppable(epoch)
+
+
+def _full_batch(study: Study, epoch: Epoch) -> int:
+    """All of an epoch's batches may be short. But a factory may also divide a global batch by the ranks."""
+    if study.baseline is None or epoch.passes[0].traits.batch_size:
+        return epoch.batch
+    alone = int(study.baseline.sizes.max(initial=0))
+    return epoch.batch if alone // epoch.world_size == epoch.batch else max(alone, epoch.batch)
 
 
 def _one_size(study: Study) -> bool:
@@ -114,6 +130,9 @@ def _fix(study: Study, epoch: Epoch, share: float, displaced: bool) -> str:
     if not share:
         return "there is less than a batch for each rank; turn drop_last off, or use smaller batches"
     if epoch.world_size > 1 and abs(share * epoch.world_size - 1) < 0.25:
+        if study.traits.dataloader2 and not study.options.via:
+            fix = "tell from_dataset with divides_itself, or leave the split to sharding_filter alone"
+            return f"the data is sharded twice; if the dataset divides itself over the ranks, {fix}"
         other = study.options.via.capitalize() if study.options.via else "the sampler or the framework"
         return f"the data is sharded twice; split it by rank either yourself or through {other}, not both"
     return (

@@ -37,13 +37,20 @@ def _frozen(study: Study) -> float | None:
     """None unless all epochs of a run share their order."""
     pairs = [pair for run in (*study.runs, study.longer) for pair in pairwise(run)]
     surprises = [shared_order(*pair) for pair in pairs]
-    if not pairs or None in surprises or study.traits.once:
+    if not pairs or None in surprises or study.traits.once or _maybe_endless(study):
         return None
     return surprises[0] or None
 
 
+def _maybe_endless(study: Study) -> bool:
+    """A job begins an endless stream only once, so it may begin alike each time."""
+    return not (study.traits.own_set_epoch or any(each.finite for each in study.passes))
+
+
 def _tells_order(samples: Samples, one: Epoch, other: Epoch) -> bool:
     """Whether keys that differ mean another order, and not other content."""
+    if not samples.reordered(one, other):
+        return False
     if samples.can_tell(one) and (samples.study.identified or samples.can_tell(other)):
         return True
     return same_samples(one, other, droppable(one))
@@ -83,6 +90,8 @@ def _between_epochs(samples: Samples) -> Verdict:
         return passed("SEED-03", _NEW + _dependence(study))
     if study.traits.once:
         return unjudged("SEED-03", f"{_SAME}, but an iterator cannot know which epoch it is")
+    if _maybe_endless(study):
+        return unjudged("SEED-03", "it begins alike each time, which is no fault if the stream is endless")
     if not (surprise := _frozen(study)):
         return unjudged("SEED-03", "there are too few samples to have two orders")
     if not (why := _why_shuffled(samples)):
@@ -91,11 +100,13 @@ def _between_epochs(samples: Samples) -> Verdict:
         return unjudged("SEED-03", "two epochs have the same order, which may be chance")
     fix = "draw a new order for each epoch, from the seed and the epoch that a set_epoch(epoch) gives"
     if study.traits.set_epoch:
-        fix = "set_epoch was called and changed nothing: put the epoch into the shuffle's seed"
-        fix += ", and note that persistent workers keep their old copy of the dataset" * (
-            not study.traits.indexed
-        )
+        fix = f"set_epoch was called and changed nothing: {_heed_the_epoch(study)}"
     return failed("SEED-03", f"{_SAME}, although {why}", fix, _epochs(samples, pairs[0]))
+
+
+def _heed_the_epoch(study: Study) -> str:
+    note = ", and note that persistent workers keep their old copy of the dataset"
+    return "put the epoch into the shuffle's seed" + note * (not study.traits.indexed)
 
 
 def _unshuffled(study: Study) -> Verdict:
@@ -128,7 +139,7 @@ def _why_shuffled(samples: Samples) -> str:
     if study.recorded is not None:
         return ""
     for other, why in ((study.runs[-1][0], "another run"), (study.reseeded, "another seed")):
-        if other is None or shared_order(first, other) is not None:
+        if other is None or not samples.reordered(first, other):
             continue
         # A seed that only chooses the samples, as in a random split, shuffles nothing.
         sequential = traits.order == "sequential"
@@ -149,6 +160,9 @@ def _scrambled(study: Study, epoch: Epoch) -> bool:
 def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
     """A restart may repeat an epoch by right, so only the epochs of one start are compared."""
     study = samples.study
+    # A pass that some ranks left out trains nothing. At the end, they may only not have come so far.
+    last = max((at for at, epoch in enumerate(run) if epoch.attended), default=0)
+    run = [epoch for at, epoch in enumerate(run) if epoch.attended or at >= last]
     pairs = [pair for pair in pairwise(run) if not any(_began_late(epoch) for epoch in pair)]
     compared = [(pair, shared_order(*pair)) for pair in pairs]
     compared = [(pair, surprise) for pair, surprise in compared if surprise != 0]
@@ -177,7 +191,7 @@ def _frozen_in_a_job(samples: Samples, one: Epoch, other: Epoch) -> Verdict:
     if places := samples.study.traits.set_epoch:
         fix = f"call {_calls(places)} before each epoch"
         if len({each.passes[0].label for each in (one, other)} - {None}) > 1:
-            fix = "set_epoch is called but changes nothing: put the epoch into the shuffle's seed"
+            fix = f"set_epoch is called but changes nothing: {_heed_the_epoch(samples.study)}"
     message = f"{one.title} and {other.title} have the same order, although {_why_shuffled(samples)}"
     evidence = _epochs(samples, (one, other))
     return failed("SEED-03", message, f"{fix}; for validation, turn shuffling off", evidence)

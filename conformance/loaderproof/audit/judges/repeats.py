@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from loaderproof.audit.judges.counting import Repeats, alike, count_repeats, unsharded
+from loaderproof.audit.judges.counting import Repeats, alike, count_repeats, too_few_read, unsharded
 from loaderproof.audit.judges.samples import CERTAIN, Samples, shared_order, surprise
 from loaderproof.audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof.audit.study import Epoch, Study
@@ -22,6 +22,10 @@ _BY_WORKERS = (
     "each worker runs the whole of an IterableDataset; in __iter__, keep only the share of "
     "torch.utils.data.get_worker_info()"
 )
+_BY_GRAPH_WORKERS = (
+    "each worker runs the whole graph; add sharding_filter, or correct from_dataset's divides_itself"
+)
+_VIA = "If Lightning or Accelerate shards it for you, pass --via lightning or --via accelerate"
 _ONE_SHUFFLE = (
     "shuffle with one seed on all ranks, such as seed + epoch and never seed + rank, and then split"
 )
@@ -79,23 +83,38 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
             message = f"{cause}{repeats:,} of {delivered} delivered are repeats {where}{place}"
             return failed(id, message, fix, samples.picture(found.epoch, repeated=found.keys))
         if found.doubt:
-            return (unjudged if epoch.whole else unfinished)(id, found.doubt)
+            hint = _as_if_unsharded(samples.study, epoch) if id == "SHARD-01" else ""
+            return (unjudged if epoch.whole else unfinished)(id, found.doubt + hint)
         if id == "SHARD-01" and not epoch.attended:
             return unfinished(id, f"only {len(epoch.passes)} of {epoch.world_size} ranks have recorded it")
         if not len(found.epoch.keys):
             return unfinished(id, "no sample was delivered")
+        if id == "SHARD-01" and (why := too_few_read(samples, epoch)):
+            return unfinished(id, why)
         if id == "SHARD-01" and found.tail:
             tail = f"{count(found.tail, 'sample')} repeated to even out the ranks{place}"
             return passed(id, f"no repeats {where} but the usual tail: {tail}", notable=True)
         return passed(id, f"no repeats {where} {scope}")
 
     yield verdict("CORE-01", found.in_data, "in the data", _IN_DATA)
-    yield verdict("MP-01", found.by_workers, "across workers", _BY_WORKERS)
+    fix = _BY_GRAPH_WORKERS if samples.study.traits.dataloader2 else _BY_WORKERS
+    yield verdict("MP-01", found.by_workers, "across workers", fix)
     cause, fix = _cause(samples, found) if found.by_ranks else ("", "")
     yield (across := verdict("SHARD-01", found.by_ranks, "across ranks", fix, cause))
     if fix == _ONE_SHUFFLE:
         message = f"the ranks shuffle each in its own way, so their shares overlap by chance ({epoch.title})"
         yield failed("SEED-06", message, fix, across.evidence)
+
+
+def _as_if_unsharded(study: Study, epoch: Epoch) -> str:
+    """No proof, since each rank may have data of its own."""
+    alone = study.baseline
+    if alone is None or not (alone.ended and epoch.whole and epoch.world_size > 1):
+        return ""
+    if any(len(each.keys) < 0.9 * len(alone.keys) for each in epoch.passes):
+        return ""
+    found = ". Each rank delivers as much as one rank alone, as if it were not sharded"
+    return found if study.options.via else f"{found}. {_VIA}"
 
 
 def _cause(samples: Samples, found: Repeats) -> tuple[str, str]:
@@ -118,10 +137,12 @@ def _scattered(found: Repeats) -> bool:
 
 def _how_to_shard(study: Study) -> str:
     fix = "use a DistributedSampler" if study.traits.indexed else "keep only each rank's share of the stream"
+    if study.traits.dataloader2:
+        fix = "use sharding_filter and a DistributedReadingService"
     if study.recorded is not None:
         fix += ". Under Accelerate, record what prepare() returns"
     elif study.options.via is None:
-        fix += ". If Lightning or Accelerate shards it for you, pass --via lightning or --via accelerate"
+        fix += f". {_VIA}"
     else:
         fix += f", since {study.options.via.capitalize()} leaves this loader as it is"
     return f"{fix}. For model parallelism, pass --replicas N"
@@ -160,7 +181,7 @@ def _own_sequences(samples: Samples, whole: Epoch) -> Verdict:
         )
         fix = "split the stream by rank and by worker, or seed its sampling with both"
         if rank != other_rank and samples.study.recorded is None and samples.options.via is None:
-            fix += ". If Lightning or Accelerate shards it for you, pass --via lightning or --via accelerate"
+            fix += f". {_VIA}"
         message = f"{NO_SHARDING}{who} deliver the same sequence of samples ({epoch.title})"
         return failed("SHARD-11", message, fix, samples.picture(epoch))
     if doubt or not epoch.attended:

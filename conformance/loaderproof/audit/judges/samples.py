@@ -32,14 +32,18 @@ def surprise(values: Sequence[Hashable]) -> float:
 
 def shared_order(one: Epoch, other: Epoch) -> float | None:
     """None if the orders differ. Otherwise the surprise that two shuffles agree as far as both were read."""
+    heads = _heads(one, other)
+    if not all(np.array_equal(*pair) for pair in heads):
+        return None
+    keys = np.concatenate([np.empty(0, np.int64), *(head[:1000] for head, _ in heads)])
+    return math.lgamma(len(distinct(keys)) + 1)
+
+
+def _heads(one: Epoch, other: Epoch) -> list[tuple[Keys, Keys]]:
+    """Each rank's keys in both epochs, as far as both were read."""
     theirs = {each.rank: each.keys for each in other.passes}
-    heads = [np.empty(0, np.int64)]
-    for each in one.passes:
-        if (keys := theirs.get(each.rank)) is not None:
-            heads.append(head := keys[: len(each.keys)])
-            if not np.array_equal(head, each.keys[: len(head)]):
-                return None
-    return math.lgamma(len(distinct(np.concatenate([head[:1000] for head in heads]))) + 1)
+    pairs = [(each.keys, theirs[each.rank]) for each in one.passes if each.rank in theirs]
+    return [(a[: len(b)], b[: len(a)]) for a, b in pairs]
 
 
 def droppable(epoch: Epoch) -> int:
@@ -111,14 +115,24 @@ class Samples:
     def _reshuffled(self) -> bool:
         """Content that outlasts a new order depends on neither chance nor its batch."""
         pairs = (pair for run in self.study.runs for pair in pairwise(run))
-        return any(shared_order(a, b) is None and same_samples(a, b, droppable(a)) for a, b in pairs)
+        return any(self.reordered(a, b) and same_samples(a, b, droppable(a)) for a, b in pairs)
+
+    def reordered(self, one: Epoch, other: Epoch) -> bool:
+        """Whether samples have moved. An augmentation that seldom strikes changes a few where they stand."""
+        if shared_order(one, other) is not None:
+            return False
+        if self.study.identified:
+            return True
+        mine, theirs = map(np.concatenate, zip(*_heads(one, other), strict=True))
+        changed = mine[mine != theirs]
+        return 2 * len(changed) > len(mine) or 2 * int(np.isin(changed, other.keys).sum()) > len(changed)
 
     @cached_property
     def why_not(self) -> str:
         advice = f"give {self.study.id_flag}"
         if self.study.baseline is None or not self.study.baseline.ended:
             return f"nothing shows that a sample always has the same content; {advice}"
-        causes = "random augmentation or sampling, or padding that no attention_mask marks"
+        causes = "random augmentation or sampling, padding that no attention_mask marks, or a fixed split"
         return f"the samples' content differs from that on one rank ({causes}); {advice}"
 
     def padding(self, epoch: Epoch) -> int:

@@ -58,8 +58,9 @@ def true_length(study: Study) -> Iterator[Verdict]:
     id = "SHARD-08" if study.world_size > 1 else "CORE-06"
     why = _BOUNDED if study.options.max_batches else _NO_END
     found = [_true_length(id, each, epoch.title, why) for epoch in study.epochs for each in epoch.passes]
-    yield heaviest(found)
-    if id == "SHARD-08" and study.baseline is not None:
+    yield (verdict := heaviest(found))
+    # The run on one rank has other settings than the user's, so by itself it accuses nothing.
+    if id == "SHARD-08" and verdict.outcome == "fail" and study.baseline is not None:
         alone = _true_length("CORE-06", study.baseline, "as the only rank", why)
         if alone.outcome == "fail":
             yield alone
