@@ -13,7 +13,7 @@ _BURST = 1 / 12
 
 def smallest_size(world_size: int, workers: int, batch_size: int | None, *, quick: bool) -> int:
     """Whole batches for every worker, in a number that leaves them whole in the warm-up's quarter too."""
-    return world_size * max(workers, 1) * (batch_size or 1) * (4 if quick else 8)
+    return world_size * max(workers, 1) * (batch_size or 1) * (4 if quick else 16)
 
 
 class Trial(NamedTuple):

@@ -35,7 +35,7 @@ def test_a_round_takes_about_as_long_at_any_speed(rate):
 
 
 def test_a_very_slow_row_gets_the_least_data_and_one_trial():
-    assert calibrated(rate=1) == (16, 1)
+    assert calibrated(rate=1) == (32, 1)
 
 
 def test_the_warm_up_outlasts_what_was_buffered_before_the_first_batch():

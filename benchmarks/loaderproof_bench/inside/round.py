@@ -104,13 +104,16 @@ class Round(Scenario):
         del consumer.waits[:]
         warm, cpu_before = consumer.samples, tree_cpu_seconds()
         start = time.monotonic()
-        # Stop the clock at the last batch: the call after it may wait for workers to leave.
-        steps += consumer.consume(batches, self.steps - steps)
+        # A loader that holds batches back gives its last ones at no cost, so the clock stops before them.
+        untimed = min(2 * self.workers, self.steps // 8)
+        steps += consumer.consume(batches, self.steps - untimed - steps)
         consumer.synchronize()
         end, cpu_after, waits = time.monotonic(), tree_cpu_seconds(), consumer.waits[:]
+        timed = consumer.samples - warm
+        steps += consumer.consume(batches, untimed)
         draining = time.monotonic()
         if extra := consumer.consume(batches, 4 * self.size):
-            end, cpu_after = time.monotonic(), tree_cpu_seconds()
+            end, cpu_after, timed = time.monotonic(), tree_cpu_seconds(), consumer.samples - warm
         return {
             "drain": 0.0 if extra else time.monotonic() - draining,
             "first_batch": first_batch - opened,
@@ -118,7 +121,7 @@ class Round(Scenario):
             "start": start,
             "end": end,
             "steps": steps + extra,
-            "samples": consumer.samples - warm,
+            "samples": timed,
             "cpu": None if cpu_before is None or cpu_after is None else max(cpu_after - cpu_before, 0.0),
             "waits": np.percentile(waits or [0.0], [50, 99]).tolist(),
         }
