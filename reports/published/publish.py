@@ -30,6 +30,7 @@ BENCH = [*(f"--impl={name}" for name in BUILT_IN if name not in HEAVY), "--worke
 _LOCAL_FOLDERS = re.compile(
     r"(?<![\w:/.])/[^\s\"'\\]*/(?=site-packages/|python3\.\d+/(?!site-packages)|"
     r"(?:loaderproof|loaderproof_bench|dataloader2)/[\w/]+\.py|bin/python)"
+    r"|(?<='sys_path': )[^\"\\]*"  # in the command line of a fork server
 )
 
 
@@ -65,7 +66,11 @@ def keep(results: Path) -> None:
         path.name: json.dumps(confirmed(path).model_dump(mode="json"), separators=(",", ":"))
         for path in results.glob(f"*{SUFFIX}")
     }
-    texts |= {path.name: json.dumps(json.loads(path.read_text())) for path in results.glob("benchmarks.json")}
+    for path in results.glob("*benchmarks.json"):
+        texts[path.name] = json.dumps(json.loads(path.read_text()))
+    if "benchmarks.json" in texts:  # a whole run replaces the reruns of single workloads too
+        for rerun in HERE.glob("data/*.benchmarks.json"):
+            rerun.unlink()
     for name, text in texts.items():
         write_atomically(HERE / "data" / name, _LOCAL_FOLDERS.sub("", text) + "\n")
 

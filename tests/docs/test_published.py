@@ -1,0 +1,22 @@
+"""The README's headline is that of the published report, which covers every built-in implementation."""
+
+from loaderproof.adapters import BUILT_IN
+from loaderproof_reports import load
+from tests.docs.manual import ROOT
+
+PUBLISHED = ROOT / "reports" / "published"
+
+
+def test_the_readme_shows_the_published_table():
+    verdicts = (PUBLISHED / "report.md").read_text().partition("## Verdicts\n\n")[2].partition("\n\n")[0]
+    assert verdicts.count("\n") == len(BUILT_IN) + 1
+    assert verdicts in (ROOT / "README.md").read_text()
+
+
+def test_the_published_results_open_and_each_failure_links_its_reproduction():
+    cases = load(PUBLISHED / "data").cases
+    assert set(cases.implementation) == set(BUILT_IN)
+    assert "error" not in set(cases.outcome)
+    scripts = set(cases.query("outcome == 'fail'").reproduction)
+    assert scripts
+    assert [script for script in scripts if not (PUBLISHED / script).is_file()] == []
