@@ -1,7 +1,7 @@
 """The README's headline is that of the published report, which covers every built-in implementation."""
 
 from loaderproof.adapters import BUILT_IN
-from loaderproof_reports import load
+from loaderproof_reports.conformance import SUFFIX, ConformanceResult
 from tests.docs.manual import ROOT
 
 PUBLISHED = ROOT / "reports" / "published"
@@ -14,9 +14,10 @@ def test_the_readme_shows_the_published_table():
 
 
 def test_the_published_results_open_and_each_failure_links_its_reproduction():
-    cases = load(PUBLISHED / "data").cases
-    assert set(cases.implementation) == set(BUILT_IN)
-    assert "error" not in set(cases.outcome)
-    scripts = set(cases.query("outcome == 'fail'").reproduction)
+    results = [ConformanceResult.read(path) for path in PUBLISHED.glob(f"data/*{SUFFIX}")]
+    assert {result.implementation.name for result in results} == set(BUILT_IN)
+    cases = [case for result in results for case in result.cases]
+    assert "error" not in {case.outcome for case in cases}
+    scripts = {case.reproduction for case in cases if case.outcome == "fail"}
     assert scripts
     assert [script for script in scripts if not (PUBLISHED / script).is_file()] == []
