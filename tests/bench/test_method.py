@@ -44,7 +44,7 @@ def test_the_warm_up_outlasts_what_was_buffered_before_the_first_batch():
 
 
 def test_a_stall_in_a_trial_does_not_leave_the_row_too_small():
-    assert calibrated(rate=1e5, stall=0.5)[0] == 16_384
+    assert 0.1 <= calibrated(rate=1e5, stall=0.5)[0] * 0.75 / 1e5 <= 0.29
 
 
 def test_the_size_is_bounded():

@@ -11,6 +11,12 @@ from loaderproof.spec import REQUIREMENTS
 from tests.mutants.frame import CHOICE_VARIABLE, all_mutants
 
 MUTANTS = all_mutants()
+IN_CI = 2  # for each requirement; all of them would not fit its time
+
+
+def marked(name):
+    kin = [other for other, mutant in MUTANTS.items() if mutant.requirement == MUTANTS[name].requirement]
+    return pytest.param(name, marks=[] if name in kin[:IN_CI] else [pytest.mark.exhaustive])
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +35,7 @@ def test_every_requirement_has_a_mutant():
     assert set(REQUIREMENTS) == {mutant.requirement for mutant in MUTANTS.values()}
 
 
-@pytest.mark.parametrize("name", MUTANTS)
+@pytest.mark.parametrize("name", [marked(name) for name in MUTANTS])
 def test_mutant_fails_its_requirement_alone(name, lab, choice):
     mutant = MUTANTS[name]
     choice.write_text(name)
