@@ -1,6 +1,6 @@
 """Judge and time the built-in implementations, and write the comparison into this folder.
 
-    tox -e publish                        # everything: about two hours on two cores
+    tox -e publish                        # everything: an estimated two hours on two cores
     tox -e publish -- reference bench     # only these again, keeping the other data
     tox -e publish -- --results DIR       # take what `check` and `bench` wrote there, and run nothing
 
@@ -53,9 +53,10 @@ def confirmed(path: Path) -> ConformanceResult:
         if case.outcome == "error" or (case.outcome == "fail" and not (entry and entry.reproduction)):
             raise InputError(path, f"{case.id} is an unconfirmed {case.outcome}. Read it, and see {listing}.")
         case.known, case.flaky, case.known_reason, case.reproduction = False, False, "", ""
-        if entry and (case.outcome == "fail" or (entry.flaky and case.outcome == "pass")):
-            case.known, case.flaky, case.known_reason = case.outcome == "fail", entry.flaky, entry.reason
-            case.reproduction = Path(entry.reproduction).resolve().relative_to(HERE).as_posix()
+        if entry:
+            entry.mark(case)
+        if case.reproduction:
+            case.reproduction = Path(case.reproduction).resolve().relative_to(HERE).as_posix()
     if not result.complete:
         raise InputError(path, "is of a run that was interrupted. Run it again.")
     return result

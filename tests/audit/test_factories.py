@@ -1,6 +1,5 @@
 """Audits of real loaders on real ranks, and the manual's commands."""
 
-import re
 import shlex
 import sys
 from importlib.util import find_spec
@@ -11,6 +10,7 @@ import pytest
 import loaderproof
 from loaderproof.audit import trial
 from loaderproof_bench import audit_memory
+from tests.docs.manual import blocks
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -218,10 +218,6 @@ def test_the_memory_benchmark_runs(auditor, monkeypatch, capsys):
     monkeypatch.setattr(audit_memory, "_WORKERS", 0)
     audit_memory.main(50, ["--workers", "0"])
     assert "Above the loader's own memory: -1 MB" in capsys.readouterr().out
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_the_readme_shows_what_its_audit_prints(auditor):

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import pickle
-import re
 import shlex
 import shutil
 import subprocess
@@ -19,6 +18,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 import loaderproof
 from loaderproof.audit import log
 from loaderproof_bench import record_cost
+from tests.docs.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = Path(__file__).parent / "samples" / "1"
@@ -51,8 +51,7 @@ def folder(auditor):
 
 
 def test_a_torchrun_job_that_forgets_set_epoch(auditor):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/audit.md").read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if block.startswith("torchrun"))
+    (block,) = (block for block in blocks("docs/audit.md", "sh") if block.startswith("torchrun"))
     job, audit = map(shlex.split, block.splitlines())
     auditor.env["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     trained = auditor.run(*job[1:], module="torch.distributed.run")
@@ -64,8 +63,7 @@ def test_a_torchrun_job_that_forgets_set_epoch(auditor):
 
 
 def test_the_manuals_snippet(auditor, folder):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/audit.md").read_text(), re.DOTALL)
-    (snippet,) = (block for block in blocks if "loaderproof.record" in block)
+    (snippet,) = (block for block in blocks("docs/audit.md", "python") if "loaderproof.record" in block)
     with contextlib.chdir(auditor.folder):
         names = {"loader": DataLoader(DATA, 8)}
         exec(snippet, names)

@@ -64,10 +64,8 @@ class Examination:
 
     def _judge(self, case: Case) -> CaseResult:
         result = self.examiner.judge(case)
-        entry = entry_for(case, self._entries)
-        if entry and (result.outcome == "fail" or (entry.flaky and result.outcome == "pass")):
-            result.known, result.flaky = result.outcome == "fail", entry.flaky
-            result.known_reason, result.reproduction = entry.reason, entry.reproduction
+        if entry := entry_for(case, self._entries):
+            entry.mark(result)
         self.on_result(result)
         return result
 

@@ -41,6 +41,12 @@ class Entry:
     def stale_message(self) -> str:
         return f"{self.name} is listed as a known failure but passes; remove it from {self.path}."
 
+    def mark(self, result: CaseResult) -> None:
+        """Note this entry on the result of one of its cases: on a failure, and on a flaky pass."""
+        if result.outcome == "fail" or (self.flaky and result.outcome == "pass"):
+            result.known, result.flaky = result.outcome == "fail", self.flaky
+            result.known_reason, result.reproduction = self.reason, self.reproduction
+
 
 @dataclass(frozen=True)
 class KnownFailures:
