@@ -2,7 +2,7 @@
 
 from dataloader2.iterator import DataLoader2Iterator
 from dataloader2.loader import DataLoader2
-from dataloader2.state import (
+from dataloader2.state.saved import (
     RANDOMNESS_STATE_KEY_NAME,
     READING_SERVICE_STATE_KEY_NAME,
     SERIALIZED_DATAPIPE_KEY_NAME,

@@ -1,6 +1,13 @@
 """Exceptions of the loader's own."""
 
-__all__ = ["DamagedFileError", "PauseIteration", "RankError", "StateError", "WorkerError"]
+__all__ = [
+    "DamagedFileError",
+    "PauseIteration",
+    "PrefetchTimeoutError",
+    "RankError",
+    "StateError",
+    "WorkerError",
+]
 
 
 class PauseIteration(StopIteration):
@@ -21,3 +28,17 @@ class StateError(ValueError):
 
 class DamagedFileError(ValueError):
     """An archive, a compressed stream or a line cannot be read. The message gives the file and the place."""
+
+
+class PrefetchTimeoutError(RuntimeError):
+    """The other ranks did not answer in time."""
+
+    def __init__(self, timeout: float) -> None:
+        super().__init__(timeout)
+        self.timeout = timeout
+
+    def __str__(self) -> str:
+        return (
+            f"The other ranks did not reach the same step within {self.timeout} seconds. "
+            "Every rank must iterate its loader in step with the others."
+        )

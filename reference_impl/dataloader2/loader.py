@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,21 +11,24 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Generic, Self
 
-from dataloader2 import state as saved_form
 from dataloader2._torch import IterDataPipe, MapDataPipe
-from dataloader2.bookmark import Bookmark
 from dataloader2.datapipes.iter import FullSync, MapToIterConverter
 from dataloader2.error import StateError
-from dataloader2.feed import Feed, find_feed
 from dataloader2.graph.walk import call_on_pipes, copy_graph, walk
 from dataloader2.iterator import DataLoader2Iterator, Pass, T_co
-from dataloader2.progress import Progress, in_rank_order, resumed
 from dataloader2.random import SeedGenerator, checked_seed
 from dataloader2.reading_service import CheckpointableReadingServiceInterface, ReadingServiceInterface
+from dataloader2.reading_service.feed import Feed, find_feed
 from dataloader2.reading_service.in_process import InProcessReadingService
-from dataloader2.reading_service.sequential import SequentialReadingService
+from dataloader2.reading_service.sequential import copy_service
 from dataloader2.reading_service.survey import Survey
 from dataloader2.running import inspection
+from dataloader2.running.explain import explain
+from dataloader2.running.length import steps_of_rank
+from dataloader2.state import saved as saved_form
+from dataloader2.state.bookmark import Bookmark
+from dataloader2.state.fingerprint import Fingerprint
+from dataloader2.state.progress import Progress, in_rank_order, resumed
 
 AdapterFn = Callable[[Any], Any]
 
@@ -54,7 +56,7 @@ class DataLoader2(Generic[T_co]):
     ) -> None:
         adapters = [datapipe_adapter_fn] if callable(datapipe_adapter_fn) else datapipe_adapter_fn
         self.datapipe_adapter_fns = None if adapters is None else list(adapters)
-        self.reading_service: Any = _copy_of(reading_service)
+        self.reading_service: Any = copy_service(reading_service)
         self.reading_service_state: bytes | None = None
         self._service: Any = self.reading_service or InProcessReadingService()
         self._survey = Survey(self._service)
@@ -67,7 +69,7 @@ class DataLoader2(Generic[T_co]):
         self._sync: FullSync | None = None
         self._bookmark = Bookmark()
         self._pass = Pass(iter(()))
-        self._fingerprint: saved_form.Fingerprint | None = None
+        self._fingerprint: Fingerprint | None = None
         self._pickled_graph: bytes | None = None
         self._owner = os.getpid()
         self._closed = False
@@ -95,7 +97,7 @@ class DataLoader2(Generic[T_co]):
             settings = self._survey.settings(self._feed)
         except RuntimeError as error:
             raise TypeError(f"The loader has no length yet. {error}") from None
-        return inspection.steps_of_rank(self._graph, settings)
+        return steps_of_rank(self._graph, settings)
 
     def __bool__(self) -> bool:
         return True
@@ -115,9 +117,7 @@ class DataLoader2(Generic[T_co]):
         """Print and return what runs where, how a resume works, and whether random draws repeat."""
         settings = self._survey.settings(self._feed)
         own_draws = self._bookmark.progress.seeded or self._seed_per_item
-        text = inspection.explain(
-            self._needed_graph, settings, own_draws=own_draws, replay=self._why_replay()
-        )
+        text = explain(self._needed_graph, settings, own_draws=own_draws, replay=self._why_replay())
         print(text)
         return text
 
@@ -153,7 +153,7 @@ class DataLoader2(Generic[T_co]):
         elif service_state is not None:
             service_state = base64.b64encode(service_state).decode()
         if self._fingerprint is None:
-            self._fingerprint = saved_form.Fingerprint.of(self._needed_graph, self._seed_per_item)
+            self._fingerprint = Fingerprint.of(self._needed_graph, self._seed_per_item)
         current, as_planned = self._pass, self._feed is None or self._feed.as_planned
         finished = current.exhausted or (self._for_lightning and self._made_all_steps())
         text = self._bookmark.text(self._fingerprint, self._resumed, current.steps, finished, as_planned)
@@ -177,7 +177,7 @@ class DataLoader2(Generic[T_co]):
         saved = [saved_form.read(each) for each in states]
         progress = in_rank_order([each.progress for each in saved])
         graph = saved_form.unpickled_graph(states[0]) if self._graph is None else self._graph
-        fingerprint = saved_form.Fingerprint.of(graph, self._seed_per_item)
+        fingerprint = Fingerprint.of(graph, self._seed_per_item)
         for each in saved:
             if each.graph is not None:
                 fingerprint.check(each.graph)
@@ -329,7 +329,7 @@ class DataLoader2(Generic[T_co]):
         if self._survey.all_built_in and not self._bookmark.progress.earlier:
             with contextlib.suppress(TypeError):
                 settings = replace(self._survey.settings(self._feed), uneven="keep")
-                own = inspection.steps_of_rank(inspection.before_fullsync(self._graph), settings)
+                own = steps_of_rank(inspection.before_fullsync(self._graph), settings)
                 return max(0, own - self._pass.steps)
         return self._sync.dropped_steps
 
@@ -360,16 +360,6 @@ class DataLoader2(Generic[T_co]):
 
     def _limit(self, num_batches: int | None) -> bool:
         return self._hook("_limit", num_batches)
-
-
-def _copy_of(service: Any) -> Any:
-    try:
-        return copy.deepcopy(service)
-    except (TypeError, RuntimeError):  # it holds a lock or a queue, which a copy must share
-        twin = copy.copy(service)
-        if isinstance(service, SequentialReadingService):
-            twin.reading_services = tuple(map(_copy_of, service.reading_services))
-        return twin
 
 
 def _listed(states: Any) -> list[Any]:

@@ -13,25 +13,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from dataloader2.error import RankError
+from dataloader2.error import PrefetchTimeoutError, RankError
 
 # A wait inside gloo ignores signals, so it is made in slices between which Ctrl-C is seen.
 _WAIT_SLICE = timedelta(milliseconds=250)
 _FIELDS = 4
-
-
-class PrefetchTimeoutError(RuntimeError):
-    """The other ranks did not answer in time."""
-
-    def __init__(self, timeout: float) -> None:
-        super().__init__(timeout)
-        self.timeout = timeout
-
-    def __str__(self) -> str:
-        return (
-            f"The other ranks did not reach the same step within {self.timeout} seconds. "
-            "Every rank must iterate its loader in step with the others."
-        )
 
 
 class Topic(IntEnum):

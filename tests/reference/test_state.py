@@ -10,9 +10,10 @@ import torch.distributed.checkpoint as dcp
 
 from dataloader2 import CheckpointableReadingServiceInterface, DataLoader2, SequentialReadingService
 from dataloader2.error import StateError
-from dataloader2.progress import Progress
 from dataloader2.running.stints import Stint
-from dataloader2.state import Fingerprint, Writer
+from dataloader2.state.fingerprint import Fingerprint
+from dataloader2.state.progress import Progress
+from dataloader2.state.saved import Writer
 from tests.reference.helpers import epoch_of, loader_of, numbers, service, take, with_draws
 
 KEY = "randomness_state"

@@ -8,8 +8,8 @@ from abc import abstractmethod
 from typing import Any, Self
 
 from dataloader2._torch import DataPipe
-from dataloader2.feed import Feed, with_feed
 from dataloader2.random import SeedGenerator
+from dataloader2.reading_service.feed import Feed, with_feed
 from dataloader2.reading_service.interface import GraphFn, ReadingServiceInterface
 from dataloader2.running.inspection import before_fullsync
 from dataloader2.running.settings import Settings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import copy
 import json
 import warnings
 from typing import Any
@@ -101,3 +102,13 @@ def members(service: Any) -> list[Any]:
     if isinstance(service, SequentialReadingService):
         return [member for inner in service.reading_services for member in members(inner)]
     return [] if service is None else [service]
+
+
+def copy_service(service: Any) -> Any:
+    try:
+        return copy.deepcopy(service)
+    except (TypeError, RuntimeError):  # it holds a lock or a queue, which a copy must share
+        twin = copy.copy(service)
+        if isinstance(service, SequentialReadingService):
+            twin.reading_services = tuple(map(copy_service, service.reading_services))
+        return twin

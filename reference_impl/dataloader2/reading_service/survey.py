@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from dataloader2.feed import Feed
 from dataloader2.reading_service.built_in import BuiltInService
+from dataloader2.reading_service.feed import Feed
 from dataloader2.reading_service.interface import CheckpointableReadingServiceInterface
 from dataloader2.reading_service.sequential import members
 from dataloader2.running.settings import Settings

@@ -31,16 +31,16 @@ from dataloader2.datapipes.iter.text.parsers import CSVDictParser, CSVParser, Js
 from dataloader2.datapipes.iter.transform.bucketing import BucketBatcher, InBatchShuffler, MaxTokenBucketizer
 from dataloader2.datapipes.iter.transform.cache import InMemoryCacheHolder
 from dataloader2.datapipes.iter.transform.columns import Dropper, Flattener, Rows2Columnar, Slicer
+from dataloader2.datapipes.iter.transform.counting import Cycler, Enumerator, Header, LengthSetter, Repeater
 from dataloader2.datapipes.iter.transform.joining import IterKeyZipper, MapKeyZipper
 from dataloader2.datapipes.iter.transform.mapping import BatchMapper, FlatMapper, IndexAdder
 from dataloader2.datapipes.iter.transform.mixing import MultiplexerLongest, SampleMultiplexer, ZipperLongest
 from dataloader2.datapipes.iter.transform.splitting import RandomSplitter, UnZipper
+from dataloader2.datapipes.iter.transform.threadpool import ThreadPoolMapper
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
-from dataloader2.datapipes.iter.util.counting import Cycler, Enumerator, Header, LengthSetter, Repeater
 from dataloader2.datapipes.iter.util.distributed import FullSync
 from dataloader2.datapipes.iter.util.prefetcher import PinMemory, Prefetcher
 from dataloader2.datapipes.iter.util.sharding import RoundRobinDemultiplexer, ShardingRoundRobinDispatcher
-from dataloader2.datapipes.iter.util.threadpool import ThreadPoolMapper
 
 __all__ = [
     "BatchMapper",

@@ -11,9 +11,10 @@ from enum import IntEnum
 from typing import Any, Literal
 
 from dataloader2.datapipes._base import Pipe, Unhooked, functional
-from dataloader2.error import RankError
-from dataloader2.ranks import PrefetchTimeoutError, Ranks, Topic
+from dataloader2.error import PrefetchTimeoutError, RankError
+from dataloader2.ranks import Ranks, Topic
 
+# torchdata has the error at this path.
 __all__ = ["FullSync", "PrefetchTimeoutError"]
 
 Uneven = Literal["drop", "pad", "keep"]

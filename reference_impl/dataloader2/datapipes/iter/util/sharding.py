@@ -10,8 +10,6 @@ from typing import Any
 from dataloader2._torch import SHARDING_PRIORITIES, ChildPipe, DemuxContainer, IterDataPipe
 from dataloader2.datapipes._base import Pipe, functional, length_of
 
-__all__ = ["SHARDING_PRIORITIES", "RoundRobinDemultiplexer", "ShardingRoundRobinDispatcher"]
-
 
 @functional("sharding_round_robin_dispatch")
 class ShardingRoundRobinDispatcher(Pipe):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import itertools
 import json
 import pickle
@@ -14,12 +13,12 @@ from typing import Any
 
 import cloudpickle
 
-from dataloader2._torch import Filter
 from dataloader2.datapipes._open_files import refuse_files_in
 from dataloader2.error import StateError
-from dataloader2.graph.walk import inputs, name_of, walk
-from dataloader2.progress import Progress
+from dataloader2.graph.walk import walk
 from dataloader2.running.stints import Stint
+from dataloader2.state.fingerprint import Fingerprint
+from dataloader2.state.progress import Progress
 
 SERIALIZED_DATAPIPE_KEY_NAME = "serialized_datapipe"
 READING_SERVICE_STATE_KEY_NAME = "reading_service_state"
@@ -30,55 +29,6 @@ VERSION = 1
 
 _CHECKSUM = ',"crc32":'
 _MAX_LENGTH = 16 << 20
-_MAX_OUTLINE = 300
-# Attributes of the built-in pipes that change which item comes at which step.
-_OPTIONS = (
-    *("batch_size", "drop_last", "buffer_size", "_enabled", "limit", "count", "times", "skip_lines"),
-    *("batch_num", "bucket_num", "use_in_batch_shuffle"),
-    *("max_token_count", "min_len", "max_len", "include_padding"),
-    *("weights", "shares", "split_seed", "target"),
-)
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """Tells graphs apart by their pipes, options and sizes. It cannot see into functions or data."""
-
-    digest: str
-    outline: str
-    seed_per_item: bool
-
-    @classmethod
-    def of(cls, tail: Any, seed_per_item: bool) -> Fingerprint:
-        pipes = walk(tail)
-        numbers = {id(pipe): number for number, pipe in enumerate(pipes)}
-        described = [(_described(pipe), [numbers[id(source)] for source in inputs(pipe)]) for pipe in pipes]
-        outline = " -> ".join(text for text, _ in reversed(described))
-        digest = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
-        return cls(digest, outline[:_MAX_OUTLINE], seed_per_item)
-
-    def check(self, saved: Fingerprint) -> None:
-        if saved.digest != self.digest:
-            raise StateError(
-                f"The state is of another graph or data size. It was saved from {saved.outline}, "
-                f"but this loader has {self.outline}."
-            )
-        if saved.seed_per_item != self.seed_per_item:
-            raise StateError(f"The state needs a loader with seed_per_item={saved.seed_per_item}.")
-
-
-def _described(pipe: Any) -> str:
-    details = []
-    if type(pipe).__module__.startswith(("torch.", "dataloader2.")):
-        details = [f"{name.strip('_')}={vars(pipe)[name]}" for name in _OPTIONS if name in vars(pipe)]
-    if type(pipe) is Filter:
-        details.append(getattr(pipe.filter_fn, "__name__", type(pipe.filter_fn).__name__))
-    if not inputs(pipe) or "indices" in vars(pipe):
-        try:
-            details.append(f"length={len(vars(pipe).get('indices', pipe))}")
-        except Exception:  # a source may refuse in any way
-            details.append("no length")
-    return f"{name_of(pipe)}({', '.join(details)})" if details else name_of(pipe)
 
 
 class Writer:

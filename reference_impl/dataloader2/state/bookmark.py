@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dataloader2.error import StateError
-from dataloader2.progress import Progress
 from dataloader2.random import draw_seed
-from dataloader2.state import Fingerprint, Writer
+from dataloader2.state.fingerprint import Fingerprint
+from dataloader2.state.progress import Progress
+from dataloader2.state.saved import Writer
 
 # Turns the progress of a job's old ranks into this rank's. It may have to wait for a process group.
 Fit = Callable[[list[Progress]], Progress]

@@ -1,0 +1,1 @@
+"""Where a loader stands, and the saved form of that."""
