@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof_bench.lookup import UsageError
+from loaderproof.errors import UsageError
 from loaderproof_bench.plan import Plan
 from loaderproof_bench.session import Session, say
 from loaderproof_bench.suite.plugin import Plugin
 from loaderproof_reports import InputError
-from loaderproof_reports.benchmarks import FAILED
+from loaderproof_reports.formats.benchmarks import FAILED
 
 _SUITE = Path(__file__).parent / "suite"
 

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from loaderproof.errors import UsageError
 from loaderproof.runner.target import Target
+from loaderproof.words import one_line
 from loaderproof_bench.inside.consumer import content_of, sample_bytes
-from loaderproof_bench.lookup import UsageError, find_workload, one_line
+from loaderproof_bench.lookup import find_workload
 from loaderproof_bench.workload import Workload
 from loaderproof_bench.workloads import BUILT_IN
 

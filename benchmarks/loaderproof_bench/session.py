@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+from loaderproof.errors import UsageError
 from loaderproof.loading import AdapterError
 from loaderproof.runner.lab import Lab
 from loaderproof.runner.target import Target
-from loaderproof_bench import resuming
+from loaderproof_bench import resume_rows
 from loaderproof_bench.contest import hold_contest
-from loaderproof_bench.lookup import UsageError
 from loaderproof_bench.plan import Layout, Plan, layouts_of, prepare_workload
 from loaderproof_bench.row import Entrant, Row
-from loaderproof_reports.benchmarks import CEILING, BenchmarkResult, Variant
-from loaderproof_reports.machine import describe_machine
+from loaderproof_reports.formats.benchmarks import CEILING, BenchmarkResult, Variant
+from loaderproof_reports.formats.machine import describe_machine
 
 _CEILING = Target("loaderproof_bench.controls:Ceiling")
 _VARIANTS: tuple[Variant, ...] = ("default", "tuned")
@@ -51,7 +51,7 @@ class Session:
             complete=False,
             environment={name: versions[name] for name in ("python", "torch", "numpy")},
             settings=plan.model_dump(include={"quick", "resume", "step_ms", "round_seconds"}),
-            workloads=descriptions | (resuming.DESCRIPTIONS if plan.resume else {}),
+            workloads=descriptions | (resume_rows.DESCRIPTIONS if plan.resume else {}),
             measurements=[row.measurement for row in self.rows],
         )
 
@@ -89,8 +89,8 @@ class Session:
             for entrant in self.entrants
             for row in (
                 Row(entrant, "default", *terms),
-                resuming.StateRow(entrant, *terms),
-                resuming.ResumeRow(entrant, *terms),
+                resume_rows.StateRow(entrant, *terms),
+                resume_rows.ResumeRow(entrant, *terms),
             )
         ]
 

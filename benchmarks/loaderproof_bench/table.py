@@ -5,8 +5,8 @@ from itertools import groupby
 
 import pandas as pd
 
-from loaderproof_bench.resuming import RESUME, STATE
-from loaderproof_reports import benchmarks as names
+from loaderproof_bench.resume_rows import RESUME, STATE
+from loaderproof_reports.formats import benchmarks as names
 from loaderproof_reports.hosts import ACCEPTABLE_WAIT, Panel
 from loaderproof_reports.speed import Speed, Task, speeds_of
 

@@ -11,11 +11,11 @@ from loaderproof.loading import load_adapter
 
 if TYPE_CHECKING:
     from loaderproof.audit.asserting import assert_sound
-    from loaderproof.audit.recording import record
+    from loaderproof.audit.records.wrapper import record
 
 __all__ = ["Adapter", "Promises", "Reader", "Setup", "Unsupported", "assert_sound", "load_adapter", "record"]
 
-_ON_FIRST_USE = {"assert_sound": "audit.asserting", "record": "audit.recording"}
+_ON_FIRST_USE = {"assert_sound": "audit.asserting", "record": "audit.records.wrapper"}
 
 
 def __getattr__(name: str) -> Any:

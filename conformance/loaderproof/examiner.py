@@ -11,7 +11,7 @@ from loaderproof.cases import Case, Violated, catalogue
 from loaderproof.judges.finding import where
 from loaderproof.runner.errors import HarnessError, NotRun
 from loaderproof.runner.lab import BrokeDown, Lab
-from loaderproof_reports.conformance import CaseResult
+from loaderproof_reports.formats.conformance import CaseResult
 
 
 class Examiner:

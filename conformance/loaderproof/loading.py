@@ -1,15 +1,16 @@
 """Turn the name of an implementation into its adapter, importing it into this process."""
 
-import difflib
 import importlib
 import importlib.util
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from loaderproof.adapter import Adapter
 from loaderproof.adapters import BUILT_IN
+from loaderproof.words import nearest, one_line
 
 ENTRY_POINT_GROUP = "loaderproof.adapters"
 
@@ -25,9 +26,8 @@ def load_adapter(spec: str) -> Adapter:
     except AdapterError:
         raise
     except (Exception, SystemExit) as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
         fix = "; add what it needs with --with REQUIREMENT" if isinstance(error, ImportError) else ""
-        raise AdapterError(f"The implementation {spec!r} failed to load ({cause}){fix}.") from error
+        raise AdapterError(f"The implementation {spec!r} failed to load ({one_line(error)}){fix}.") from error
 
 
 def import_place(place: str) -> ModuleType:
@@ -55,10 +55,15 @@ def import_place(place: str) -> ModuleType:
     return module
 
 
-def nearest(word: str, valid: list[str]) -> str:
-    """End a sentence about an unknown `word`, with the nearest valid one if there is any."""
-    close = difflib.get_close_matches(word, valid, n=1, cutoff=0)
-    return f"; the nearest is {close[0]!r}." if close else "."
+def import_named(spec: str) -> Any:
+    """What `file.py:name` or `module:name` names."""
+    place, _, name = spec.rpartition(":")
+    found: Any = import_place(place)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise AdapterError(f"{place} has no {name!r}{nearest(part, dir(found))}")
+        found = getattr(found, part)
+    return found
 
 
 def _python_files(folder: Path) -> list[str]:
@@ -72,14 +77,8 @@ def _load(spec: str) -> Adapter:
         for variable, value in BUILT_IN[spec].env.items():  # they keep the library offline
             os.environ.setdefault(variable, value)
         return _load(BUILT_IN[spec].adapter)
-    place, colon, name = spec.rpartition(":")
-    if colon:
-        found: object = import_place(place)
-        for part in name.split("."):
-            if not hasattr(found, part):
-                raise AdapterError(f"{place} has no {name!r}{nearest(part, dir(found))}")
-            found = getattr(found, part)
-        return _instance(found, spec)
+    if ":" in spec:
+        return _instance(import_named(spec), spec)
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if spec in plugins.names:
         return _instance(plugins[spec].load(), spec)

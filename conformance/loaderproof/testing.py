@@ -10,12 +10,12 @@ import pytest
 
 from loaderproof.adapter import Adapter
 from loaderproof.cases import TESTS, catalogue
-from loaderproof.checking.errors import UsageError
 from loaderproof.checking.examination import Examination
-from loaderproof.checking.importing import import_paths, name_of
 from loaderproof.checking.known import KnownFailures
 from loaderproof.checking.selection import Selection
 from loaderproof.environments import resolve_target
+from loaderproof.environments.importable import import_paths, name_of
+from loaderproof.errors import UsageError
 from loaderproof.loading import AdapterError
 from loaderproof.runner.lab import Lab
 from loaderproof_reports.files import InputError

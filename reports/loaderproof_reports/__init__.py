@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from loaderproof_reports.comparison import Comparison, compare
+    from loaderproof_reports.comparing.comparison import Comparison, compare
     from loaderproof_reports.files import InputError
     from loaderproof_reports.frames import Frames, load
     from loaderproof_reports.history import History
-    from loaderproof_reports.report import write_report
+    from loaderproof_reports.page.report import write_report
 
 __all__ = ["Comparison", "Frames", "History", "InputError", "compare", "load", "write_report"]
 
 _MODULES = {
-    "Comparison": "comparison",
+    "Comparison": "comparing.comparison",
     "Frames": "frames",
     "History": "history",
     "InputError": "files",
-    "compare": "comparison",
+    "compare": "comparing.comparison",
     "load": "frames",
-    "write_report": "report",
+    "write_report": "page.report",
 }
 
 

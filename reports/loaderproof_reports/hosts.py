@@ -9,8 +9,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from loaderproof_reports.benchmarks import STEP_WAIT, BenchmarkResult
 from loaderproof_reports.current import RecentVersions
+from loaderproof_reports.formats.benchmarks import STEP_WAIT, BenchmarkResult
 from loaderproof_reports.inputs import Listed
 from loaderproof_reports.speed import Speed, Task, speeds_of
 

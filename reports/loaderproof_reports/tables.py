@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from loaderproof_reports.benchmarks import CSV_COLUMNS, METRICS
-from loaderproof_reports.conformance import ConformanceResult
+from loaderproof_reports.formats.benchmarks import CSV_COLUMNS, METRICS
+from loaderproof_reports.formats.conformance import ConformanceResult
 from loaderproof_reports.hosts import Host
 from loaderproof_reports.speed import estimate
 from loaderproof_reports.verdict import (

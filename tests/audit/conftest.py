@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from loaderproof.audit import asserting, command
-from loaderproof.audit.ranks import servers
+from loaderproof.audit.factory.ranks import servers
 from tests.cli.conftest import User
 
 ROOT = Path(__file__).parents[2]

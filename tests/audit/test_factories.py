@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import loaderproof
-from loaderproof.audit import trial
+from loaderproof.audit.factory import runs
 from loaderproof_bench import audit_memory
 from tests.docs.manual import blocks
 
@@ -191,7 +191,7 @@ def test_an_interrupted_audit_judges_what_it_has_read(auditor, monkeypatch):
             raise KeyboardInterrupt
         return ""
 
-    monkeypatch.setattr(trial, "_how_far", interrupt)
+    monkeypatch.setattr(runs, "_how_far", interrupt)
     done = audit(auditor, "stream --arg fault=endless --id id --workers 0")
     assert (done.returncode, done.failed, done.results[0]["complete"]) == (130, {}, False)
     assert "SHARD-11" in done.passed

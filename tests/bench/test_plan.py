@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from loaderproof_bench.lookup import UsageError
+from loaderproof.errors import UsageError
 from loaderproof_bench.plan import Plan, layouts_of, prepare_workload
 from loaderproof_bench.row import Entrant
 from loaderproof_bench.session import named_apart

@@ -6,7 +6,7 @@ import pytest
 from loaderproof.cases import catalogue
 from loaderproof.checking.known import KnownFailures, add_failures, entry_for
 from loaderproof.checking.lookup import cases_of
-from loaderproof.checking.record import Record
+from loaderproof.checking.result_file import Record
 from loaderproof_reports.files import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "known-failures-1.toml"

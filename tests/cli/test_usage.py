@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from loaderproof.adapters import BUILT_IN
-from loaderproof.checking.errors import UsageError
 from loaderproof.checking.lookup import cases_of
-from loaderproof.checking.record import Names, Record
+from loaderproof.checking.result_file import Names, Record
 from loaderproof.checking.selection import Selection
+from loaderproof.errors import UsageError
 from loaderproof.spec import REQUIREMENTS
 from loaderproof.spec.page import spec_page
-from loaderproof_reports.conformance import CaseResult
+from loaderproof_reports.formats.conformance import CaseResult
 
 
 @pytest.mark.parametrize(

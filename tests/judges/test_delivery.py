@@ -2,7 +2,7 @@ import pytest
 
 from loaderproof import Promises
 from loaderproof.judges import delivery, steps
-from loaderproof.judges.finding import count, listing
+from loaderproof.words import count, listing
 from tests.judges.built import history, said, sample
 
 DROP, PAD = Promises(tail="drop"), Promises(tail="pad")

@@ -3,10 +3,15 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from loaderproof_reports import benchmarks as bench
-from loaderproof_reports.benchmarks import BenchmarkResult, Measurement
-from loaderproof_reports.conformance import CaseResult, ConformanceResult, Implementation, RequirementInfo
-from loaderproof_reports.machine import Machine
+from loaderproof_reports.formats import benchmarks as bench
+from loaderproof_reports.formats.benchmarks import BenchmarkResult, Measurement
+from loaderproof_reports.formats.conformance import (
+    CaseResult,
+    ConformanceResult,
+    Implementation,
+    RequirementInfo,
+)
+from loaderproof_reports.formats.machine import Machine
 
 REQUIREMENTS = [
     RequirementInfo(id="CORE-01", level="must", profile="core", title="delivers every sample once"),

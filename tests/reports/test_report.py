@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from scipy.stats import quantile_test
 
 from loaderproof_reports import compare, load, write_report
-from loaderproof_reports.evidence import picture
+from loaderproof_reports.page.evidence import picture
 from loaderproof_reports.speed import estimate
 from tests.reports.synthetic import case, checked, lost_samples, save, timed
 

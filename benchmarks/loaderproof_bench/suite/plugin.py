@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from loaderproof_bench.resuming import ResumeRow
+from loaderproof_bench.resume_rows import ResumeRow
 from loaderproof_bench.row import Row
 from loaderproof_bench.session import Session
 

@@ -10,6 +10,7 @@ from torch.utils.data import IterDataPipe
 
 from loaderproof.adapter import Adapter, Promises, Setup
 from loaderproof.adapters.pipeline import PIPE_FEATURES, build_pipeline, write_files
+from loaderproof.adapters.states import own_state
 from loaderproof.adapters.tuning import is_chunked, unchunk
 
 
@@ -78,9 +79,7 @@ class DataLoader2Module(Adapter):
         return DataLoader2Reader(loader, is_chunked(setup))
 
     def state_to_load(self, setup: Setup, states: Sequence[Any]) -> Any:
-        """A rank loads its own state; a rank that is new has only rank 0's to load."""
-        rank = setup.rank or 0
-        return states[rank if rank < len(states) else 0]
+        return own_state(setup, states)
 
     def service(self, setup: Setup) -> Any:
         services = []

@@ -12,6 +12,7 @@ from typing import Any
 import grain
 
 from loaderproof.adapter import Adapter, Promises, Setup, Unsupported
+from loaderproof.adapters.states import own_state
 from loaderproof.adapters.tuning import TUNING_FEATURES, StackedGroups
 
 DOCS = "https://google-grain.readthedocs.io/en/stable/grain.dataset.html"
@@ -127,6 +128,5 @@ class Grain(Adapter):
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> GrainReader:
-        rank = setup.rank or 0
-        state = None if states is None else states[rank if rank < len(states) else 0]
+        state = None if states is None else own_state(setup, states)
         return (TunedReader if setup.tuned else GrainReader)(setup, state)

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from loaderproof.adapter import Promises, Setup
+from loaderproof.adapters.states import own_state
 from loaderproof.adapters.torch_map import TorchMap, TorchReader
 from loaderproof.adapters.tuning import is_chunked
 
 _TUTORIAL = "https://pytorch.org/data/0.11/stateful_dataloader_tutorial.html"
 
 
-class StatefulReader(TorchReader):
+class StatefulTorchReader(TorchReader):
     loader: Any
 
     def state(self) -> Any:
@@ -32,10 +33,8 @@ class TorchdataStateful(TorchMap):
         own_draws = f"{_TUTORIAL}#saving-custom-state-with-map-style-datasets"
         return replace(inherited, limits={**inherited.limits, "CKPT-07": own_draws})
 
-    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulTorchReader:
         loader = self.api.StatefulDataLoader(**self.arguments(setup))
         if states is not None:
-            # A state belongs to one rank; a rank that is new has only rank 0's to load.
-            rank = setup.rank or 0
-            loader.load_state_dict(states[rank if rank < len(states) else 0])
-        return StatefulReader(loader, is_chunked(setup))
+            loader.load_state_dict(own_state(setup, states))
+        return StatefulTorchReader(loader, is_chunked(setup))

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 from loaderproof.adapter import Setup
+from loaderproof.adapters.states import own_state
 from loaderproof.adapters.torch_map import DOCS, RESOURCE_LIMITS, SEED_LIMITS, as_it_is, loader_options
 from loaderproof.adapters.tuning import TUNING_FEATURES, TransformGroup, group_size, stack_for_torch
 
@@ -34,14 +35,7 @@ def loader_arguments(setup: Setup) -> dict[str, Any]:
     else:
         stacked = setup.collate and setup.batch_size
         batching = {"batch_size": setup.batch_size or 1, "collate_fn": None if stacked else list}
-    persistent = setup.tuned and setup.workers > 0
-    return {**loader_options(setup), **batching, "persistent_workers": persistent}
-
-
-def own_state(setup: Setup, states: Sequence[Any]) -> Any:
-    """A rank that is new has only rank 0's state to load."""
-    rank = setup.rank or 0
-    return states[rank if rank < len(states) else 0]
+    return {**loader_options(setup), **batching}
 
 
 class WrapperReader:

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from loaderproof.audit.command import judge_folder, name_of
-from loaderproof.audit.ids import Id, names_function
+from loaderproof.audit.factory.ranks import servers
+from loaderproof.audit.factory.runs import FactoryRuns, validate
+from loaderproof.audit.identity.ids import Id, names_function
 from loaderproof.audit.options import Options
-from loaderproof.audit.ranks import servers
 from loaderproof.audit.results import Judged
-from loaderproof.audit.trial import Trial, validate
-from loaderproof.checking.errors import UsageError
-from loaderproof.checking.importing import import_paths, through_file
-from loaderproof.checking.wording import printable
+from loaderproof.environments.importable import import_paths, through_file
+from loaderproof.errors import UsageError
 from loaderproof.loading import AdapterError
+from loaderproof.words import printable
 from loaderproof_reports.files import InputError
 
 
@@ -61,9 +61,9 @@ def assert_sound(
         else:
             validate(subject, options)
             with servers(via, os.fspath(python) if python else None, [*roots, *import_paths()]) as labs:
-                trial = Trial(labs, subject, options, lambda text: None)
-                trial.perform()
-            judged = [Judged.of(name_of(subject), trial.study)]
+                runs = FactoryRuns(labs, subject, options, lambda text: None)
+                runs.perform()
+            judged = [Judged.of(name_of(subject), runs.study)]
     except (AdapterError, InputError, UsageError) as error:
         raise ValueError(str(error)) from None
     text = printable("\n".join(line for each in judged for line, _ in each.lines()))

@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from loaderproof.audit.folder import study_folder
+from loaderproof.audit.factory.ranks import servers
+from loaderproof.audit.factory.runs import FactoryRuns, validate
 from loaderproof.audit.options import Options
 from loaderproof.audit.progress import showing_progress
-from loaderproof.audit.ranks import servers
+from loaderproof.audit.records.folder import study_folder
 from loaderproof.audit.results import Judged
-from loaderproof.audit.trial import Trial, validate
 from loaderproof.checking import junit
-from loaderproof.checking.errors import Exit, gravest
-from loaderproof.checking.output import say
 from loaderproof.checking.page import write_page
-from loaderproof.checking.record import Names, result_path
+from loaderproof.checking.result_file import DistinctNames, result_path
+from loaderproof.errors import Exit, gravest
+from loaderproof.terminal import say
 
 
 def audit_folder(folder: Path, options: Options, out: Path, rerun: Sequence[str]) -> Exit:
@@ -40,15 +40,15 @@ def audit_factory(
     validate(factory, options)
     complete = True
     with showing_progress(f"Auditing {factory}") as progress, servers(options.via, python) as labs:
-        trial = Trial(labs, factory, options, progress)
+        runs = FactoryRuns(labs, factory, options, progress)
         try:
-            trial.perform()
+            runs.perform()
         except KeyboardInterrupt:
-            if not trial.study.epochs:
+            if not runs.study.epochs:
                 raise
             complete = False
         progress("judging")
-        judged = Judged.of(name_of(factory), trial.study)
+        judged = Judged.of(name_of(factory), runs.study)
     versions = dict(labs[0].description)
     if options.via:
         versions[options.via] = versions["version"]
@@ -65,7 +65,7 @@ def _conclude(
     say()
     for each in judged:
         say(each.conclusion(), "red" if each.having("fail") else "yellow" if each.blind else "green")
-    names, paths = Names(), []
+    names, paths = DistinctNames(), []
     for each in judged:
         name = names.claim(each.name)
         result = replace(each, name=name).result(versions, rerun)

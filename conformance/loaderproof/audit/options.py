@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from loaderproof.checking.errors import UsageError
+from loaderproof.errors import UsageError
 
 FRAMEWORKS = ("lightning", "accelerate")
 MOST_RANKS = 64

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rich.text import Text
 
-from loaderproof.checking.output import console, note
+from loaderproof.terminal import console, note
 
 _LOG_SECONDS = 3.0
 

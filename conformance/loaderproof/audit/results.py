@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from loaderproof.audit.judges import Verdict, judge
 from loaderproof.audit.study import Study
-from loaderproof.checking.record import blank_result
-from loaderproof.judges.finding import count, listing
+from loaderproof.checking.result_file import blank_result
+from loaderproof.checking.wording import LONG_EVIDENCE
 from loaderproof.spec import REQUIREMENTS
-from loaderproof_reports.conformance import CaseResult, ConformanceResult
-
-_LONG_EVIDENCE = ("traceback", "stacks", "output")
+from loaderproof.words import count, listing
+from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Judged:
                 lines.append((f"  In training: {REQUIREMENTS[verdict.requirement].effect}", None))
             lines.append((f"  Likely fix: {verdict.fix}.", None))
             lines += [
-                (f"\n{verdict.evidence[key]}", None) for key in _LONG_EVIDENCE if verdict.evidence.get(key)
+                (f"\n{verdict.evidence[key]}", None) for key in LONG_EVIDENCE if verdict.evidence.get(key)
             ]
         return lines
 

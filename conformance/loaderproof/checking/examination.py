@@ -10,11 +10,11 @@ from loaderproof.cases import Case
 from loaderproof.checking.known import Entry, entry_for
 from loaderproof.checking.wording import describe_case
 from loaderproof.examiner import Examiner
-from loaderproof.loading import nearest
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.lab import Lab
 from loaderproof.spec import REQUIREMENTS
-from loaderproof_reports.conformance import CaseResult
+from loaderproof.words import nearest
+from loaderproof_reports.formats.conformance import CaseResult
 
 
 class Examination:

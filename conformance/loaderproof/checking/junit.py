@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 
 from loaderproof.checking.examination import excuse_for
 from loaderproof.checking.known import Entry
-from loaderproof.checking.wording import describe_case, printable
-from loaderproof_reports.conformance import CaseResult, ConformanceResult
+from loaderproof.checking.wording import describe_case
+from loaderproof.words import printable
 from loaderproof_reports.files import write_atomically
+from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
 
 SUFFIX = ".junit.xml"
 

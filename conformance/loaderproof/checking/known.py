@@ -9,12 +9,12 @@ from typing import Any, Self
 import tomli_w
 
 from loaderproof.cases import Case
-from loaderproof.checking.errors import UsageError
 from loaderproof.checking.lookup import case_with, cases_of, split_case_id
-from loaderproof.checking.toml_files import SCHEMA, parse_toml, read_toml_text
-from loaderproof.loading import nearest
-from loaderproof_reports.conformance import CaseResult, ConformanceResult
+from loaderproof.errors import UsageError
+from loaderproof.toml_files import SCHEMA, parse_toml, read_toml_text
+from loaderproof.words import nearest
 from loaderproof_reports.files import InputError, write_atomically
+from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
 
 _TOP_KEYS = {"schema": int, "implementation": str, "failure": list}
 _ENTRY_KEYS = {"id": str, "params": dict, "reason": str, "flaky": bool, "reproduction": str}

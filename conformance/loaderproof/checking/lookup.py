@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import fields
 
 from loaderproof.cases import Case, catalogue
-from loaderproof.checking.errors import UsageError
-from loaderproof.loading import nearest
+from loaderproof.errors import UsageError
 from loaderproof.spec import REQUIREMENTS
+from loaderproof.words import nearest
 
 _CASE_ID = re.compile(r"([^\[\]]*)\[([^\[\]]*)\]")
 

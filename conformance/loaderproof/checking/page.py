@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import loaderproof_reports
-from loaderproof.checking.output import warn
+from loaderproof.terminal import warn
 from loaderproof_reports.files import InputError
 
 

@@ -7,9 +7,10 @@ from typing import Self
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from loaderproof.cases import Case
-from loaderproof.checking.output import console
-from loaderproof.checking.wording import printable, tally
-from loaderproof_reports.conformance import CaseResult
+from loaderproof.checking.wording import tally
+from loaderproof.terminal import console
+from loaderproof.words import printable
+from loaderproof_reports.formats.conformance import CaseResult
 
 
 class CaseProgress:

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loaderproof.checking import junit
-from loaderproof.checking.errors import Exit, gravest
 from loaderproof.checking.examination import Examination
 from loaderproof.checking.known import Entry, KnownFailures, add_failures
-from loaderproof.checking.output import complain, note, say, warn
 from loaderproof.checking.page import write_page
 from loaderproof.checking.plugin import run_tests
 from loaderproof.checking.progress import CaseProgress
-from loaderproof.checking.record import Names, Record, result_path
+from loaderproof.checking.result_file import DistinctNames, ResultFile, result_path
 from loaderproof.checking.selection import Selection
 from loaderproof.checking.summary import show_result
 from loaderproof.environments import resolve_target
+from loaderproof.errors import Exit, gravest
 from loaderproof.loading import AdapterError
 from loaderproof.runner.lab import Lab
-from loaderproof_reports.conformance import CaseResult
+from loaderproof.terminal import complain, note, say, warn
+from loaderproof_reports.formats.conformance import CaseResult
 from loaderproof_reports.verdict import profile_standings, unexpected_failures
 
 
@@ -33,9 +33,9 @@ class Run:
     extras: Sequence[str] = ()
     timeout_scale: float = 1.0
 
-    _names: Names = field(default_factory=Names)
+    _names: DistinctNames = field(default_factory=DistinctNames)
     _applied: set[Path] = field(default_factory=set)
-    _done: list[tuple[Record, list[Entry]]] = field(default_factory=list)
+    _done: list[tuple[ResultFile, list[Entry]]] = field(default_factory=list)
     """Each result, with the known failures that it showed to be stale."""
 
     def perform(self) -> Exit:
@@ -57,8 +57,8 @@ class Run:
         if not self._done:
             return gravest(codes)
 
-        for record, _ in self._done:
-            show_result(record.result)
+        for written, _ in self._done:
+            show_result(written.result)
         say()
         for file in self.known:
             if file.path not in self._applied:
@@ -72,7 +72,7 @@ class Run:
         if self.write_known:
             count = add_failures(self.write_known, self._done[0][0].result)
             say(f"Added {count} known failure{'s' * (count != 1)} to {self.write_known}.")
-        say(f"Report: {write_page(self.out, [record.path for record, _ in self._done])}")
+        say(f"Report: {write_page(self.out, [written.path for written, _ in self._done])}")
         return gravest(codes)
 
     def _examine(self, lab: Lab, typed: str) -> None:
@@ -84,31 +84,31 @@ class Run:
         cases = self.selection.cases(examination.examiner)
         examination.selected = set(cases)
         name = self._names.claim(own_name)
-        record = Record(self.out, lab.description | {"name": name}, self.selection.as_stored(), cases)
-        self._done.append((record, examination.stale))
-        note(f"Judging {record.result.implementation} on {len(cases)} case{'s' * (len(cases) != 1)}", "bold")
+        written = ResultFile(self.out, lab.description | {"name": name}, self.selection.as_stored(), cases)
+        self._done.append((written, examination.stale))
+        note(f"Judging {written.result.implementation} on {len(cases)} case{'s' * (len(cases) != 1)}", "bold")
         progress = CaseProgress(cases)
 
         def keep(result: CaseResult) -> None:
-            record.add(result)
+            written.add(result)
             progress.add(result)
 
         examination.on_result = keep
         try:
             with progress:
                 run_tests(examination, cases, progress.start)
-            record.result.complete = True
+            written.result.complete = True
         finally:
-            record.save()
-            junit.write_junit(record.result, examination.stale, result_path(self.out, name, junit.SUFFIX))
+            written.save()
+            junit.write_junit(written.result, examination.stale, result_path(self.out, name, junit.SUFFIX))
         for warning in examination.unknown_ids(cases):
             warn(warning)
 
     def _conclude(self) -> list[Exit]:
         """Say each reason for an exit code other than 0."""
         reasons: list[tuple[Exit, str]] = []
-        for record, stale in self._done:
-            result, name, earlier = record.result, record.result.implementation.name, len(reasons)
+        for written, stale in self._done:
+            result, name, earlier = written.result, written.result.implementation.name, len(reasons)
             if failed := dict.fromkeys(case.requirement for case in unexpected_failures(result)):
                 reasons.append((Exit.FAILED, f"{name} fails {', '.join(failed)}."))
             reasons += [(Exit.FAILED, f"{name}: {entry.stale_message}") for entry in stale]

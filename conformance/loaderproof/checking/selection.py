@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from loaderproof.cases import Case, catalogue
-from loaderproof.checking.errors import UsageError
 from loaderproof.checking.lookup import case_with, split_case_id
+from loaderproof.errors import UsageError
 from loaderproof.examiner import Examiner
-from loaderproof.loading import nearest
 from loaderproof.spec import AREAS, PROFILES, REQUIREMENTS
+from loaderproof.words import nearest
 
 
 @dataclass(frozen=True)

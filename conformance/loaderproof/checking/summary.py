@@ -4,9 +4,9 @@ from itertools import groupby
 
 from rich.text import Text
 
-from loaderproof.checking.output import say, show_table
 from loaderproof.checking.wording import OUTCOMES, particulars, tally
-from loaderproof_reports.conformance import ConformanceResult
+from loaderproof.terminal import say, show_table
+from loaderproof_reports.formats.conformance import ConformanceResult
 from loaderproof_reports.verdict import Finding, ProfileStanding, Standing, findings, profile_standings
 
 _REASONS_SHOWN = 8

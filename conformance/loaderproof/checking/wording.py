@@ -1,17 +1,16 @@
 """A failure in words, the same on the terminal, in JUnit XML and in a library's own pytest."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from loaderproof.spec import REQUIREMENTS
+from loaderproof.words import printable
 
 if TYPE_CHECKING:
-    from loaderproof_reports.conformance import CaseResult
+    from loaderproof_reports.formats.conformance import CaseResult
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 OUTCOMES = {
     "pass": "passed",
     "fail": "failed",
@@ -19,12 +18,7 @@ OUTCOMES = {
     "not_run": "not run",
     "error": "in error",
 }
-_LONG_EVIDENCE = ("traceback", "stacks", "output")
-
-
-def printable(text: str) -> str:
-    """A loader's message may hold what a terminal would obey, or what XML cannot carry."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+LONG_EVIDENCE = ("traceback", "stacks", "output")
 
 
 def tally(cases: Iterable["CaseResult"]) -> str:
@@ -49,5 +43,5 @@ def describe_case(case: "CaseResult") -> str:
     blame = "the harness or the adapter failed: " if case.outcome == "error" else ""
     lines = [f"{case.requirement}: {blame}{case.message}"]
     lines += particulars(case, REQUIREMENTS[case.requirement].effect)
-    lines += [f"\n{key}:\n{case.evidence[key]}" for key in _LONG_EVIDENCE if case.evidence.get(key)]
+    lines += [f"\n{key}:\n{case.evidence[key]}" for key in LONG_EVIDENCE if case.evidence.get(key)]
     return printable("\n".join(lines))

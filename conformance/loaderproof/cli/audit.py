@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from loaderproof.checking.errors import UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Out, TimeoutScale
+from loaderproof.errors import UsageError
 
 
 def audit(
@@ -66,7 +66,7 @@ def audit(
     Exits with 1 on a finding, 2 on wrong usage, if the loader cannot be built or if nothing could be judged,
     3 if the harness failed, and 130 if interrupted.
     """
-    from loaderproof.audit.ids import names_function
+    from loaderproof.audit.identity.ids import names_function
     from loaderproof.audit.options import Options, Typed
 
     arguments = {}
@@ -91,7 +91,7 @@ def audit(
     )
 
     from loaderproof.audit.command import audit_factory, audit_folder
-    from loaderproof.checking.output import warn
+    from loaderproof.terminal import warn
 
     rerun = ["loaderproof", *sys.argv[1:]]
     if not recorded:

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 from typer import BadParameter, Option
 
-from loaderproof.checking.errors import Exit, UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With
+from loaderproof.errors import Exit, UsageError
 from loaderproof.loading import AdapterError
 
 _CHILD = (sys.executable, "-P", "-m", "loaderproof_bench")

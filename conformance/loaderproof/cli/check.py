@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from loaderproof.checking.errors import UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With
+from loaderproof.errors import UsageError
 
 
 def check(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import loaderproof_reports
-from loaderproof.checking.errors import Exit, UsageError
+from loaderproof.errors import Exit, UsageError
 
 
 def compare(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import typer
 
-from loaderproof.checking.errors import Exit, UsageError
+from loaderproof.errors import Exit, UsageError
 from loaderproof.loading import AdapterError
 from loaderproof_reports.files import InputError
 
@@ -36,7 +36,7 @@ def run_to_exit(
     try:
         app(prog_name=program)
     except (AdapterError, InputError, UsageError) as error:
-        from loaderproof.checking.output import complain
+        from loaderproof.terminal import complain
 
         complain(error)
         sys.exit(Exit.USAGE)

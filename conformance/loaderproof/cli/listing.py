@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from loaderproof.checking.errors import UsageError
 from loaderproof.cli.bench import workload_rows
-from loaderproof.loading import nearest
+from loaderproof.errors import UsageError
+from loaderproof.words import nearest
 
 Rows = tuple[list[str], list[list[str | int]]]
 
@@ -50,7 +50,7 @@ _LISTS = {"implementations": _implementations, "requirements": _requirements, "w
 
 def list_(what: Annotated[str, Argument(metavar="|".join(_LISTS))]) -> None:
     """List what can be judged, what is asked of it, or what it can be timed on."""
-    from loaderproof.checking.output import show_table
+    from loaderproof.terminal import show_table
 
     if what not in _LISTS:
         raise UsageError(f"There is no list of {what!r}{nearest(what, list(_LISTS))}")

@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from loaderproof.adapters import BUILT_IN
-from loaderproof.loading import ENTRY_POINT_GROUP, AdapterError, nearest
+from loaderproof.loading import ENTRY_POINT_GROUP, AdapterError
+from loaderproof.words import nearest
 
 # Both paths may hold an @, as Homebrew's python@3.12 does, so a file's name is matched first.
 _FILE = re.compile(r"(.*?\.py(?::[\w.]+)?)(?:@(.*))?", re.DOTALL)

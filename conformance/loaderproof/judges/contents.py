@@ -1,8 +1,9 @@
 """What a batch holds when it arrives, and later."""
 
 from loaderproof.history import History
-from loaderproof.judges.finding import Finding, Findings, listing, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.scenarios.core import Holding, Payloads
+from loaderproof.words import listing
 
 
 def unchanged_while_held(history: History[Holding]) -> Findings:

@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import Any
 
 from loaderproof.history import Epoch, History
-from loaderproof.judges.finding import Finding, Findings, count, listing, were, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import count, listing, were
 
 _MOST_IDS_IN_EVIDENCE = 1000
 

@@ -1,10 +1,11 @@
 """The lives of a restarted job, and the global batches of different layouts."""
 
 from loaderproof.history import Epoch, History
-from loaderproof.judges.finding import Finding, Findings, count, listing
+from loaderproof.judges.finding import Finding, Findings
 from loaderproof.judges.resume import Leg, committed, ids
 from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.restart import COMMITTED_STEPS, Restart, life_name
+from loaderproof.words import count, listing
 
 
 def passes_of(history: History[Restart], life: int) -> Leg:

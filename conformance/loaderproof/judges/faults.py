@@ -4,9 +4,10 @@ import re
 from typing import Any
 
 from loaderproof.history import Epoch, History
-from loaderproof.judges.finding import Finding, Findings, count, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.probes.faults import ERRORS, complaint, decode_sample
 from loaderproof.scenarios.faults import Faulty
+from loaderproof.words import count
 
 _NAMES_THE_CAUSE = re.compile(r"lambda|pickl|seriali[sz]", re.IGNORECASE)
 # One message cannot construct these, so a loader in another process may only be able to name them.

@@ -6,7 +6,8 @@ from itertools import pairwise
 from typing import Any
 
 from loaderproof.history import History
-from loaderproof.judges.finding import Finding, Findings, count, ending, listing, where
+from loaderproof.judges.finding import Finding, Findings, where
+from loaderproof.words import count, ending, listing
 
 Census = Mapping[str, Any]
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from loaderproof.judges.finding import Findings, count, listing, were
+from loaderproof.judges.finding import Findings
 from loaderproof.judges.observed import Observed, contrast
+from loaderproof.words import count, listing, were
 
 
 def _beyond(items: Iterable[Any], others: Iterable[Any]) -> list[str]:

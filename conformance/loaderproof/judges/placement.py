@@ -3,9 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from loaderproof.judges.finding import Findings, count, listing
+from loaderproof.judges.finding import Findings
 from loaderproof.judges.observed import Observed, brief, contrast
 from loaderproof.judges.parity import difference
+from loaderproof.words import count, listing
 
 
 def _stamped(seen: Observed, rank: int, width: int) -> bool:

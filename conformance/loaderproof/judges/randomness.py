@@ -1,9 +1,10 @@
 """The global generators: what a transform draws from them, and what the caller finds in them."""
 
 from loaderproof.history import Epoch, History, Sample
-from loaderproof.judges.finding import Finding, Findings, listing, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.probes.samples import GENERATORS
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import listing
 
 
 def distinct_draws(history: History[Scenario]) -> Findings:

@@ -8,9 +8,10 @@ from typing import Any
 from loaderproof.adapter import Promises
 from loaderproof.history import Epoch, History, Step
 from loaderproof.judges.delivery import Tally, tail_bound, tally
-from loaderproof.judges.finding import Finding, Findings, count, listing, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.probes.samples import GENERATORS
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import count, listing
 
 Leg = Sequence[Epoch]
 """The passes that one job committed."""

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from loaderproof.history import History
-from loaderproof.judges.finding import Finding, Findings, count
+from loaderproof.judges.finding import Finding, Findings
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import count
 
 # Larger numbers take more digits, also those of the samples in a buffer of fixed length.
 _SPARE_BYTES = 1024

@@ -2,8 +2,9 @@
 
 from loaderproof.history import History
 from loaderproof.judges.delivery import tally
-from loaderproof.judges.finding import Finding, Findings, count, listing, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import count, listing
 
 
 def batch_sizes(history: History[Scenario]) -> Findings:

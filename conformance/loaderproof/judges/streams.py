@@ -5,9 +5,10 @@ from itertools import combinations, zip_longest
 from typing import Any
 
 from loaderproof.history import Epoch, History
-from loaderproof.judges.finding import Finding, Findings, listing, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.probes.samples import GENERATORS
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import listing
 
 Run = History[Scenario]
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from loaderproof.history import History
-from loaderproof.judges.finding import Finding, Findings, count, were, where
+from loaderproof.judges.finding import Finding, Findings, where
 from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.mp import SlowLaterItem
+from loaderproof.words import count, were
 
 
 def workers_ran(history: History[Scenario]) -> bool:

@@ -8,13 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from loaderproof.checking.errors import Exit, UsageError, gravest
 from loaderproof.checking.known import KnownFailures
-from loaderproof.checking.output import complain, note
 from loaderproof.checking.selection import Selection
 from loaderproof.environments import resolve_target, validate_name
+from loaderproof.errors import Exit, UsageError, gravest
 from loaderproof.loading import AdapterError
 from loaderproof.nightly.plan import Implementation, Plan, flags
+from loaderproof.terminal import complain, note
 from loaderproof_reports.files import InputError, write_atomically
 from loaderproof_reports.history import History
 from loaderproof_reports.inputs import results_in

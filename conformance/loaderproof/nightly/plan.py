@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from loaderproof.adapters import BUILT_IN
-from loaderproof.checking.toml_files import parse_toml, read_toml_text
-from loaderproof.loading import nearest
-from loaderproof_reports.comparison import THRESHOLD
+from loaderproof.toml_files import parse_toml, read_toml_text
+from loaderproof.words import nearest
+from loaderproof_reports.comparing.comparison import THRESHOLD
 from loaderproof_reports.files import InputError
 
 

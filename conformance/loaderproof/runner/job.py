@@ -13,13 +13,13 @@ import psutil
 from loaderproof.adapter import Promises, Unsupported
 from loaderproof.history import Breakdown, Event, History
 from loaderproof.inside.order import Order
-from loaderproof.judges.finding import ending
 from loaderproof.probes.touches import wait_until
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.server import Server, last_lines
 from loaderproof.runner.tree import descendants
 from loaderproof.runner.watchdog import Watchdog, dump_stacks
 from loaderproof.scenarios.base import Scenario
+from loaderproof.words import ending
 
 S = TypeVar("S", bound=Scenario)
 

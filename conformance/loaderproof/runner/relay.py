@@ -8,13 +8,13 @@ from typing import Any
 
 from loaderproof.adapter import Unsupported
 from loaderproof.history import Breakdown, History
-from loaderproof.judges.finding import count
 from loaderproof.judges.resume import Journey, View, committed, ids, stream
 from loaderproof.probes.touches import count_touches, read_touches
 from loaderproof.runner.errors import NotRun
 from loaderproof.runner.job import describe_exception
 from loaderproof.runner.lab import BrokeDown, Lab
 from loaderproof.scenarios.resume import Course, Cut, Resume, touch_log
+from loaderproof.words import count
 
 # A race may well come out alike twice, so it takes this many runs to call a loader repeatable.
 _WITNESSES = 3

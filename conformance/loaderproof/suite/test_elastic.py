@@ -5,7 +5,7 @@ from dataclasses import replace
 from loaderproof.cases import Violated, expect, presume, requirement
 from loaderproof.history import Breakdown, History
 from loaderproof.judges.elastic import committed_by, launcher_failed, passes_of, same_global_batches
-from loaderproof.judges.finding import Finding, count, where
+from loaderproof.judges.finding import Finding, where
 from loaderproof.judges.resume import (
     Journey,
     Slack,
@@ -22,6 +22,7 @@ from loaderproof.scenarios.base import Scenario
 from loaderproof.scenarios.restart import NodeChange, Restart
 from loaderproof.scenarios.resume import Cut, Resize, Resume
 from loaderproof.suite.resuming import own_slack, refuses, resumed
+from loaderproof.words import count
 
 _LAUNCHES = 3
 

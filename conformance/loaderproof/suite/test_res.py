@@ -8,8 +8,8 @@ from loaderproof.history import History
 from loaderproof.judges import faults, leaks
 from loaderproof.runner.lab import BrokeDown, Lab
 from loaderproof.runner.observer import observing
-from loaderproof.scenarios.appetites import Hoarding, LongEpoch, ManyEpochs
 from loaderproof.scenarios.moments import MOMENTS, Closing, Halted, Leaving
+from loaderproof.scenarios.resources import Hoarding, LongEpoch, ManyEpochs
 from loaderproof.suite.staging import aftermath, arrive, close_and_count, need_processes, outcome
 
 # Work that was under way may last into the first of them.

@@ -9,16 +9,16 @@ from itertools import chain, islice
 from typing import Any
 
 from loaderproof.adapter import Unsupported
-from loaderproof.audit.content import Splitter
-from loaderproof.audit.ids import Identifier, IdError, import_named
+from loaderproof.audit.identity.content import Splitter
+from loaderproof.audit.identity.ids import Identifier, IdError
 from loaderproof.audit.inside import tracing
-from loaderproof.audit.inside.factory import arguments_for, join_group
+from loaderproof.audit.inside.calling import arguments_for, join_group
 from loaderproof.audit.inside.frameworks import prepared
 from loaderproof.audit.inside.part import Part
-from loaderproof.audit.log import Log
+from loaderproof.audit.records.log import Log
 from loaderproof.audit.traits import Traits, epoch_setters, length, parts, torch_loader, traits_of
 from loaderproof.inside.rank import Rank
-from loaderproof.loading import AdapterError
+from loaderproof.loading import AdapterError, import_named
 
 _SIGHTINGS = 2048
 _UNSET_STEPS = 32

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from loaderproof.audit.content import Columns
-from loaderproof.audit.values import digest
+from loaderproof.audit.identity.content import Columns
+from loaderproof.audit.identity.values import digest
 
 STEPS = 32
 """For each worker: enough for two to toss a coin alike only once in four billion audits."""

@@ -8,7 +8,7 @@ import numpy as np
 from loaderproof.audit.judges.samples import Samples, droppable
 from loaderproof.audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof.audit.study import Epoch, Study
-from loaderproof.judges.finding import count
+from loaderproof.words import count
 
 
 def judge(samples: Samples) -> Iterator[Verdict]:

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from loaderproof.audit.judges.samples import CERTAIN, Samples, droppable, same_samples, shared_order
 from loaderproof.audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof.audit.study import Epoch, Study
-from loaderproof.judges.finding import listing
+from loaderproof.words import listing
 
 _SAME = "every epoch has the same order"
 _NEW = "each epoch has another order"

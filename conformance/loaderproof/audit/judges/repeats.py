@@ -10,7 +10,7 @@ from loaderproof.audit.judges.counting import Repeats, alike, count_repeats, too
 from loaderproof.audit.judges.samples import CERTAIN, Samples, shared_order, surprise
 from loaderproof.audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof.audit.study import Epoch, Study
-from loaderproof.judges.finding import count
+from loaderproof.words import count
 
 NO_SHARDING = "no sharding: "
 

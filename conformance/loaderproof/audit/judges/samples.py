@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from loaderproof.audit.study import Epoch, Keys, Pass, Study
-from loaderproof.judges.finding import listing
+from loaderproof.words import listing
 
 CERTAIN = math.log(1e6)
 """Nothing is concluded that chance would bring about once in a million audits."""

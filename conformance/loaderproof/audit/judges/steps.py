@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loaderproof.audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof.audit.study import Epoch, Pass, Study
-from loaderproof.judges.finding import count, listing
+from loaderproof.words import count, listing
 
 _NO_END = "no epoch was read to its end by every rank"
 _BOUNDED = "--max-batches ends the epoch early, so steps are not judged"

@@ -12,11 +12,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from matplotlib.transforms import Bbox
 
-from loaderproof_reports import drawing
-from loaderproof_reports.benchmarks import FIRST_BATCH, NEXT_P50, NEXT_P99, PEAK_PSS, SAMPLES_PER_SECOND
-from loaderproof_reports.drawing import ACCENT, INK, MUTED, Pen
-from loaderproof_reports.headline import MUST_MARK, SpeedWords
+from loaderproof_reports.formats.benchmarks import (
+    FIRST_BATCH,
+    NEXT_P50,
+    NEXT_P99,
+    PEAK_PSS,
+    SAMPLES_PER_SECOND,
+)
 from loaderproof_reports.hosts import Host, Panel, TrendPoint
+from loaderproof_reports.page import drawing
+from loaderproof_reports.page.drawing import ACCENT, INK, MUTED, Pen
+from loaderproof_reports.page.headline import MUST_MARK, SpeedWords
 from loaderproof_reports.speed import Speed, estimate, rounds_of
 from loaderproof_reports.text import counted, duration, number, times
 

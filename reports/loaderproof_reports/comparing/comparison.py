@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from loaderproof_reports.benchmarks import BenchmarkResult
-from loaderproof_reports.case_changes import case_changes
-from loaderproof_reports.changes import Change, Section
-from loaderproof_reports.conformance import ConformanceResult
+from loaderproof_reports.comparing.case_changes import case_changes
+from loaderproof_reports.comparing.changes import Change, Section
 from loaderproof_reports.current import SAME_NIGHT
 from loaderproof_reports.files import InputError
+from loaderproof_reports.formats.benchmarks import BenchmarkResult
+from loaderproof_reports.formats.conformance import ConformanceResult
 from loaderproof_reports.inputs import Inputs, Listed, Paths, Result, as_paths, list_results
 from loaderproof_reports.text import counted, render
 
@@ -145,7 +145,9 @@ def _compare_benchmarks(
                 f"Speed is not compared: no old run is of {machine} with the settings {settings}."
             )
             continue
-        from loaderproof_reports.speed_changes import speed_changes  # scipy takes a second to import
+        from loaderproof_reports.comparing.speed_changes import (
+            speed_changes,
+        )  # scipy takes a second to import
 
         window = [old.read() for old in _preceding(candidates, runs[-1])[:WINDOW]]
         changes, compared = speed_changes(window, [run.read() for run in runs], threshold)

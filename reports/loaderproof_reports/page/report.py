@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from loaderproof_reports import benchmarks, evidence
 from loaderproof_reports.current import Checked, current_results
 from loaderproof_reports.files import csv_text, write_atomically
-from loaderproof_reports.grid import SIGNS, grid_rows
-from loaderproof_reports.headline import (
+from loaderproof_reports.formats import benchmarks
+from loaderproof_reports.hosts import Host, hosts_of
+from loaderproof_reports.inputs import Paths, list_results
+from loaderproof_reports.page import evidence
+from loaderproof_reports.page.grid import SIGNS, grid_rows
+from loaderproof_reports.page.headline import (
     MUST_MARK,
     PROFILE_SIGNS,
     SpeedWords,
@@ -21,13 +24,11 @@ from loaderproof_reports.headline import (
     failing_a_must,
     timed_loaders,
 )
-from loaderproof_reports.hosts import Host, hosts_of
-from loaderproof_reports.inputs import Paths, list_results
 from loaderproof_reports.tables import tables
 from loaderproof_reports.text import render
 
 if TYPE_CHECKING:
-    from loaderproof_reports.charts import Gallery
+    from loaderproof_reports.page.charts import Gallery
 
 CHARTED_HOSTS = 3  # A host's charts cost seconds and about 1 MB. Further hosts get their tables.
 
@@ -64,7 +65,7 @@ def write_report(paths: Paths, out_dir: str | Path) -> Path:
 def _draw(hosts: list[Host], words: SpeedWords) -> tuple[list[list["Gallery"]], str]:
     if not hosts:
         return [], ""
-    from loaderproof_reports import charts  # matplotlib takes a second to import
+    from loaderproof_reports.page import charts
 
     return [charts.galleries(host, words) for host in hosts[:CHARTED_HOSTS]], charts.overview(hosts[0], words)
 

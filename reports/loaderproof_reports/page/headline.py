@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from loaderproof_reports.benchmarks import FAILED
-from loaderproof_reports.conformance import Implementation
 from loaderproof_reports.current import Checked
+from loaderproof_reports.formats.benchmarks import FAILED
+from loaderproof_reports.formats.conformance import Implementation
 from loaderproof_reports.hosts import Host
 from loaderproof_reports.speed import Speed
 from loaderproof_reports.text import times

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from loaderproof.audit.content import Path, Splitter
+from loaderproof.audit.identity.content import Path, Splitter
+from loaderproof.audit.identity.values import as_bytes, digest, fields_of, is_scalar, plain
 from loaderproof.audit.traits import Traits
-from loaderproof.audit.values import as_bytes, digest, fields_of, is_scalar, plain
-from loaderproof.loading import AdapterError, import_place, nearest
 
 Id = str | int | Callable[[Any], Any]
 
@@ -21,17 +20,6 @@ _JSON_SCALARS = {int, str}
 
 class IdError(ValueError):
     """The samples of a batch cannot be known. The message is a sentence for the user."""
-
-
-def import_named(spec: str) -> Any:
-    """What `file.py:name` or `module:name` names."""
-    place, _, name = spec.rpartition(":")
-    found: Any = import_place(place)
-    for part in name.split("."):
-        if not hasattr(found, part):
-            raise AdapterError(f"{place} has no {name!r}{nearest(part, dir(found))}")
-        found = getattr(found, part)
-    return found
 
 
 def names_function(id: object) -> bool:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from loaderproof.history import Event
+from loaderproof_bench.failures import RowFailed, finish, recording_failure
 from loaderproof_bench.inside.resume import Resume
 from loaderproof_bench.plan import Layout, Plan
 from loaderproof_bench.row import Entrant, Row
-from loaderproof_bench.running import RowFailed, finish, recording_failure
-from loaderproof_reports.benchmarks import FIRST_BATCH
+from loaderproof_reports.formats.benchmarks import FIRST_BATCH
 
 STATE, RESUME = "tokens+state", "tokens+resume"
 DESCRIPTIONS = {

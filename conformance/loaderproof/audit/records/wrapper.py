@@ -8,9 +8,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from loaderproof.audit.ids import Id, Identifier, IdError, describe_id, import_named, names_function
-from loaderproof.audit.log import Log
+from loaderproof.audit.identity.ids import Id, Identifier, IdError, describe_id, names_function
+from loaderproof.audit.records.log import Log
 from loaderproof.audit.traits import attribute, epoch_label, length, torch_loader, traits_of
+from loaderproof.loading import import_named
 
 L = TypeVar("L", bound=Iterable[Any])
 

@@ -13,7 +13,8 @@ import torch.distributed as dist
 
 from loaderproof.audit.inside.part import SEED, Part
 from loaderproof.audit.options import Typed
-from loaderproof.loading import AdapterError, nearest
+from loaderproof.loading import AdapterError
+from loaderproof.words import nearest
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

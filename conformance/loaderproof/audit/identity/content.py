@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from loaderproof.audit.identity.values import MOST_DEPTH, as_bytes, digest, fields_of, is_scalar, plain
 from loaderproof.audit.traits import Traits
-from loaderproof.audit.values import MOST_DEPTH, as_bytes, digest, fields_of, is_scalar, plain
 
 Path = tuple[str, ...]
 Columns = dict[Path, list[bytes]]

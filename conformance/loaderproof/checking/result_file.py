@@ -9,20 +9,20 @@ from typing import Any
 
 from loaderproof.cases import Case, catalogue
 from loaderproof.spec import REQUIREMENTS
-from loaderproof_reports.conformance import (
+from loaderproof_reports.formats.conformance import (
     SUFFIX,
     CaseResult,
     ConformanceResult,
     Implementation,
     RequirementInfo,
 )
-from loaderproof_reports.machine import describe_machine
+from loaderproof_reports.formats.machine import describe_machine
 
 # Most cases take less time than writing the file, so writing gets no more than this share of a run.
 _WRITING_SHARE = 0.03
 
 
-class Names:
+class DistinctNames:
     """Gives the implementations of one run names that differ, also as files on a case-blind disk."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ def blank_result(description: dict[str, str], selection: dict[str, Any]) -> Conf
     )
 
 
-class Record:
+class ResultFile:
     """Starts with every selected case as `not_run`, so that the file is true whenever the run ends."""
 
     def __init__(

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from loaderproof_reports.conformance import CaseResult, RequirementInfo
 from loaderproof_reports.current import Checked
+from loaderproof_reports.formats.conformance import CaseResult, RequirementInfo
 from loaderproof_reports.verdict import (
     Finding,
     Standing,

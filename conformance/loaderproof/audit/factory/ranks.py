@@ -9,15 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from loaderproof.audit.inside.part import Part, Playing
-from loaderproof.checking.errors import UsageError
 from loaderproof.environments import resolve_target
+from loaderproof.errors import UsageError
 from loaderproof.history import Breakdown, Event
-from loaderproof.judges.finding import ending
 from loaderproof.runner.errors import HarnessError
 from loaderproof.runner.job import Job, describe_exception
 from loaderproof.runner.lab import Lab
 from loaderproof.runner.server import last_lines
 from loaderproof.runner.watchdog import Watchdog, dump_stacks
+from loaderproof.words import ending
 
 # Real data may lie on a slow disk or across a network.
 _PATIENCE = 30.0

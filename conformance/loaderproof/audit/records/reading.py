@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from loaderproof.audit.log import FORMAT, SCHEMA
+from loaderproof.audit.records.log import FORMAT, SCHEMA
 from loaderproof.audit.study import Names, Pass
 from loaderproof.audit.traits import Traits
 from loaderproof_reports.files import InputError

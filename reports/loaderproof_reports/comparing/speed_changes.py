@@ -7,9 +7,9 @@ from typing import Literal
 
 from scipy.stats import mannwhitneyu
 
-from loaderproof_reports import benchmarks
-from loaderproof_reports.benchmarks import FAILED, METRICS, SAMPLES_PER_SECOND, BenchmarkResult
-from loaderproof_reports.changes import Change, Section
+from loaderproof_reports.comparing.changes import Change, Section
+from loaderproof_reports.formats import benchmarks
+from loaderproof_reports.formats.benchmarks import FAILED, METRICS, SAMPLES_PER_SECOND, BenchmarkResult
 from loaderproof_reports.speed import Speed, rounds_of, speeds_of
 from loaderproof_reports.text import counted, duration, number, times
 

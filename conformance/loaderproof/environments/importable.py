@@ -6,8 +6,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from loaderproof.checking.errors import UsageError
 from loaderproof.environments.recipe import site_folders
+from loaderproof.errors import UsageError
 
 
 def name_of(suite: Any) -> tuple[str, list[str]]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from loaderproof_reports.changes import Change, Section
-from loaderproof_reports.conformance import CaseResult, ConformanceResult
+from loaderproof_reports.comparing.changes import Change, Section
+from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
 from loaderproof_reports.verdict import case_standing, reading_order, unexpected_failures
 
 

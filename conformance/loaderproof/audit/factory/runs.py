@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from loaderproof.audit.factory.ranks import Ranks
 from loaderproof.audit.inside.part import Part, Run
 from loaderproof.audit.judges.order import needs_another_seed, needs_more_epochs
 from loaderproof.audit.judges.samples import repeats_in
-from loaderproof.audit.log import PATTERN
 from loaderproof.audit.options import Options
-from loaderproof.audit.ranks import Ranks
-from loaderproof.audit.reading import read_record
+from loaderproof.audit.records.log import PATTERN
+from loaderproof.audit.records.reading import read_record
 from loaderproof.audit.study import Epoch, Names, Pass, Sighting, Study
-from loaderproof.checking.errors import UsageError
+from loaderproof.errors import UsageError
 from loaderproof.history import Breakdown, Event
-from loaderproof.loading import nearest
 from loaderproof.runner.lab import Lab, free_port
+from loaderproof.words import nearest
 
 # With these, even two files that are shuffled whole keep their order only once in a million audits.
 _MORE_EPOCHS = 20
@@ -44,7 +44,7 @@ def validate(factory: str, options: Options) -> None:
         raise UsageError(f"--replicas {options.replicas} does not divide --world-size {options.world_size}.")
 
 
-class Trial:
+class FactoryRuns:
     """Fills `study` as it goes, so that what an interruption leaves can be judged."""
 
     def __init__(

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from loaderproof.audit.log import PATTERN
 from loaderproof.audit.options import Options
-from loaderproof.audit.reading import RecordFile, read_record
+from loaderproof.audit.records.log import PATTERN
+from loaderproof.audit.records.reading import RecordFile, read_record
 from loaderproof.audit.study import Epoch, Names, Pass, Study
-from loaderproof.checking.errors import UsageError
+from loaderproof.errors import UsageError
 
 
 def study_folder(folder: Path, options: Options, progress: Callable[[str], None]) -> list[Study]:

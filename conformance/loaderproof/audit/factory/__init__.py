@@ -1,0 +1,1 @@
+"""The judging process's side of an audit of a factory. The ranks' side is in `inside/`."""

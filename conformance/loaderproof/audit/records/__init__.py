@@ -1,0 +1,1 @@
+"""Records of what a loader delivered: writing them inside a job, and reading them back."""

@@ -1,0 +1,1 @@
+"""The result files, as models. docs/formats.md describes them."""

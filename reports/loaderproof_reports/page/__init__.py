@@ -1,0 +1,1 @@
+"""The report: its HTML page, its Markdown and its charts."""
