@@ -13,6 +13,7 @@ from tests.reference.helpers import on_ranks
 RANKS = {
     "README.md": 1,
     "docs/checkpointing.md": 1,
+    "docs/extending.md": 1,
     "docs/from-dataloader.md": 2,
     "docs/pipes.md": 1,
     "docs/reference.md": 2,

@@ -118,6 +118,9 @@ def transforming():
         "flatmap": numbers(0, SIZE, 2).shuffle().sharding_filter().flatmap(lambda n: (n, n + 1)),
         "map_batches": shard().map_batches(reversed, 5),
         "threadpool_map": shard().threadpool_map(int, scheduled_tasks=3),
+        "enumerate": numbers().enumerate().shuffle().sharding_filter().map(first),
+        "cycle and header": numbers().cycle().header(SIZE).set_length(SIZE).shuffle().sharding_filter(),
+        "repeat": shard().repeat(2).batch(2).map(first),
         "add_index": numbers()
         .map(lambda n: {})
         .add_index()

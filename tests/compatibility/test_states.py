@@ -1,0 +1,37 @@
+"""A state that a release stored resumes with the samples and the draws that followed it then."""
+
+import json
+
+import pytest
+
+from dataloader2.state.saved import VERSION
+from tests.compatibility.states import SAMPLES, going_on, loaders
+from tests.reference.pipes.samples import write_corpus
+
+STORED = {
+    (path.stem, sample["loader"]): sample
+    for path in sorted(SAMPLES.glob("*.jsonl"))
+    for sample in map(json.loads, path.read_text().splitlines())
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:Some child DataPipes", "ignore:Local function")
+
+
+@pytest.fixture(scope="module")
+def builders(tmp_path_factory):
+    return loaders(write_corpus(tmp_path_factory.mktemp("corpus")))
+
+
+def test_every_loader_has_a_sample_of_this_version(builders):
+    missing = [name for name in builders if (f"version-{VERSION}", name) not in STORED]
+    assert missing == [], "Run `python -m tests.compatibility.states`."
+
+
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_a_stored_state_resumes_as_it_did(builders, version, name):
+    sample = STORED[version, name]
+    assert all(sample["follows"])
+    with builders[name]() as loader:
+        loader.seed(8)  # the state's seed wins
+        loader.load_state_dict(sample["state"])
+        assert going_on(iter(loader), loader) == sample["follows"]
