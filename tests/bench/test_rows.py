@@ -1,0 +1,62 @@
+"""What a row times and which recipe it keeps, on a made-up clock."""
+
+from collections import deque
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from loaderproof import Promises
+from loaderproof_bench.inside import round as timing
+from loaderproof_bench.inside.consumer import Consumer
+from loaderproof_bench.plan import Layout, Plan
+from loaderproof_bench.row import Entrant, Row
+from loaderproof_bench.workloads import Tokens
+
+
+@pytest.mark.parametrize("held_back", [0, 4])
+def test_batches_that_a_loader_holds_back_do_not_come_free(held_back, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def one_batch_a_second():
+        made = deque()
+        for start in range(0, 64, 2):
+            clock.now += 1
+            made.append([{"id": start}, {"id": start + 1}])
+            if len(made) > held_back:
+                yield made.popleft()
+        yield from made
+
+    scenario = timing.Round(workload="", data=Path(), size=64, batch_size=2, workers=2)
+    consumer = Consumer({"id": 0}, "id", 64, batched=True)
+    timed = scenario._timed_epoch(one_batch_a_second(), consumer, opened=0.0)
+    assert (timed["steps"], consumer.samples) == (32, 64)
+    assert timed["samples"] / (timed["end"] - timed["start"]) == 2
+
+
+class ThreadsOrProcesses(Row):
+    def __init__(self, rates):
+        lab = SimpleNamespace(description={"version": ""}, promises=self.promises)
+        plan = Plan(targets=[], out=Path(), rounds=1, round_seconds=1)
+        super().__init__(Entrant("both", lab), "tuned", Layout("tokens", Tokens, 1, 2, 16), plan, Path())
+        self.rates = rates
+
+    @staticmethod
+    def promises(scenario):
+        kind = "process" if "processes" in (scenario.feature or "") else "thread"
+        return Promises(features=["tuned", "processes"], worker_kind=kind)
+
+    def _run(self, scenario):
+        seconds = scenario.size / self.rates[self.promises(scenario).worker_kind]
+        return [{"first_batch": 0.0, "warm_up": seconds / 4, "start": seconds / 4, "end": seconds}], None
+
+
+@pytest.mark.parametrize(
+    ("rates", "kind"),
+    [({"thread": 9000, "process": 2000}, "threads"), ({"thread": 2000, "process": 9000}, "processes")],
+)
+def test_a_library_with_threads_and_processes_is_timed_on_the_faster(rates, kind):
+    (row := ThreadsOrProcesses(rates)).calibrate()
+    assert (row.measurement.kind, row.measurement.status) == (kind, "not_run")
+    assert 0.7 < 0.75 * row.round.size / max(rates.values()) < 1.42
