@@ -37,7 +37,7 @@ class Workload:
     """Sample i has the same other arrays as sample i % period. None: their contents are not checked."""
     threads: ClassVar[int | None] = None
     """For a transform that mostly waits: the calls that a tuned loader keeps in flight for each worker."""
-    requires: ClassVar[tuple[str, ...]] = ()
+    needs_modules: ClassVar[tuple[str, ...]] = ()
     """Modules without which it is unsupported."""
 
     def __init__(self, folder: Path) -> None:

@@ -53,7 +53,7 @@ class Jpeg(Workload):
     description = "500 x 375 JPEG files, decoded and resized to 224 x 224, 8 a batch"
     batch_size = 8
     period = _DISTINCT
-    requires = ("PIL",)
+    needs_modules = ("PIL",)
 
     def _path(self, index: int) -> Path:
         return self.folder / "loaderproof-jpeg" / f"{index % _DISTINCT}.jpg"

@@ -28,6 +28,7 @@ ONLY = {
     "InputError": set(),
     "Suite": {"adapter", "install", "known_failures", "quick", "requires", "timeout_scale"},
 }
+FOR_LIGHTNING = {"batch_sampler"}
 MADE_FOR_THE_USER = {"Comparison", "DataLoader2Iterator", "Frames", "InputError"}
 
 
@@ -66,7 +67,7 @@ def members(kind):
         return set()
     own = [base for base in kind.__mro__ if is_ours(base)]
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
-    return {name for name in ONLY.get(kind.__name__, names) if not name.startswith("_")}
+    return {name for name in ONLY.get(kind.__name__, names) if not name.startswith("_")} - FOR_LIGHTNING
 
 
 def of_class(name, kind):
@@ -103,7 +104,9 @@ def on_the_command_line():
     for name, command in typer.main.get_command(app).commands.items():
         for option in command.params:
             spelling = option.opts[0] if option.opts[0].startswith("-") else "argument"
-            yield f"command {name} {spelling}{' required' * option.required}{' repeats' * option.multiple}"
+            default = "" if option.default is None or option.required else f" = {option.default}"
+            manner = " repeats" * option.multiple + " required" * option.required
+            yield f"command {name} {spelling}{manner}{default}"
     yield from (f"implementation {name}" for name in BUILT_IN)
     yield from (f"workload {name}" for name in WORKLOADS)
     yield from (f"requirement {rule.id} of {rule.profile}" for rule in REQUIREMENTS.values())

@@ -6,8 +6,8 @@ import pytest
 
 from tests.compatibility.surface import current, documented, parameters, released
 
-# These rows point to the page that lists their names.
-LISTED_ELSEWHERE = {"dataloader2.datapipes.iter", "dataloader2.datapipes.map"}
+# Its row points to the page that lists its names.
+LISTED_ELSEWHERE = {"dataloader2.datapipes.iter"}
 
 
 def test_nothing_that_was_released_is_gone_or_changed():

@@ -79,6 +79,10 @@ def test_ci_runs_the_readmes_test_command():
     assert (ROOT / ".ci/run").read_text().endswith(f"{command}\n")
 
 
+def test_no_file_is_in_the_way_of_the_readmes_environment():
+    assert not (ROOT / ".venv").is_file()
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("command", COMMANDS)
 def test_command_runs(command, folder):

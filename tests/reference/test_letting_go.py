@@ -21,7 +21,7 @@ def test_a_paused_prefetcher_still_serves_a_reader():
     reader = threading.Thread(target=lambda: got.extend(take(items, 4)), daemon=True)
     reader.start()
     reader.join(DEADLINE)
-    pipe.end_pass()
+    pipe._end_pass()
     assert got == [1, 2, 3, 4]
 
 

@@ -47,7 +47,7 @@ class Round(Scenario):
 
     def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
         workload = self.load_workload()
-        if lacking := [name for name in workload.requires if importlib.util.find_spec(name) is None]:
+        if lacking := [name for name in workload.needs_modules if importlib.util.find_spec(name) is None]:
             raise Unsupported(f"the workload needs {' and '.join(lacking)}, which this interpreter lacks")
         return replace(
             super().setup(rank, folder, workdir),

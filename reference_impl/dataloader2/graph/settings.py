@@ -29,7 +29,7 @@ def set_graph_random_seed(datapipe: P, seed_generator: SeedGenerator) -> P:
     pipes = walk(datapipe)
     shared = unique(pipe for split in pipes if is_split(split) or is_dealt(split) for pipe in walk(split))
     done = ids(shared)
-    cached = ids(walk(*(pipe for pipe in pipes if has_method(pipe, "set_fill_seed"))))
+    cached = ids(walk(*(pipe for pipe in pipes if has_method(pipe, "_set_fill_seed"))))
     for group, alike in (shared, True), ([p for p in pipes if id(p) not in done], False):
         set_datapipes_seed([p for p in group if id(p) not in cached], seed_generator, alike)
         if cached:
@@ -41,5 +41,5 @@ def _seed_cached(pipes: list[Any], seeds: SeedGenerator, alike: bool) -> None:
     """A cache must hold the same items in whichever epoch it fills, as it does again after a resume."""
     set_datapipes_seed(pipes, seeds, alike)
     for pipe in pipes:
-        if has_method(pipe, "set_fill_seed"):
-            pipe.set_fill_seed(seeds.generate_shared_seed() if alike else seeds.generate_seed())
+        if has_method(pipe, "_set_fill_seed"):
+            pipe._set_fill_seed(seeds.generate_shared_seed() if alike else seeds.generate_seed())

@@ -81,17 +81,17 @@ class Feed(Unhooked, Pipe):
 
     def close(self) -> None:
         pipes = walk.walk(self.source_datapipe)
-        walk.call_on_pipes(pipes, "end_pass", 0)
+        walk.call_on_pipes(pipes, "_end_pass", 0)
         for pool in self._pools:
             pool.close()  # which wakes a thread that waits for a worker
-        walk.call_on_pipes(pipes, "end_pass")
+        walk.call_on_pipes(pipes, "_end_pass")
         for pool in self._pools:
             pool.forget_trouble()
         walk.call_on_pipes((pipe for pipe in pipes if isinstance(pipe, FullSync)), "disconnect")
 
     def _open(self) -> Iterator[Any]:
         runner = self._runner = self._runner or self._build()
-        walk.call_on_pipes(walk.walk(self.source_datapipe), "end_pass", None)
+        walk.call_on_pipes(walk.walk(self.source_datapipe), "_end_pass", None)
         (stints, steps), self.resume_at = self.resume_at, ((), 0)
         epoch = Epoch(self._seeds, self.seed_per_item, stints, steps, self._iter_reset_fn)
         self._iter_reset_fn = None

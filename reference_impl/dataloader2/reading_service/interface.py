@@ -27,7 +27,7 @@ class ReadingServiceInterface(ABC):
         return None
 
     def finalize_iteration(self) -> None:  # noqa: B027
-        """Called when an epoch has run to its end, and at shutdown."""
+        """Called at an epoch's end, on `next` of an ended or stale iterator, and at shutdown."""
 
     def finalize(self) -> None:  # noqa: B027
         """Called at shutdown and again on garbage collection, so it must bear repeating."""

@@ -75,7 +75,7 @@ class Runner:
         yield from items
 
     def _open_at(self, epoch: Epoch, done: int, seed_draws: bool, *, may_skip: bool) -> Iterator[Any]:
-        call_on_pipes(walk(self.pipe), "end_pass", None)
+        call_on_pipes(walk(self.pipe), "_end_pass", None)
         seeds = epoch.seeds.spawn(self._shard.worker)
         # Drawn from a copy, so that they do not depend on how many pipes take a seed.
         spare = copy.copy(seeds)._for_part(seeds._part + 1)

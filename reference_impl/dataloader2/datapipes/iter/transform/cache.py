@@ -48,7 +48,7 @@ class InMemoryCacheHolder(Pipe):
     def __getstate__(self) -> dict[str, Any]:
         return self._state_without("_held")
 
-    def set_fill_seed(self, seed: int) -> None:
+    def _set_fill_seed(self, seed: int) -> None:
         """Take the seed for the draws that fill the cache, and forget what another seed had decided."""
         in_reach = len(pipes_with(self, "set_seed"))
         if in_reach < self._seeded_sources:

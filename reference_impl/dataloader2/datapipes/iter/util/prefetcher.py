@@ -108,7 +108,7 @@ class Prefetcher(Unhooked, SameLengthPipe):
         if self._pass is not None:
             self._pass.set_paused(False)
 
-    def end_pass(self, patience: float | None = _PATIENCE) -> None:
+    def _end_pass(self, patience: float | None = _PATIENCE) -> None:
         """Stop the thread. Before another pass it must be gone, for it shares the pipes upstream."""
         if self._pass is not None:
             self._pass.stop(patience)
@@ -117,7 +117,7 @@ class Prefetcher(Unhooked, SameLengthPipe):
         return self._state_without("_pass")
 
     def _open(self) -> Iterator[Any]:
-        self.end_pass(None)
+        self._end_pass(None)
         self._pass = reading = _ReadAhead(self._read(), self.buffer_size)
         try:
             yield from reading.items()
