@@ -271,6 +271,8 @@ class DataLoader2(Generic[T_co]):
         self._pass = Pass(items, progress.steps, progress.steps if replay else 0)
         self._pass.turn = turn
         self._bookmark.begin(progress)
+        if not progress.workers:  # read in this process, the data may have grown since the last epoch
+            self._fingerprint = None
 
     def _catch_up(self, epoch: int) -> None:
         """Lightning does not load a state from the end of an epoch, and may end an epoch early."""
@@ -307,7 +309,7 @@ class DataLoader2(Generic[T_co]):
         root, feed = (progress.seed, progress.epoch), self._feed
         if feed is not None:
             feed.seeded, feed.seed_per_item = progress.seeded, self._seed_per_item
-            feed.resuming = progress.under_way
+            feed.place = progress.place
             feed.resume_at = ((), 0) if progress.replay else (progress.earlier, progress.steps)
         transform = self._service.initialize_iteration(SeedGenerator(0)._restart(*root))
         if transform is not None:

@@ -18,6 +18,7 @@ from tests.reference.pipes.samples import write_corpus
 from tests.reference.test_from_dataset import ByWorker, Drawing, Shuffling
 
 SAMPLES = Path(__file__).with_name("states")
+RESIZED = "after a change of layout"
 
 
 def each_with_draws(batch):
@@ -33,6 +34,7 @@ def loaders(corpus):
     dataset = partial(from_dataset, batch_size=2, shuffle=True, collate_fn=list, seed=7, num_workers=2)
     return made | {
         "workers": partial(loader_of, shuffled.sharding_filter().map(with_draws).batch(2), 3),
+        RESIZED: partial(loader_of, shuffled.sharding_filter().map(with_draws)),
         "a dispatcher": partial(loader_of, shuffled.sharding_round_robin_dispatch().map(with_draws), 2),
         "seed_per_item": partial(loader_of, by_item, 2, seed_per_item=True),
         "a dataset": partial(dataset, Drawing(24)),
@@ -47,9 +49,14 @@ def going_on(outputs, loader):
     return json.loads(json.dumps([list(outputs)[:4], take(iter(loader), 2)]))
 
 
-def sample_of(build):
+def sample_of(name, build):
     with build() as loader:
-        list(loader)
+        if name == RESIZED:
+            with build(workers=2) as earlier:
+                take(iter(earlier), 5)
+                loader.load_state_dict(earlier.state_dict())
+        else:
+            list(loader)
         take(outputs := iter(loader), 2)
         return {"state": loader.state_dict(include_graph=False), "follows": going_on(outputs, loader)}
 
@@ -61,4 +68,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, path.open("a") as file:
         for name, build in loaders(write_corpus(Path(folder))).items():
             if name not in stored:
-                print(json.dumps({"loader": name, **sample_of(build)}), file=file, flush=True)
+                print(json.dumps({"loader": name, **sample_of(name, build)}), file=file, flush=True)

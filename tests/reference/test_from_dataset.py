@@ -330,11 +330,32 @@ def test_a_state_of_another_batch_size_is_refused():
         loader(Drawing(9), batch_size=4).load_state_dict(loader(Drawing(9)).state_dict())
 
 
-def test_it_travels_to_a_spawned_worker():
-    dataset = TensorDataset(torch.arange(6))
+def test_it_travels_to_a_spawned_worker_and_only_what_is_shared_stays_so(tmp_path):
+    mapped = torch.from_file(str(tmp_path / "mapped"), shared=True, size=6)
+    dataset = TensorDataset(private := torch.ones(6), shared := torch.zeros(6).share_memory_(), mapped)
     options = {"num_workers": 1, "multiprocessing_context": multiprocessing.get_context("spawn")}
-    with from_dataset(dataset, 4, collate_fn=lambda batch: len(batch), **options) as spawned:
+    with from_dataset(dataset, 4, collate_fn=lambda rows: int(sum(map(sum, rows))), **options) as spawned:
         assert list(spawned) == [4, 2]
+        shared += 10
+        assert list(spawned) == [44, 22]
+    assert not private.is_shared()
+
+
+def test_a_stream_that_keeps_a_generator_is_warned_of():
+    dataset = Shuffling(9)
+    dataset.rng = random.Random(0)
+    with pytest.warns(UserWarning, match="Shuffling keeps the generator 'rng'"):
+        from_dataset(dataset)
+
+
+def test_a_state_does_not_depend_on_pinning_or_collation(monkeypatch):
+    def state(**options):
+        return from_dataset(Drawing(9), 2, seed=0, **options).state_dict()
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for options in ({"pin_memory": True}, {"pin_memory": True, "num_workers": 2}, {"collate_fn": list}):
+        from_dataset(Drawing(9), 2, **options).load_state_dict(state())
+        assert state(**options) == state()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a device to pin for")

@@ -186,3 +186,28 @@ def test_workers_shuffle_and_draw_alike_on_ranks_that_divide_their_items_afterwa
     assert sorted(item[0] for item in first + second) == list(range(24))
     assert len({item[1] for item in first + second}) == 24
     assert unsplit != other
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_group_of_one_rank_resumes_a_state_from_no_group(workers):
+    graph = numbers(40).shuffle().sharding_filter().shuffle(buffer_size=8).map(with_draws)
+    with loader_of(graph, workers) as loader:
+        take(outputs := iter(loader), 10)
+        state, rest = loader.state_dict(include_graph=False), list(outputs)
+    assert on_ranks(1, lambda rank: epoch_of(graph, workers, "drop", state=state)) == [rest]
+
+
+@pytest.mark.parametrize("other_step", [None, 2])
+def test_ranks_refuse_to_resume_at_different_steps(other_step):
+    graph = numbers(40).shuffle().sharding_filter()
+
+    def resume(rank):
+        states = {None: None}
+        with loader_of(graph, uneven="drop") as loader:
+            for step, _ in enumerate(loader, 1):
+                states[step] = loader.state_dict(include_graph=False)
+        with pytest.raises(StateError, match="different steps"):
+            epoch_of(graph, uneven="drop", state=states[other_step if rank else 6])
+        return len(epoch_of(graph, uneven="keep", state=states[other_step if rank else 6]))
+
+    assert on_ranks(2, resume) == [14, 20 - (other_step or 0)]

@@ -2,13 +2,13 @@
 
 import io
 import json
-from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
 from dataloader2 import CheckpointableReadingServiceInterface, DataLoader2, SequentialReadingService
+from dataloader2.datapipes.iter import IterableWrapper
 from dataloader2.error import StateError
 from dataloader2.running.stints import Stint
 from dataloader2.state.fingerprint import Fingerprint
@@ -29,14 +29,6 @@ def stopped():
     loader = loader_of(graph())
     take(iter(loader), 5)
     return loader, epoch_of(graph())[5:]
-
-
-@pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parent / "states").glob("*.json")), ids=lambda p: p.stem
-)
-def test_states_of_every_version_resume_as_they_did(path):
-    sample = json.loads(path.read_text())
-    assert [list(item) for item in epoch_of(graph(), state=sample["state"])] == sample["rest"]
 
 
 def test_the_small_state_survives_json_and_weights_only(stopped):
@@ -96,6 +88,60 @@ def test_a_state_that_does_not_fit_is_refused_and_the_loader_stays_usable(stoppe
     with pytest.raises(StateError, match=reason):
         loader.load_state_dict(damage(stopped[0].state_dict(include_graph=False)))
     assert list(loader)[5:] == stopped[1]
+
+
+def batches():
+    return numbers(20).shuffle().sharding_filter().batch(2)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("saved", "tuned"),
+    [
+        (batches, lambda: batches().map(list).prefetch(3)),
+        (lambda: batches().prefetch(2).map(list), lambda: batches().threadpool_map(list)),
+        (
+            lambda: batches().map(list).prefetch(2).unbatch(),
+            lambda: batches().collate(collate_fn=list).prefetch(8).unbatch(),
+        ),
+    ],
+)
+def test_a_state_outlives_tuning_for_speed(saved, tuned, workers):
+    with loader_of(saved(), workers) as loader:
+        take(outputs := iter(loader), 3)
+        state, rest = loader.state_dict(include_graph=False), list(outputs)
+    assert epoch_of(tuned(), workers, state=state) == rest
+
+
+def two_shuffles(left):
+    return left(numbers(9).shuffle()).concat(numbers(9).shuffle()).sharding_filter()
+
+
+@pytest.mark.parametrize(
+    "graph_with",
+    [
+        lambda n: IterableWrapper([f"{{0..{n}}}.tar"]).shard_expand().sharding_filter(),
+        lambda n: numbers(20).sharding_filter().groupby(bool, group_size=n),
+        lambda n: two_shuffles(lambda pipe: pipe.prefetch() if n == 3 else pipe),
+    ],
+)
+def test_a_state_of_other_shards_groups_or_seeds_is_refused(graph_with):
+    with pytest.raises(StateError, match="another graph"):
+        loader_of(graph_with(3)).load_state_dict(loader_of(graph_with(2)).state_dict(include_graph=False))
+
+
+def test_the_state_follows_data_that_grows_between_epochs():
+    def over(data):
+        return IterableWrapper(data, deepcopy=False).sharding_filter()
+
+    loader = loader_of(over(data := [0, 1, 2]))
+    list(loader)
+    loader.state_dict()
+    data.append(3)
+    take(iter(loader), 2)
+    assert epoch_of(over([0, 1, 2, 3]), state=loader.state_dict()) == [2, 3]
+    with pytest.raises(StateError, match="length=4"):
+        loader_of(over([0, 1, 2]), state=loader.state_dict())
 
 
 def test_a_state_cannot_be_loaded_once_iteration_has_begun(stopped):

@@ -26,6 +26,7 @@ from dataloader2.dataset.host import Host
 from dataloader2.dataset.indices import Indices, RankBatcher
 from dataloader2.dataset.service import RanksIfAny
 from dataloader2.dataset.stream import DividedStream, Stream
+from dataloader2.graph.walk import GENERATORS
 from dataloader2.loader import DataLoader2
 from dataloader2.random import draw_seed
 from dataloader2.reading_service import (
@@ -66,6 +67,7 @@ def from_dataset(
     host = Host(dataset, worker_init_fn if num_workers else None)
     pipe: Any
     if _is_stream(dataset):
+        _warn_of_kept_generators(dataset)
         pipe = (DividedStream if divides_itself else Stream)(host, batch_size or 1)
         pipe = Shuffler(pipe, buffer_size=shuffle_buffer) if shuffle else pipe
         pipe = pipe if divides_itself == "workers and ranks" else ShardingFilter(pipe)
@@ -106,6 +108,17 @@ def _collate(collate_fn: Callable[[Any], Any], batch: Any) -> Any:
 
 def _is_stream(dataset: Any) -> bool:
     return isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
+
+
+def _warn_of_kept_generators(dataset: Any) -> None:
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        if isinstance(value, GENERATORS) and value is not torch.default_generator:
+            warnings.warn(
+                f"{type(dataset).__name__} keeps the generator {name!r} from one epoch to the next. If that "
+                "orders or picks its samples, some are lost and some repeated after a resume or an epoch "
+                "left early. Draw from the global generators instead, which the loader seeds.",
+                stacklevel=3,
+            )
 
 
 def _check(dataset: Any, batch_size: int | None, drop_last: bool, divides_itself: str | None) -> None:

@@ -17,7 +17,7 @@ from dataloader2._torch import DataPipeGraph, IterDataPipe, MapDataPipe
 
 _PIPES = (IterDataPipe, MapDataPipe)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 # A longer container is taken for data, and not searched, unless its first member holds a pipe.
 _SHORT = 64
 _DEPTH = 3
@@ -135,7 +135,7 @@ def _copy_pipe(pipe: Any) -> Any:
     for name, value in attributes.items():
         if isinstance(value, list | dict | set | deque) and not (built_in and name in _DATA):
             attributes[name] = copy.copy(value)
-        elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
+        elif isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
             attributes[name] = value if value is torch.default_generator else copy.deepcopy(value)
         elif inspect.ismethod(value) and value.__self__ is pipe:
             attributes[name] = MethodType(value.__func__, twin)

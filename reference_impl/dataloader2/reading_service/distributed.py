@@ -51,14 +51,26 @@ class DistributedReadingService(BuiltInService):
         assert self._feed is not None, "initialize comes before initialize_iteration"
         ranks = self._tail.connect()
         seed, epoch = seed_generator._root
-        rows = ranks.gather(Topic.NEW_EPOCH, seed - _TO_SIGNED, epoch, self._feed.resuming)
-        if any(resuming for *_, resuming in rows) and any(row[:2] != rows[0][:2] for row in rows):
+        rows = ranks.gather(Topic.NEW_EPOCH, seed - _TO_SIGNED, epoch, self._feed.place)
+        self._refuse_unlike_resumes(rows)
+        agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
+        self._feed.adopted_seed = {(seed, epoch): agreed}
+        seed_generator._restart(*agreed)
+        if ranks.world_size > 1:  # a state cannot tell a group of one from no group, so they seed alike
+            seed_generator.spawn(ranks.rank, inplace=True)
+        self._feed.prepare(seed_generator, None)
+        return iter_reset_fn
+
+    def _refuse_unlike_resumes(self, rows: list[list[int]]) -> None:
+        """Each row is a rank's seed, epoch and place in that epoch."""
+        places = {place for *_, place in rows}
+        if any(places) and any(row[:2] != rows[0][:2] for row in rows):
             raise StateError(
                 "The ranks would resume in different epochs, or with different seeds. "
                 "Give every rank the same state, or the list of all ranks' states."
             )
-        agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
-        self._feed.adopted_seed = {(seed, epoch): agreed}
-        seed_generator._restart(*agreed).spawn(ranks.rank, inplace=True)
-        self._feed.prepare(seed_generator, None)
-        return iter_reset_fn
+        if len(places) > 1 and self.uneven != "keep":
+            raise StateError(
+                "The ranks would resume at different steps, and so repeat or lose samples. "
+                "Load a state on every rank, and save all ranks' states at the same step."
+            )

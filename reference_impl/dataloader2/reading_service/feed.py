@@ -50,7 +50,7 @@ class Feed(Unhooked, Pipe):
         self.seeded = False
         self.adopted_seed: dict[tuple[int, int], tuple[int, int]] = {}  # own seed and epoch to rank 0's
         self.resume_at: tuple[tuple[Stint, ...], int] = ((), 0)
-        self.resuming = False
+        self.place = 0  # `Progress.place` of the next epoch
         self._seeds = SeedGenerator(0)
         self._iter_reset_fn: Callable[[Any], Any] | None = None
         self._runner: Runner | None = None

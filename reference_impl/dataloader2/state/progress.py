@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,11 @@ class Progress:
     @property
     def under_way(self) -> bool:
         return not self.finished and bool(self.steps or self.earlier)
+
+    @property
+    def place(self) -> int:
+        """A number by which ranks see whether they stand at one step of an epoch. 0 at its start."""
+        return zlib.crc32(repr((self.earlier, self.steps)).encode()) + 1 if self.under_way else 0
 
     def restarted(self) -> Progress:
         return replace(self, finished=False, earlier=(), steps=0, replay=None)

@@ -41,11 +41,21 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             imported = os.path.basename(main.__file__ or "") not in ("__main__.py", "<stdin>")
             if imported and getattr(main, getattr(value, "__qualname__", ""), None) is value:
                 return NotImplemented
-        # multiprocessing's own objects, but not torch's reducers, which move tensors into /dev/shm.
+        # multiprocessing's own objects. torch's reducers would move every tensor into /dev/shm.
         reduce = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
-        if reduce and not callable(value) and reduce.__module__ != "torch.multiprocessing.reductions":
+        of_torch = reduce and reduce.__module__ == "torch.multiprocessing.reductions"
+        if reduce and not callable(value) and (not of_torch or _is_shared(value)):
             return reduce(value)
         return super().reducer_override(value)
+
+
+def _is_shared(value: Any) -> bool:
+    """Whether it is a tensor or a storage after `share_memory_`, by which a user reaches running workers."""
+    if isinstance(value, torch.Tensor):
+        value = value.untyped_storage() if value.layout is torch.strided else None
+    storage = getattr(value, "_untyped_storage", value)
+    on_cpu = isinstance(storage, torch.UntypedStorage) and storage.device.type == "cpu"
+    return on_cpu and storage.is_shared() and storage.filename is None
 
 
 def dumps(value: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -43,6 +44,10 @@ class ShardExpander(Pipe):
     def __iter__(self) -> Iterator[str]:
         for pattern in self.source_datapipe:
             yield from _expanded(pattern)
+
+
+def count_names(pattern: str) -> int:
+    return math.prod(int(high) - int(low) + 1 for low, high in _RANGE.findall(pattern))
 
 
 def _expanded(pattern: str) -> Iterator[str]:
