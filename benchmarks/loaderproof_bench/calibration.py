@@ -38,5 +38,10 @@ class Trial(NamedTuple):
         too_short = self.timed < aim / 2 or self._from_buffer(aim)
         return self.next_size(self.size, aim)[0] if too_short else self.size
 
+    def size_past_backlog(self, aim: float) -> int:
+        """The size itself, unless the timed part may have been made while the warm-up was held up."""
+        backlog = self.timed < min(self.warm_up, aim)
+        return self.size * 4 if backlog and self.size * 4 <= _MOST_SAMPLES else self.size
+
     def _from_buffer(self, aim: float) -> bool:
         return self.warm_up < self.timed * _BURST and self.timed < 2 * aim

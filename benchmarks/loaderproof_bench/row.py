@@ -93,8 +93,7 @@ class Row:
     def measure(self, number: int) -> None:
         with recording_failure(self.measurement):
             ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
-            # A stall or a buffer can mislead a trial, so the first round must bear the size out.
-            while number == 0 and self._resize(self._trial(ranks).sufficient_size(self.plan.round_seconds)):
+            while self._resize(self._size_after(number, self._trial(ranks))):
                 ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
             metrics = round_metrics(ranks) | ({PEAK_PSS: memory / MB} if memory else {})
             if self.measurement.variant == "ceiling":
@@ -150,6 +149,11 @@ class Row:
         # A quick row's warm-up may be one batch from each worker, which always come together.
         warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
         return Trial(self.round.size, warm_up, timed)
+
+    def _size_after(self, number: int, trial: Trial) -> int:
+        """A stall or a buffer can mislead a trial, so the first round must bear the size out."""
+        aim = self.plan.round_seconds
+        return max(trial.size_past_backlog(aim), 0 if number else trial.sufficient_size(aim))
 
     def _resize(self, size: int) -> bool:
         if changed := size != self.round.size:

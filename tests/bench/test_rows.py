@@ -60,3 +60,23 @@ def test_a_library_with_threads_and_processes_is_timed_on_the_faster(rates, kind
     (row := ThreadsOrProcesses(rates)).calibrate()
     assert (row.measurement.kind, row.measurement.status) == (kind, "not_run")
     assert 0.7 < 0.75 * row.round.size / max(rates.values()) < 1.42
+
+
+class Backlogged(ThreadsOrProcesses):
+    """Once `held_up`, its consumer waits in the warm-up until 1,000 samples are made."""
+
+    held_up = False
+
+    def _run(self, scenario):
+        seconds = scenario.size / self.rates["thread"]
+        start = max(seconds / 4, min(1000 / self.rates["thread"], 0.99 * seconds) * self.held_up)
+        timing = {"first_batch": 0.0, "warm_up": start, "start": start, "end": seconds, "cpu": None}
+        return [timing | {"samples": 0.75 * scenario.size, "sample_bytes": 1, "waits": [0, 0]}], None
+
+
+def test_a_round_that_was_made_during_its_warm_up_is_not_counted():
+    (row := Backlogged({"thread": 800, "process": 1})).calibrate()
+    row.measure(0)
+    row.held_up = True
+    row.measure(1)
+    assert row.measurement.rounds["samples_per_second"] == pytest.approx([800, 800])
