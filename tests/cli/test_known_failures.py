@@ -6,7 +6,7 @@ import pytest
 from loaderproof.cases import catalogue
 from loaderproof.checking.known import KnownFailures, add_failures, entry_for
 from loaderproof.checking.lookup import cases_of
-from loaderproof.checking.result_file import Record
+from loaderproof.checking.result_file import ResultFile
 from loaderproof_reports.files import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "known-failures-1.toml"
@@ -69,7 +69,7 @@ def test_a_malformed_file_is_refused_with_the_cause(text, words):
 
 
 def test_every_case_can_be_written_and_what_was_there_stays(tmp_path):
-    result = Record(tmp_path, {"name": "toy", "version": ""}, {}, catalogue()).result
+    result = ResultFile(tmp_path, {"name": "toy", "version": ""}, {}, catalogue()).result
     for case in result.cases:
         case.outcome, case.message = "fail", 'a "quote", a \\, a \x1b, a \udc80 and\na line'
     path = tmp_path / "known.toml"

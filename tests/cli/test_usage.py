@@ -8,7 +8,7 @@ import pytest
 
 from loaderproof.adapters import BUILT_IN
 from loaderproof.checking.lookup import cases_of
-from loaderproof.checking.result_file import Names, Record
+from loaderproof.checking.result_file import DistinctNames, ResultFile
 from loaderproof.checking.selection import Selection
 from loaderproof.errors import UsageError
 from loaderproof.spec import REQUIREMENTS
@@ -61,7 +61,7 @@ def test_lists(user, what, names):
 def test_report_and_compare(user):
     case = cases_of("CORE-02")[0]
     for folder, outcome in (("old", "pass"), ("new", "fail")):
-        record = Record(user.folder / folder, {"name": "toy", "version": "1"}, {}, [case])
+        record = ResultFile(user.folder / folder, {"name": "toy", "version": "1"}, {}, [case])
         record.add(CaseResult(id=case.id, requirement="CORE-02", outcome=outcome, message="out of order"))
         record.result.complete = True
         record.save()
@@ -114,7 +114,7 @@ def test_an_unknown_selection_gets_the_nearest(only, profiles, words):
 
 
 def test_names_that_would_share_a_file_get_a_suffix():
-    names = Names()
+    names = DistinctNames()
     assert [names.claim(name) for name in ("a/b", "a b", "A_B", "a/b-2")] == [
         "a/b",
         "a b-2",
