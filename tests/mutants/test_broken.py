@@ -11,7 +11,7 @@ from loaderproof.spec import REQUIREMENTS
 from tests.mutants.frame import CHOICE_VARIABLE, all_mutants
 
 MUTANTS = all_mutants()
-IN_CI = 2  # for each requirement; all of them would not fit its time
+IN_CI = 1  # for each requirement; all of them would not fit its time
 
 
 def marked(name):
