@@ -26,7 +26,8 @@ _OPTIONS = (
     *("group_size", "guaranteed_group_size", "max_buffer_size", "drop_remaining"),
 )
 # These give one item for each, in order. Which of them does the work is a matter of speed or of the host.
-_ONE_TO_ONE = (Mapper, Collator, ThreadPoolMapper, Prefetcher, PinMemory)
+_MAPPERS = (Mapper, Collator, ThreadPoolMapper)
+_ONE_TO_ONE = (*_MAPPERS, Prefetcher, PinMemory)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Fingerprint:
 
 
 def _described(pipe: Any) -> str:
-    if type(pipe) in (Mapper, Collator, ThreadPoolMapper):
+    if type(pipe) in _MAPPERS:
         return "Mapper"
     if type(pipe) is Prefetcher:
         return "Prefetcher"

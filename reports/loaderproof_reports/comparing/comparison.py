@@ -145,9 +145,8 @@ def _compare_benchmarks(
                 f"Speed is not compared: no old run is of {machine} with the settings {settings}."
             )
             continue
-        from loaderproof_reports.comparing.speed_changes import (
-            speed_changes,
-        )  # scipy takes a second to import
+        # Only here, since scipy takes a second to import.
+        from loaderproof_reports.comparing.speed_changes import speed_changes
 
         window = [old.read() for old in _preceding(candidates, runs[-1])[:WINDOW]]
         changes, compared = speed_changes(window, [run.read() for run in runs], threshold)
