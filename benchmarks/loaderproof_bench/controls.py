@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loaderproof.adapter import Adapter, Promises, Setup
-from loaderproof.adapters.torch_map import TorchMap, TorchReader
-from loaderproof.adapters.tuning import Groups, stack_arrays
+from loaderproof._adapters.torch_map import TorchMap, TorchReader
+from loaderproof._adapters.tuning import Groups, stack_arrays
+from loaderproof._contract import Adapter, Promises, Setup
 
 
 class _PlainLoop:

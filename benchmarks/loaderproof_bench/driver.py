@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.errors import UsageError
+from loaderproof._util.errors import UsageError
 from loaderproof_bench.plan import Plan
 from loaderproof_bench.session import Session, say
 from loaderproof_bench.suite.plugin import Plugin
@@ -70,7 +70,7 @@ def _present(session: Session) -> None:
 
 def _exit_code(session: Session) -> int:
     statuses = {row.measurement.status for row in session.rows if row.measurement.variant != "ceiling"}
-    if not all(entrant.lab for entrant in session.entrants):
+    if not all(entrant.harness for entrant in session.entrants):
         return 2
     if any(row.measurement.status == "error" for row in session.rows):
         return 3

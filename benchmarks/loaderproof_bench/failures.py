@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loaderproof.adapter import Unsupported
-from loaderproof.probes.touches import wait_until
-from loaderproof.runner.errors import HarnessError
-from loaderproof.runner.job import Job
+from loaderproof._contract import Unsupported
+from loaderproof._harness.controller.job import Job
+from loaderproof._harness.errors import HarnessError
+from loaderproof._probes.touches import wait_until
 from loaderproof_bench.inside.consumer import Misread
 from loaderproof_bench.inside.round import Round
 from loaderproof_reports.formats.benchmarks import Measurement, Status

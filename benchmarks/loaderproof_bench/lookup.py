@@ -1,8 +1,8 @@
 """From the name that a user gave to a workload's class."""
 
-from loaderproof.errors import UsageError
-from loaderproof.loading import AdapterError, import_named
-from loaderproof.words import nearest, one_line
+from loaderproof._adapters.loading import AdapterError, import_named
+from loaderproof._util.errors import UsageError
+from loaderproof._util.text import nearest, one_line
 from loaderproof_bench.workload import Workload
 from loaderproof_bench.workloads import BUILT_IN
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from loaderproof.runner.job import Job
+from loaderproof._harness.controller.job import Job
 from loaderproof_bench.inside.round import RELEASED, Round
 
 _PAUSE_SECONDS = 0.02
@@ -29,7 +29,7 @@ def watch_memory(job: Job[Round], patience: float) -> float | None:
         while peak > before * _GROWTH and time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
             before, peak = peak, max(peak, _pss(job))
-    (job.order.folder / RELEASED).touch()
+    (job.run_spec.folder / RELEASED).touch()
     return peak or None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from loaderproof.history import Event
+from loaderproof._history import Event
 from loaderproof_reports.formats import benchmarks as names
 
 MB = 1e6

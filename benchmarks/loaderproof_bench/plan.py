@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from loaderproof.errors import UsageError
-from loaderproof.runner.target import Target
-from loaderproof.words import one_line
+from loaderproof._harness.target import Target
+from loaderproof._util.errors import UsageError
+from loaderproof._util.text import one_line
 from loaderproof_bench.inside.consumer import content_of, sample_bytes
 from loaderproof_bench.lookup import find_workload
 from loaderproof_bench.workload import Workload

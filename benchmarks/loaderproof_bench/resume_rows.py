@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from loaderproof.history import Event
+from loaderproof._history import Event
 from loaderproof_bench.failures import RowFailed, finish, recording_failure
 from loaderproof_bench.inside.resume import Resume
 from loaderproof_bench.plan import Layout, Plan
@@ -55,7 +55,7 @@ class ResumeRow(Row):
             self.measurement.status = "ok"
 
     def _next_batch(self, *, resumed: bool) -> Event:
-        with self.lab.start(self.round, inputs=resumed or None, workdir=self.workdir) as job:
-            self.workdir = job.order.workdir
+        with self.harness.start(self.round, inputs=resumed or None, workdir=self.workdir) as job:
+            self.workdir = job.run_spec.workdir
             finish(job, _PATIENCE)
         return job.of("next")[0]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from loaderproof.adapter import Unsupported
-from loaderproof.history import Event
-from loaderproof.runner.errors import HarnessError
-from loaderproof.runner.lab import Lab
+from loaderproof._contract import Unsupported
+from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.errors import HarnessError
+from loaderproof._history import Event
 from loaderproof_bench.calibration import Trial, smallest_size
 from loaderproof_bench.checksum import checksum_fault
 from loaderproof_bench.failures import RowFailed, finish, recording_failure
@@ -29,9 +29,9 @@ _ROUNDS_WITHOUT_SEQUEL = 3
 @dataclass(frozen=True)
 class Entrant:
     name: str
-    lab: Lab | None
+    harness: Harness | None
     problem: str = ""
-    """Why there is no lab."""
+    """Why there is no harness."""
 
 
 class Row:
@@ -39,7 +39,7 @@ class Row:
         self.entrant, self.layout, self.plan = entrant, layout, plan
         self.measurement = Measurement(
             implementation=entrant.name,
-            version=entrant.lab.description["version"] if entrant.lab else "",
+            version=entrant.harness.description["version"] if entrant.harness else "",
             variant=variant,
             workload=layout.name,
             world_size=layout.world_size,
@@ -72,10 +72,10 @@ class Row:
         return name if variant == "ceiling" else f"{name} {variant}"
 
     @property
-    def lab(self) -> Lab:
-        if self.entrant.lab is None:
+    def harness(self) -> Harness:
+        if self.entrant.harness is None:
             raise HarnessError(self.entrant.problem)
-        return self.entrant.lab
+        return self.entrant.harness
 
     @property
     def in_the_running(self) -> bool:
@@ -111,7 +111,7 @@ class Row:
         self.workdir = None
 
     def choose_features(self) -> None:
-        offered, features = self.lab.promises(self.round).features, []
+        offered, features = self.harness.promises(self.round).features, []
         if "collate" in offered and self.round.batch_size:
             features.append("collate")
         if self.measurement.variant == "tuned":
@@ -124,12 +124,14 @@ class Row:
     def _follow(self, recipe: Round) -> None:
         self.round = recipe
         self.measurement.kind = (
-            "threads" if self.lab.promises(recipe).worker_kind == "thread" else "processes"
+            "threads" if self.harness.promises(recipe).worker_kind == "thread" else "processes"
         )
 
     def _recipes(self) -> list[Round]:
         """A library that can be tuned on threads or on processes is tried on both."""
-        both = self.measurement.variant == "tuned" and "processes" in self.lab.promises(self.round).features
+        both = (
+            self.measurement.variant == "tuned" and "processes" in self.harness.promises(self.round).features
+        )
         if not both or not self.round.workers:
             return [self.round]
         return [self.round, replace(self.round, feature=f"{self.round.feature}+processes")]
@@ -172,13 +174,13 @@ class Row:
         # Ranks are silent while they are timed, and a sleeping transform or step looks like a hang.
         silence = 4 * self.plan.round_seconds + scenario.training_steps * scenario.step_seconds
         patience = scenario.patience + silence
-        with self.lab.start(scenario, inputs=self._contents, workdir=self.workdir) as job:
-            self.workdir = job.order.workdir
+        with self.harness.start(scenario, inputs=self._contents, workdir=self.workdir) as job:
+            self.workdir = job.run_spec.workdir
             memory = watch_memory(job, patience) if scenario.sequel == "memory" else None
             finish(job, patience)
         ranks = sorted(job.of("timing"), key=lambda event: event["rank"])
-        tallies = [(job.order.folder / f"seen.{event['rank']}").read_bytes() for event in ranks]
-        shutil.rmtree(job.order.folder, ignore_errors=True)
+        tallies = [(job.run_spec.folder / f"seen.{event['rank']}").read_bytes() for event in ranks]
+        shutil.rmtree(job.run_spec.folder, ignore_errors=True)
         if learned := job.of("contents"):
             self._contents = learned[0]["contents"]
         steps, content = [rank["steps"] for rank in ranks], sum(rank["content"] for rank in ranks)

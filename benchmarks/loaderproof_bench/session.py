@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from loaderproof.errors import UsageError
-from loaderproof.loading import AdapterError
-from loaderproof.runner.lab import Lab
-from loaderproof.runner.target import Target
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.target import Target
+from loaderproof._util.errors import UsageError
 from loaderproof_bench import resume_rows
 from loaderproof_bench.contest import hold_contest
 from loaderproof_bench.plan import Layout, Plan, layouts_of, prepare_workload
@@ -45,7 +45,7 @@ class Session:
         self.rows = [row for rows in self._waiting.values() for row in rows]
         self._contests, self._cut_short = len(layouts), False
         descriptions = {layout.name: layout.workload.description for layout in layouts}
-        versions = next(entrant.lab.description for entrant in reversed(started) if entrant.lab)
+        versions = next(entrant.harness.description for entrant in reversed(started) if entrant.harness)
         self.result = BenchmarkResult(
             machine=machine,
             complete=False,
@@ -97,18 +97,18 @@ class Session:
     def _start(self, targets: list[Target], cleanup: ExitStack, cores: int) -> list[Entrant]:
         def start(target: Target) -> Entrant:
             try:
-                lab = cleanup.enter_context(Lab(target, self.plan.timeout_scale))
+                harness = cleanup.enter_context(Harness(target, self.plan.timeout_scale))
             except AdapterError as error:
                 say(str(error))
                 return Entrant(target.spec, None, str(error))
-            return Entrant(lab.description["name"], lab)
+            return Entrant(harness.description["name"], harness)
 
         with ThreadPoolExecutor(cores) as pool:
             return list(pool.map(start, targets))
 
 
 def named_apart(started: list[Entrant], missing: dict[str, str]) -> list[Entrant]:
-    if not any(entrant.lab for entrant in started):
+    if not any(entrant.harness for entrant in started):
         raise UsageError("No implementation could be loaded.")
     entrants: dict[str, Entrant] = {}
     for entrant in [*started, *(Entrant(name, None, problem) for name, problem in missing.items())]:
@@ -116,5 +116,5 @@ def named_apart(started: list[Entrant], missing: dict[str, str]) -> list[Entrant
         while name in entrants or name == CEILING:
             copies += 1
             name = f"{entrant.name}-{copies}"
-        entrants[name] = Entrant(name, entrant.lab, entrant.problem)
+        entrants[name] = Entrant(name, entrant.harness, entrant.problem)
     return list(entrants.values())

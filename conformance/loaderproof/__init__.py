@@ -6,16 +6,16 @@ Every spawned worker imports this module, so it imports the standard library alo
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from loaderproof.adapter import Adapter, Promises, Reader, Setup, Unsupported
-from loaderproof.loading import load_adapter
+from loaderproof._adapters.loading import load_adapter
+from loaderproof._contract import Adapter, Promises, Reader, Setup, Unsupported
 
 if TYPE_CHECKING:
-    from loaderproof.audit.asserting import assert_sound
-    from loaderproof.audit.records.wrapper import record
+    from loaderproof._audit.asserting import assert_sound
+    from loaderproof._audit.records.wrapper import record
 
 __all__ = ["Adapter", "Promises", "Reader", "Setup", "Unsupported", "assert_sound", "load_adapter", "record"]
 
-_ON_FIRST_USE = {"assert_sound": "audit.asserting", "record": "audit.records.wrapper"}
+_ON_FIRST_USE = {"assert_sound": "_audit.asserting", "record": "_audit.records.wrapper"}
 
 
 def __getattr__(name: str) -> Any:

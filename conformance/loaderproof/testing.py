@@ -8,21 +8,21 @@ from typing import Any, ClassVar
 
 import pytest
 
-from loaderproof.adapter import Adapter
-from loaderproof.cases import TESTS, catalogue
-from loaderproof.checking.examination import Examination
-from loaderproof.checking.known import KnownFailures
-from loaderproof.checking.selection import Selection
-from loaderproof.environments import resolve_target
-from loaderproof.environments.importable import import_paths, name_of
-from loaderproof.errors import UsageError
-from loaderproof.loading import AdapterError
-from loaderproof.runner.lab import Lab
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._contract import Adapter
+from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.environments import resolve_target
+from loaderproof._harness.environments.importable import import_paths, name_of
+from loaderproof._session.known import KnownFailures
+from loaderproof._session.selection import Selection
+from loaderproof._session.session import CheckSession
+from loaderproof._suite.cases import TESTS, catalogue
+from loaderproof._util.errors import UsageError
 from loaderproof_reports.files import InputError
 
 __all__ = ["Suite"]
 
-_EXAMINATION = pytest.StashKey[Examination | str]()
+_SESSION = pytest.StashKey[CheckSession | str]()
 
 
 class Suite:
@@ -54,22 +54,22 @@ class Suite:
                 setattr(cls, name, staticmethod(TESTS[name]))
 
     @pytest.fixture
-    def conformance(self, request: pytest.FixtureRequest) -> Examination:
+    def conformance(self, request: pytest.FixtureRequest) -> CheckSession:
         """One for the class, whose cases share their runs."""
         node = request.node.getparent(pytest.Class)
-        if _EXAMINATION not in node.stash:
+        if _SESSION not in node.stash:
             try:
-                node.stash[_EXAMINATION] = _examination(type(self), node)
+                node.stash[_SESSION] = _check_session(type(self), node)
             except (AdapterError, InputError, UsageError) as error:
-                node.stash[_EXAMINATION] = str(error)
-            node.addfinalizer(lambda: node.stash.__delitem__(_EXAMINATION))
-        found: Examination | str = node.stash[_EXAMINATION]
+                node.stash[_SESSION] = str(error)
+            node.addfinalizer(lambda: node.stash.__delitem__(_SESSION))
+        found: CheckSession | str = node.stash[_SESSION]
         if isinstance(found, str):
             pytest.fail(found, pytrace=False)
         return found
 
 
-def _examination(suite: type[Suite], node: pytest.Class) -> Examination:
+def _check_session(suite: type[Suite], node: pytest.Class) -> CheckSession:
     if not hasattr(suite, "adapter"):
         raise UsageError(f'{suite.__name__} names no implementation; set adapter = "package:Name" in it.')
     if not suite.timeout_scale > 0:
@@ -86,14 +86,14 @@ def _examination(suite: type[Suite], node: pytest.Class) -> Examination:
         extras=[suite.requires] if isinstance(suite.requires, str) else suite.requires,
         paths=[*roots, *import_paths()],
     )
-    lab = Lab(target, suite.timeout_scale)
-    node.addfinalizer(lab.close)
-    examination = Examination(lab, entries)
-    cases = Selection(quick=suite.quick).cases(examination.examiner)
-    examination.selected = set(cases)
-    for warning in examination.unknown_ids(cases):
+    harness = Harness(target, suite.timeout_scale)
+    node.addfinalizer(harness.close)
+    session = CheckSession(harness, entries)
+    cases = Selection(quick=suite.quick).cases(session.evaluator)
+    session.selected = set(cases)
+    for warning in session.unknown_ids(cases):
         warnings.warn(warning, stacklevel=1)
-    return examination
+    return session
 
 
 def _located(path: str | os.PathLike[str], folders: list[Path]) -> Path:

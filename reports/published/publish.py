@@ -15,9 +15,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from loaderproof.adapters import BUILT_IN
-from loaderproof.cases import catalogue
-from loaderproof.checking.known import KnownFailures, entry_for
+from loaderproof._adapters import BUILT_IN
+from loaderproof._session.known import KnownFailures, entry_for
+from loaderproof._suite.cases import catalogue
 from loaderproof_reports import InputError, write_report
 from loaderproof_reports.files import write_atomically
 from loaderproof_reports.formats.conformance import SUFFIX, ConformanceResult

@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 
-from loaderproof.audit.judges import judge
-from loaderproof.audit.options import Options
-from loaderproof.audit.study import Epoch, Pass, Study
-from loaderproof.audit.traits import Traits
+from loaderproof._audit.judges import judge
+from loaderproof._audit.options import Options
+from loaderproof._audit.study import Epoch, Pass, Study
+from loaderproof._audit.traits import Traits
 
 INDEXED = Traits(indexed=True, batched=True, batch_size=4, workers=2)
 STREAM = Traits(batched=True, batch_size=4, workers=2)

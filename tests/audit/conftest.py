@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from loaderproof.audit import asserting, command
-from loaderproof.audit.factory.ranks import servers
+from loaderproof._audit import asserting, command
+from loaderproof._audit.factory.ranks import servers
 from tests.cli.conftest import User
 
 ROOT = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import loaderproof
-from loaderproof.audit.factory import runs
+from loaderproof._audit.factory import runs
 from loaderproof_bench import audit_memory
 from tests.docs.manual import blocks
 

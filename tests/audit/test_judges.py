@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loaderproof.audit.judges.order import needs_another_seed, needs_more_epochs
-from loaderproof.audit.study import Sighting
+from loaderproof._audit.judges.order import needs_another_seed, needs_more_epochs
+from loaderproof._audit.study import Sighting
 from tests.audit.built import INDEXED, STREAM, epoch, failures, one_pass, outcome, shuffled, study, verdicts
 
 DATA = range(96)

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 import loaderproof
-from loaderproof.audit.records import log
+from loaderproof._audit.records import log
 from loaderproof_bench import record_cost
 from tests.docs.manual import blocks
 

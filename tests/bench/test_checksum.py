@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import default_collate
 
-from loaderproof.adapters.tuning import stack_arrays
+from loaderproof._adapters.tuning import stack_arrays
 from loaderproof_bench.checksum import checksum_fault
 from loaderproof_bench.inside.consumer import Consumer, Misread, content_of, sample_bytes
 from loaderproof_bench.workloads import BUILT_IN, Large, Records, Skewed

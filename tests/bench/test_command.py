@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from loaderproof._probes.touches import wait_until
 from loaderproof.cli.bench import workload_rows
-from loaderproof.probes.touches import wait_until
 from loaderproof_reports.formats.benchmarks import METRICS, BenchmarkResult
 from tests.bench import own
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from loaderproof.errors import UsageError
+from loaderproof._util.errors import UsageError
 from loaderproof_bench.plan import Plan, layouts_of, prepare_workload
 from loaderproof_bench.row import Entrant
 from loaderproof_bench.session import named_apart
@@ -71,6 +71,6 @@ def test_a_broken_workload_is_refused_before_any_loader_meets_it(source, complai
 
 
 def test_an_implementation_entered_twice_gets_two_names():
-    started = [Entrant(name, lab=object()) for name in ("torch", "torch", "torch", "ceiling")]
+    started = [Entrant(name, harness=object()) for name in ("torch", "torch", "torch", "ceiling")]
     names = [entrant.name for entrant in named_apart(started, {"grain": "not installed"})]
     assert names == ["torch", "torch-2", "torch-3", "ceiling-2", "grain"]

@@ -37,9 +37,9 @@ def test_batches_that_a_loader_holds_back_do_not_come_free(held_back, monkeypatc
 
 class ThreadsOrProcesses(Row):
     def __init__(self, rates):
-        lab = SimpleNamespace(description={"version": ""}, promises=self.promises)
+        harness = SimpleNamespace(description={"version": ""}, promises=self.promises)
         plan = Plan(targets=[], out=Path(), rounds=1, round_seconds=1)
-        super().__init__(Entrant("both", lab), "tuned", Layout("tokens", Tokens, 1, 2, 16), plan, Path())
+        super().__init__(Entrant("both", harness), "tuned", Layout("tokens", Tokens, 1, 2, 16), plan, Path())
         self.rates = rates
 
     @staticmethod

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from loaderproof import Setup, load_adapter
-from loaderproof.adapters.tuning import TransformGroup
+from loaderproof._adapters.tuning import TransformGroup
 from loaderproof_bench.workload import Indices
 from loaderproof_bench.workloads import BUILT_IN
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from loaderproof.checking.lookup import cases_of
+from loaderproof._session.lookup import cases_of
 
 ORDER_CASES = [case.id for case in cases_of("CORE-02")]
 

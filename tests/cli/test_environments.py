@@ -12,11 +12,11 @@ from importlib.metadata import version
 import psutil
 import pytest
 
-from loaderproof.adapters import BUILT_IN, BuiltIn
-from loaderproof.environments import Availability, availability, resolve_target
-from loaderproof.environments.naming import split_name
-from loaderproof.environments.recipe import Recipe
-from loaderproof.loading import AdapterError
+from loaderproof._adapters import BUILT_IN, BuiltIn
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._harness.environments import Availability, availability, resolve_target
+from loaderproof._harness.environments.naming import split_name
+from loaderproof._harness.environments.recipe import Recipe
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.cases import catalogue
-from loaderproof.checking.known import KnownFailures, add_failures, entry_for
-from loaderproof.checking.lookup import cases_of
-from loaderproof.checking.result_file import ResultFile
+from loaderproof._session.known import KnownFailures, add_failures, entry_for
+from loaderproof._session.lookup import cases_of
+from loaderproof._session.result_file import ResultFile
+from loaderproof._suite.cases import catalogue
 from loaderproof_reports.files import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "known-failures-1.toml"

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.environments import validate_name
-from loaderproof.nightly.night import Night
-from loaderproof.nightly.plan import read_plan
+from loaderproof._harness.environments import validate_name
+from loaderproof.nightly._plan import read_plan
+from loaderproof.nightly._run import NightlyRun
 from loaderproof_reports.files import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "nightly-1.toml"
@@ -35,8 +35,8 @@ def test_all_are_timed_in_one_run_with_the_baseline(user, monkeypatch):
         "nightly.toml", '[bench]\nworkers = [0]\n[[implementation]]\nname = "reference"\ncheck = false'
     )
     commands = []
-    monkeypatch.setattr(Night, "_command", lambda self, label, *command: commands.append(command))
-    Night(read_plan(user.folder / "nightly.toml"), user.folder, user.folder, None)._measure(user.folder)
+    monkeypatch.setattr(NightlyRun, "_command", lambda self, label, *command: commands.append(command))
+    NightlyRun(read_plan(user.folder / "nightly.toml"), user.folder, user.folder, None)._measure(user.folder)
     assert commands == [("bench", user.folder / "bench", "--impl=reference", "--impl=torch", "--workers=0")]
 
 

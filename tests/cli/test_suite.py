@@ -3,8 +3,8 @@
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from loaderproof.cases import catalogue
-from loaderproof.checking.lookup import cases_of
+from loaderproof._session.lookup import cases_of
+from loaderproof._suite.cases import catalogue
 
 HEAD = "import toys\nfrom loaderproof.testing import Suite\n"
 OTHERS = len(cases_of("CORE-02")) - 1

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.adapters import BUILT_IN
-from loaderproof.checking.lookup import cases_of
-from loaderproof.checking.result_file import DistinctNames, ResultFile
-from loaderproof.checking.selection import Selection
-from loaderproof.errors import UsageError
-from loaderproof.spec import REQUIREMENTS
-from loaderproof.spec.page import spec_page
+from loaderproof._adapters import BUILT_IN
+from loaderproof._session.lookup import cases_of
+from loaderproof._session.result_file import DistinctNames, ResultFile
+from loaderproof._session.selection import Selection
+from loaderproof._spec import REQUIREMENTS
+from loaderproof._spec.page import spec_page
+from loaderproof._util.errors import UsageError
 from loaderproof_reports.formats.conformance import CaseResult
 
 
@@ -43,7 +43,7 @@ def test_neither_help_nor_the_judging_process_imports_what_is_heavy():
     script = (
         "import sys, loaderproof.cli\n"
         "assert not {'pytest', 'pydantic'} & set(sys.modules)\n"
-        "import loaderproof.checking.run, loaderproof.cases; loaderproof.cases.catalogue()\n"
+        "import loaderproof._session.command, loaderproof._suite.cases as cases; cases.catalogue()\n"
         "assert not {'torch', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -125,4 +125,4 @@ def test_names_that_would_share_a_file_get_a_suffix():
 
 def test_the_page_of_requirements_is_current():
     page = Path(__file__).parents[2] / "docs" / "spec.md"
-    assert page.read_text() == spec_page(), "run: python -m loaderproof.spec.page > docs/spec.md"
+    assert page.read_text() == spec_page(), "run: python -m loaderproof._spec.page > docs/spec.md"

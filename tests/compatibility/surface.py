@@ -13,11 +13,11 @@ import typer
 
 from dataloader2.datapipes.iter import IterDataPipe
 from dataloader2.datapipes.map import MapDataPipe
-from loaderproof.adapters import BUILT_IN
-from loaderproof.cases import catalogue
+from loaderproof._adapters import BUILT_IN
+from loaderproof._spec import REQUIREMENTS
+from loaderproof._suite.cases import catalogue
 from loaderproof.cli import COMMANDS
 from loaderproof.nightly.__main__ import nightly
-from loaderproof.spec import REQUIREMENTS
 from loaderproof_bench.workloads import BUILT_IN as WORKLOADS
 from tests.docs.manual import ROOT
 

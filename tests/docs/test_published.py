@@ -1,6 +1,6 @@
 """The README's headline is that of the published report, which covers every built-in implementation."""
 
-from loaderproof.adapters import BUILT_IN
+from loaderproof._adapters import BUILT_IN
 from loaderproof_reports.formats.conformance import SUFFIX, ConformanceResult
 from tests.docs.manual import ROOT
 

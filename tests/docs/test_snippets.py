@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from loaderproof.checking.known import KnownFailures
-from loaderproof.nightly.plan import read_plan
+from loaderproof._session.known import KnownFailures
+from loaderproof.nightly._plan import read_plan
 from tests.docs.manual import PAGES, ROOT, block, blocks
 from tests.reference.helpers import on_ranks
 

@@ -5,7 +5,7 @@ from types import ModuleType, SimpleNamespace
 
 import dataloader2
 from dataloader2 import adapter, graph, random
-from loaderproof.adapters.dataloader2_module import DataLoader2Module
+from loaderproof._adapters.dataloader2_module import DataLoader2Module
 from tests.mutants.frame import mutant
 
 _PARTS = {"adapter": adapter, "graph": graph, "random": random}

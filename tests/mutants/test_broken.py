@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.cases import catalogue
-from loaderproof.examiner import Examiner
-from loaderproof.runner.lab import Lab
-from loaderproof.runner.target import Target
-from loaderproof.spec import REQUIREMENTS
+from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.target import Target
+from loaderproof._session.evaluator import Evaluator
+from loaderproof._spec import REQUIREMENTS
+from loaderproof._suite.cases import catalogue
 from tests.mutants.frame import CHOICE_VARIABLE, all_mutants
 
 MUTANTS = all_mutants()
@@ -25,10 +25,10 @@ def choice(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def lab(choice):
+def harness(choice):
     env = {CHOICE_VARIABLE: str(choice), "PYTHONPATH": str(Path(__file__).parents[2])}
-    with Lab(Target("tests.mutants.frame:Chosen", env=env)) as lab:
-        yield lab
+    with Harness(Target("tests.mutants.frame:Chosen", env=env)) as harness:
+        yield harness
 
 
 def test_every_requirement_has_a_mutant():
@@ -36,15 +36,15 @@ def test_every_requirement_has_a_mutant():
 
 
 @pytest.mark.parametrize("name", [marked(name) for name in MUTANTS])
-def test_mutant_fails_its_requirement_alone(name, lab, choice):
+def test_mutant_fails_its_requirement_alone(name, harness, choice):
     mutant = MUTANTS[name]
     choice.write_text(name)
-    lab.forget()
-    lab.timeout_scale = 0.3 if mutant.hangs else 1.0
-    examiner, seen = Examiner(lab), []
+    harness.forget()
+    harness.timeout_scale = 0.3 if mutant.hangs else 1.0
+    evaluator, seen = Evaluator(harness), []
     cases = [case for case in catalogue() if case.requirement.id == mutant.requirement]
     for case in sorted(cases, key=lambda case: (not case.quick, case.scenario.cost)):
-        result = examiner.judge(case)
+        result = evaluator.judge(case)
         assert result.outcome != "error", result.evidence["traceback"]
         if result.outcome == "fail" and re.search(mutant.says, result.message):
             return

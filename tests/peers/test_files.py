@@ -1,5 +1,5 @@
 from loaderproof import Setup
-from loaderproof.adapters.files import contents, file_sizes, written
+from loaderproof._adapters.files import contents, file_sizes, written
 
 
 def test_each_worker_of_each_rank_gets_as_many_samples_when_they_divide():

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.adapters import BUILT_IN
-from loaderproof.checking.known import KnownFailures
+from loaderproof._adapters import BUILT_IN
+from loaderproof._session.known import KnownFailures
 
 PUBLISHED = Path(__file__).parents[2] / "reports" / "published"
 PEERS = [name for name in BUILT_IN if name != "reference"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof.environments import availability, resolve_target
+from loaderproof._harness.environments import availability, resolve_target
 
 
 @pytest.mark.peers

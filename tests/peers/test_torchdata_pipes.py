@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dataloader2.datapipes import iter as pipes
-from loaderproof.environments import resolve_target
+from loaderproof._harness.environments import resolve_target
 from tests.reference.pipes.samples import write_corpus
 
 pytestmark = pytest.mark.peers

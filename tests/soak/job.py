@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 import psutil
-
 from loaderproof.inside.stacks import STACKS_VARIABLE
 from loaderproof.probes.touches import wait_until
 from loaderproof.runner.watchdog import dump_stacks
+
 from tests.soak.model import Failure
 from tests.soak.rank import serve
 

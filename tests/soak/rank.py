@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import torch
 import torch.distributed as dist
+from loaderproof.inside.stacks import enable_stack_dumps
+from loaderproof.probes.touches import wait_until
 
 from dataloader2 import (
     DistributedReadingService,
@@ -19,8 +21,6 @@ from dataloader2 import (
     SequentialReadingService,
 )
 from dataloader2.error import StateError
-from loaderproof.inside.stacks import enable_stack_dumps
-from loaderproof.probes.touches import wait_until
 from tests.soak import pipes
 
 LEAK_SECONDS = 10.0

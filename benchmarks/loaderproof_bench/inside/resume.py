@@ -12,7 +12,7 @@ from loaderproof_bench.inside.consumer import Consumer
 from loaderproof_bench.inside.round import Round, state_method
 
 if TYPE_CHECKING:
-    from loaderproof.inside.rank import Rank
+    from loaderproof._harness.remote.rank import Rank
 
 _CUT_PERCENT = 90
 _STEPS_BETWEEN_SIGNS_OF_LIFE = 2000
@@ -23,7 +23,7 @@ class Resume(Round):
     """With no inputs it saves a state into the workdir; with any, it resumes from that state."""
 
     def play(self, rank: "Rank") -> None:
-        if rank.order.inputs is None:
+        if rank.run_spec.inputs is None:
             self._save(rank)
         else:
             self._resume(rank)
@@ -40,12 +40,12 @@ class Resume(Round):
             for done in range(0, cut, _STEPS_BETWEEN_SIGNS_OF_LIFE):
                 consumer.consume(batches, min(_STEPS_BETWEEN_SIGNS_OF_LIFE, cut - done))
                 rank.record("progress")
-            (rank.order.workdir / "resume.pickle").write_bytes(pickle.dumps(state()))
+            (rank.run_spec.workdir / "resume.pickle").write_bytes(pickle.dumps(state()))
             rank.record("next", ids=_next_ids(batches, self._consumer())[0])
 
     def _resume(self, rank: "Rank") -> None:
         consumer, setup = self._consumer(), rank.setup
-        state = pickle.loads((rank.order.workdir / "resume.pickle").read_bytes())
+        state = pickle.loads((rank.run_spec.workdir / "resume.pickle").read_bytes())
         started = time.monotonic()
         reader = rank.open(setup, [state])
         with rank.calling("next", 0):

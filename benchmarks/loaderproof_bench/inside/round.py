@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from loaderproof.adapter import Reader, Setup, Unsupported
-from loaderproof.probes.touches import wait_until
-from loaderproof.scenarios.base import Scenario
+from loaderproof._contract import Reader, Setup, Unsupported
+from loaderproof._probes.touches import wait_until
+from loaderproof._scenarios.base import Scenario
 from loaderproof_bench.inside.consumer import Consumer, content_of, sample_bytes
 from loaderproof_bench.inside.cpu import tree_cpu_seconds
 from loaderproof_bench.lookup import find_workload
 from loaderproof_bench.workload import Indices, Workload
 
 if TYPE_CHECKING:
-    from loaderproof.inside.rank import Rank
+    from loaderproof._harness.remote.rank import Rank
 
 RELEASED = "released"
 """The file by which the ranks learn that their memory has been read."""
@@ -59,7 +59,7 @@ class Round(Scenario):
     def play(self, rank: "Rank") -> None:
         workload = self.load_workload()
         example = workload.transform({"id": 0})  # this also fills the workload's caches, off the clock
-        if workload.period and rank.order.inputs is None and rank.index == 0:
+        if workload.period and rank.run_spec.inputs is None and rank.index == 0:
             samples = (workload.transform({"id": index}) for index in range(workload.period))
             rank.record("contents", contents=[content_of(sample, workload.key) for sample in samples])
         self._claim_device()

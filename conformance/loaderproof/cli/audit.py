@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from loaderproof._util.errors import UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Out, TimeoutScale
-from loaderproof.errors import UsageError
 
 
 def audit(
@@ -66,8 +66,8 @@ def audit(
     Exits with 1 on a finding, 2 on wrong usage, if the loader cannot be built or if nothing could be judged,
     3 if the harness failed, and 130 if interrupted.
     """
-    from loaderproof.audit.identity.ids import names_function
-    from loaderproof.audit.options import Options, Typed
+    from loaderproof._audit.identity.ids import names_function
+    from loaderproof._audit.options import Options, Typed
 
     arguments = {}
     for pair in arg or ():
@@ -90,8 +90,8 @@ def audit(
         timeout_scale=timeout_scale,
     )
 
-    from loaderproof.audit.command import audit_factory, audit_folder
-    from loaderproof.terminal import warn
+    from loaderproof._audit.command import audit_factory, audit_folder
+    from loaderproof._util.terminal import warn
 
     rerun = ["loaderproof", *sys.argv[1:]]
     if not recorded:

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 import typer
 from typer import BadParameter, Option
 
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._util.errors import Exit, UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With
-from loaderproof.errors import Exit, UsageError
-from loaderproof.loading import AdapterError
 
 _CHILD = (sys.executable, "-P", "-m", "loaderproof_bench")
 
@@ -119,7 +119,7 @@ def bench(
 
 
 def _resolve(names: list[str], install: bool, extras: list[str]) -> tuple[list[Any], dict[str, str]]:
-    from loaderproof.environments import resolve_target, validate_name
+    from loaderproof._harness.environments import resolve_target, validate_name
 
     for name in names:
         validate_name(name, extras=bool(extras))

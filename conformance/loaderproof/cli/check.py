@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from loaderproof._util.errors import UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With
-from loaderproof.errors import UsageError
 
 
 def check(
@@ -37,7 +37,7 @@ def check(
     Exits with 1 if a must or a promise is broken, 2 on wrong usage or if no case could be judged, 3 if the
     harness failed, and 130 if interrupted.
     """
-    from loaderproof.environments import validate_name
+    from loaderproof._harness.environments import validate_name
 
     names = impl or ["reference"]
     for name in names:
@@ -45,13 +45,13 @@ def check(
     if write_known_failures and len(names) > 1:
         raise UsageError("--write-known-failures describes one implementation; give a single --impl.")
 
-    from loaderproof.checking.known import KnownFailures
-    from loaderproof.checking.run import Run
-    from loaderproof.checking.selection import Selection
+    from loaderproof._session.command import CheckCommand
+    from loaderproof._session.known import KnownFailures
+    from loaderproof._session.selection import Selection
 
     if write_known_failures and write_known_failures.exists():
         KnownFailures.read(write_known_failures)  # refused now, and not after the run
-    run = Run(
+    run = CheckCommand(
         implementations=names,
         selection=Selection.parse(only or (), profile or (), quick=quick),
         out=out,

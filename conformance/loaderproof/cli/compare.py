@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import loaderproof_reports
-from loaderproof.errors import Exit, UsageError
+from loaderproof._util.errors import Exit, UsageError
 
 
 def compare(

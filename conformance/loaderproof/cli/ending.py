@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 
 import typer
 
-from loaderproof.errors import Exit, UsageError
-from loaderproof.loading import AdapterError
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._util.errors import Exit, UsageError
 from loaderproof_reports.files import InputError
 
 # tox and CI runners follow SIGINT with SIGTERM at once, which must not cut short the cleaning up.
@@ -36,7 +36,7 @@ def run_to_exit(
     try:
         app(prog_name=program)
     except (AdapterError, InputError, UsageError) as error:
-        from loaderproof.terminal import complain
+        from loaderproof._util.terminal import complain
 
         complain(error)
         sys.exit(Exit.USAGE)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
+from loaderproof._util.errors import UsageError
+from loaderproof._util.text import nearest
 from loaderproof.cli.bench import workload_rows
-from loaderproof.errors import UsageError
-from loaderproof.words import nearest
 
 Rows = tuple[list[str], list[list[str | int]]]
 
@@ -15,9 +15,9 @@ Rows = tuple[list[str], list[list[str | int]]]
 def _implementations() -> Rows:
     from importlib.metadata import entry_points
 
-    from loaderproof.adapters import BUILT_IN
-    from loaderproof.environments import availability
-    from loaderproof.loading import ENTRY_POINT_GROUP
+    from loaderproof._adapters import BUILT_IN
+    from loaderproof._adapters.loading import ENTRY_POINT_GROUP
+    from loaderproof._harness.environments import availability
 
     rows: list[list[str | int]] = []
     for name, built_in in BUILT_IN.items():
@@ -31,8 +31,8 @@ def _implementations() -> Rows:
 
 
 def _requirements() -> Rows:
-    from loaderproof.cases import catalogue
-    from loaderproof.spec import REQUIREMENTS
+    from loaderproof._spec import REQUIREMENTS
+    from loaderproof._suite.cases import catalogue
 
     cases = Counter(case.requirement.id for case in catalogue())
     rows: list[list[str | int]] = [
@@ -50,7 +50,7 @@ _LISTS = {"implementations": _implementations, "requirements": _requirements, "w
 
 def list_(what: Annotated[str, Argument(metavar="|".join(_LISTS))]) -> None:
     """List what can be judged, what is asked of it, or what it can be timed on."""
-    from loaderproof.terminal import show_table
+    from loaderproof._util.terminal import show_table
 
     if what not in _LISTS:
         raise UsageError(f"There is no list of {what!r}{nearest(what, list(_LISTS))}")

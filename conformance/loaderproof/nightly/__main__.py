@@ -22,10 +22,10 @@ def nightly(
     Exits with 1 on a regression, 2 on wrong usage or if something could not be installed or run, 3 if the
     harness failed, and 130 if interrupted.
     """
-    from loaderproof.nightly.night import Night
-    from loaderproof.nightly.plan import read_plan
+    from loaderproof.nightly._plan import read_plan
+    from loaderproof.nightly._run import NightlyRun
 
-    raise typer.Exit(Night(read_plan(config), config.absolute().parent, out.absolute(), pinned).run())
+    raise typer.Exit(NightlyRun(read_plan(config), config.absolute().parent, out.absolute(), pinned).run())
 
 
 if __name__ == "__main__":

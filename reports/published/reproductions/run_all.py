@@ -16,8 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from loaderproof.environments import resolve_target
-from loaderproof.loading import AdapterError
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._harness.environments import resolve_target
 
 HERE = Path(__file__).resolve().parent
 MARK = "FAULT:"

@@ -1,0 +1,74 @@
+"""Hugging Face Datasets, streaming Arrow files through a StatefulDataLoader.
+
+Not Parquet, over which it sleeps for five seconds at the end of each shuffled epoch.
+"""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import pyarrow
+from datasets import load_dataset
+from datasets.distributed import split_dataset_by_node
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from loaderproof._adapters.files import contents, written
+from loaderproof._adapters.torch_map import seed_process
+from loaderproof._adapters.wrappers import (
+    TIMEOUT_GUARANTEE,
+    WRAPPER_FEATURES,
+    WRAPPER_LIMITS,
+    StatefulReader,
+    loader_arguments,
+)
+from loaderproof._contract import Adapter, Promises, Setup, Unsupported
+
+DOCS = "https://huggingface.co/docs/datasets"
+_BY_NODE = f"{DOCS}/use_with_pytorch#distributed"
+_BUFFER_IS_LOST = f"{DOCS}/package_reference/main_classes#datasets.IterableDataset.state_dict"
+
+
+class Datasets(Adapter):
+    name = "datasets"
+    version = version("datasets")
+
+    def promises(self, setup: Setup) -> Promises:
+        if not len(setup.source):
+            raise Unsupported("there is no dataset without a file of samples")
+        limits = WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
+        if setup.seed is None:
+            limits["SEED-06"] = _BY_NODE
+        if setup.shuffle:
+            limits |= dict.fromkeys(("CKPT-01", "CKPT-03", "CKPT-07", "ELASTIC-01"), _BUFFER_IS_LOST)
+        return Promises(
+            features=WRAPPER_FEATURES | {"file_sizes", "filter", "evaluation"},
+            guarantees=TIMEOUT_GUARANTEE,
+            limits=limits,
+        )
+
+    def prepare(self, setup: Setup) -> None:
+        for path, samples in contents(setup):
+            table = pyarrow.Table.from_pylist(samples)
+            with pyarrow.ipc.new_stream(f"{path}.arrow", table.schema) as writer:
+                writer.write_table(table)
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
+        seed_process(setup)
+        files, cache = written(setup, ".arrow"), str(setup.workdir / "cache")
+        dataset = load_dataset("arrow", data_files=files, split="train", streaming=True, cache_dir=cache)
+        if setup.shuffle:
+            dataset = dataset.shuffle(seed=setup.seed)
+        if setup.filter is not None:
+            dataset = dataset.filter(setup.filter)
+        if not setup.tuned:
+            dataset = dataset.map(setup.transform)
+        dataset = split_dataset_by_node(dataset, setup.rank, setup.world_size)
+        loader = StatefulDataLoader(
+            dataset,
+            drop_last=setup.drop_last,
+            snapshot_every_n_steps=None if setup.tuned else 1,
+            **loader_arguments(setup),
+        )
+        # set_epoch reorders the files even of a dataset that was never shuffled.
+        reader = StatefulReader(loader, setup, dataset.set_epoch if setup.shuffle else None)
+        return reader.resumed(setup, states)

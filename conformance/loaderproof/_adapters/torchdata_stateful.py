@@ -1,0 +1,40 @@
+"""StatefulDataLoader of torchdata 0.11, as a drop-in for torch's DataLoader over a map-style dataset."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from loaderproof._adapters.states import own_state
+from loaderproof._adapters.torch_map import TorchMap, TorchReader
+from loaderproof._adapters.tuning import is_chunked
+from loaderproof._contract import Promises, Setup
+
+_TUTORIAL = "https://pytorch.org/data/0.11/stateful_dataloader_tutorial.html"
+
+
+class StatefulTorchReader(TorchReader):
+    loader: Any
+
+    def state(self) -> Any:
+        return self.loader.state_dict()
+
+
+class TorchdataStateful(TorchMap):
+    name = "torchdata-stateful"
+
+    def __init__(self) -> None:
+        self.api = importlib.import_module("torchdata.stateful_dataloader")
+        self.version = str(importlib.import_module("torchdata").__version__)
+
+    def promises(self, setup: Setup) -> Promises:
+        inherited = super().promises(setup)
+        # It leaves the generators of a transform to the dataset's own `state_dict`.
+        own_draws = f"{_TUTORIAL}#saving-custom-state-with-map-style-datasets"
+        return replace(inherited, limits={**inherited.limits, "CKPT-07": own_draws})
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulTorchReader:
+        loader = self.api.StatefulDataLoader(**self.arguments(setup))
+        if states is not None:
+            loader.load_state_dict(own_state(setup, states))
+        return StatefulTorchReader(loader, is_chunked(setup))

@@ -1,0 +1,84 @@
+"""`loaderproof.assert_sound`: an audit as one call in a user's own tests."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._audit.command import judge_folder, name_of
+from loaderproof._audit.factory.ranks import servers
+from loaderproof._audit.factory.runs import FactoryRuns, validate
+from loaderproof._audit.identity.ids import Id, names_function
+from loaderproof._audit.options import Options
+from loaderproof._audit.results import Judged
+from loaderproof._harness.environments.importable import import_paths, through_file
+from loaderproof._util.errors import UsageError
+from loaderproof._util.text import printable
+from loaderproof_reports.files import InputError
+
+
+def assert_sound(
+    factory: Callable[..., Any] | str | os.PathLike[str],
+    *,
+    world_size: int | None = None,
+    workers: int = 2,
+    id: Id | None = None,
+    args: Mapping[str, Any] | None = None,
+    samples: int | None = None,
+    max_batches: int | None = None,
+    with_replacement: bool = False,
+    replicas: int = 1,
+    via: str | None = None,
+    python: str | os.PathLike[str] | None = None,
+    timeout_scale: float = 1.0,
+) -> None:
+    """Audit a factory, `file.py:factory` or a folder of records. The keywords are the command's options.
+
+    Raises AssertionError on a finding, and also if repeats could not be judged: a test that has seen nothing
+    must not pass. Raises ValueError where the command exits with 2.
+    """
+    __tracebackhide__ = True
+    roots: list[str] = []
+    try:
+        options = Options(
+            world_size=2 * replicas if world_size is None else world_size,
+            workers=workers,
+            id=None if id is None else _spec(id, roots) if callable(id) else str(id),
+            id_is_function=callable(id) or names_function(id),
+            args=dict(args or {}),
+            samples=samples,
+            max_batches=max_batches,
+            with_replacement=with_replacement,
+            replicas=replicas,
+            via=via,
+            timeout_scale=timeout_scale,
+        )
+        subject = _spec(factory, roots) if callable(factory) else os.fspath(factory)
+        if os.path.isdir(subject):
+            judged = judge_folder(Path(subject), options, lambda text: None)
+        else:
+            validate(subject, options)
+            with servers(via, os.fspath(python) if python else None, [*roots, *import_paths()]) as harnesses:
+                runs = FactoryRuns(harnesses, subject, options, lambda text: None)
+                runs.perform()
+            judged = [Judged.of(name_of(subject), runs.study)]
+    except (AdapterError, InputError, UsageError) as error:
+        raise ValueError(str(error)) from None
+    text = printable("\n".join(line for each in judged for line, _ in each.lines()))
+    if unsound := [each for each in judged if each.having("fail") or each.blind or not each.having("pass")]:
+        raise AssertionError(" ".join(each.conclusion() for each in unsound) + f"\n\n{text}")
+    print(text)
+
+
+def _spec(function: Callable[..., Any], roots: list[str]) -> str:
+    """The name by which the ranks import it. `roots` gets the folders that they need for that."""
+    name = getattr(function, "__qualname__", "<>")
+    file = getattr(sys.modules.get(function.__module__), "__file__", None)
+    if "<" in name or file is None:
+        fix = "define it at the top of a file, and give it its settings through args="
+        raise UsageError(f"The ranks must import {function!r}; {fix}.")
+    spec, needed = through_file(Path(file), name)
+    roots += needed
+    return spec

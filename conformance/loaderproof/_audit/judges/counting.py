@@ -1,0 +1,170 @@
+"""Count an epoch's repeats, and find out where they arise."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from loaderproof._audit.judges.samples import CERTAIN, Samples, distinct, repeats_in
+from loaderproof._audit.study import Epoch, Keys
+
+_DUPLICATES = "some samples have equal content, and may be true duplicates; give {}"
+_ENDLESS = "samples come again, but the epoch has no known end, and the stream may have begun another lap"
+
+
+@dataclass(frozen=True)
+class Repeats:
+    epoch: Epoch
+    """As much of it as was judged."""
+    keys: Keys
+    in_data: int = 0
+    by_workers: int = 0
+    by_ranks: int = 0
+    tail: int = 0
+    doubt: str = ""
+    """Why a count of 0 proves nothing."""
+
+
+def count_repeats(samples: Samples, epoch: Epoch) -> Repeats:
+    if all(each.finite for each in epoch.passes) or not repeats_in(epoch.keys):
+        return _count(samples, epoch, endless=False)
+    found = _count(samples, _first_lap(samples, epoch), endless=True)
+    lap_is_known = samples.duplicates and all(
+        each.steps >= max(each.workers, 1) for each in found.epoch.passes
+    )
+    return (
+        found
+        if found.doubt or (lap_is_known and samples.study.identified)
+        else replace(found, doubt=_ENDLESS)
+    )
+
+
+def _first_lap(samples: Samples, epoch: Epoch) -> Epoch:
+    """Half of it, since shards may be unequal and the shortest begins again first."""
+    if (baseline := samples.study.baseline) is not None:
+        lap = _before_a_repeat(baseline.keys) // epoch.world_size
+    elif laps := [
+        _before_a_repeat(lane) * len(each.lanes())
+        for each in epoch.passes
+        for lane in each.lanes()
+        if repeats_in(lane)
+    ]:
+        lap = min(laps)
+    else:
+        lap = max(len(each.keys) for each in epoch.passes)
+    return replace(epoch, passes=[each.head(lap // 2) for each in epoch.passes])
+
+
+def _before_a_repeat(keys: Keys) -> int:
+    firsts = np.sort(np.unique(keys, return_index=True)[1])
+    return int((firsts == np.arange(len(firsts))).sum())
+
+
+def _count(samples: Samples, epoch: Epoch, endless: bool) -> Repeats:
+    study = samples.study
+    keys, times = np.unique(epoch.keys, return_counts=True)
+    if samples.comparable(epoch):
+        found = _against(samples, epoch, keys, times, samples.due(keys))
+    elif not study.identified or study.baseline is None:
+        found = _by_place(samples, epoch, keys[times > 1])
+    elif samples.duplicates and not endless and times.max(initial=0) > 1:
+        return Repeats(epoch, keys[:0], doubt="samples repeat even on one rank, and not always the same ones")
+    else:
+        found = _against(samples, epoch, keys, times, np.ones_like(times))
+    if epoch.world_size == 1:
+        return replace(found, in_data=found.in_data + found.by_ranks, by_ranks=0)
+    return found
+
+
+def _against(samples: Samples, epoch: Epoch, keys: Keys, times: Keys, due: Keys) -> Repeats:
+    """It is known how often each sample is due."""
+    total, allowed = int(np.maximum(times - due, 0).sum()), samples.padding(epoch)
+    found = Repeats(epoch, keys[times > due])
+    if total < allowed:
+        return replace(found, tail=total)
+    # Few values that come often may be random ones, and a dropped batch may have held copies.
+    crowded = samples.duplicates > len(samples.known) and bool((times < due).any())
+    if not samples.study.identified and (
+        crowded or (samples.duplicates and total < allowed + samples.dropped)
+    ):
+        return replace(found, doubt=_DUPLICATES.format(samples.study.id_flag))
+    # Only a sample that is due once shows whether its copies are on one rank or on several.
+    once = due == 1
+    counted = once if (times[once] > 1).any() else np.ones_like(once)
+    within = 0
+    for each in epoch.passes:
+        own, own_times = np.unique(each.keys, return_counts=True)
+        at = np.searchsorted(keys, own)
+        within += int(np.maximum(own_times - due[at], 0)[counted[at]].sum())
+    across = int(np.maximum(times - due, 0)[counted].sum()) - within
+    if epoch.passes[0].traits.indexed or epoch.workers < 2 or within < min(allowed, across):
+        return replace(found, by_ranks=total)
+    if across < allowed or not once[counted].all():
+        return replace(found, by_workers=total)
+    return replace(found, by_workers=total - across, by_ranks=across)
+
+
+def _by_place(samples: Samples, epoch: Epoch, repeated: Keys) -> Repeats:
+    """Duplicates in the data fall anywhere, but the copies that sharding makes never share a worker."""
+    study, total, allowed = samples.study, repeats_in(epoch.keys), samples.padding(epoch)
+    found = Repeats(epoch, repeated, doubt="" if samples.can_tell(epoch) else samples.why_not)
+    if total < allowed:
+        return replace(found, tail=total)
+    in_lanes = sum(repeats_in(lane) for each in epoch.passes for lane in each.lanes())
+    in_ranks = sum(repeats_in(each.keys) for each in epoch.passes)
+
+    def beyond_chance(apart: int, together: int, places: int) -> int:
+        likely = (places - 1) * (2 * together + CERTAIN)
+        return apart if places > 1 and apart > max(likely, 2 * samples.duplicates) else 0
+
+    by_workers = beyond_chance(in_ranks - in_lanes, in_lanes, len(epoch.passes[0].lanes()))
+    if study.identified and not in_lanes and 4 * in_ranks >= len(epoch.keys):
+        by_workers = in_ranks
+    by_ranks = beyond_chance(total - in_ranks, in_ranks - by_workers, len(epoch.passes))
+    if not study.identified:
+        traits = epoch.passes[0].traits
+        dealt_once = traits.size is not None and epoch.whole and len(epoch.keys) < traits.size + allowed
+        if traits.order == "sequential" and dealt_once:
+            by_ranks = 0  # the data may be laid out so that each rank gets one copy
+        doubt = found.doubt if study.baseline else _DUPLICATES.format(study.id_flag)
+        return replace(found, by_workers=by_workers, by_ranks=by_ranks, doubt=doubt or samples.why_not)
+    if in_ranks == by_workers and total - in_ranks >= allowed:
+        by_ranks = total - in_ranks
+    rest = total - by_workers - by_ranks
+    in_data = rest if rest >= allowed else 0
+    doubt = "the samples that repeat in the data hide any others" if in_data else ""
+    return replace(found, in_data=in_data, by_workers=by_workers, by_ranks=by_ranks, doubt=doubt)
+
+
+def too_few_read(samples: Samples, epoch: Epoch) -> str:
+    """In a large dataset, ranks that shuffle each in its own way seldom meet within their first batches."""
+    first, baseline, ranks = epoch.passes[0], samples.study.baseline, epoch.world_size
+    size = first.traits.size
+    if epoch.whole or ranks < 2 or not size or first.traits.order != "shuffled":
+        return ""
+    enough = math.sqrt(2 * size * (CERTAIN + 2 * ranks) * ranks / (ranks - 1))
+    if len(epoch.keys) >= min(enough, size / 2) or samples.options.via == "accelerate":
+        return ""
+    if baseline is None:
+        dealt = first.length is not None and first.length * epoch.batch * ranks < 1.5 * size
+    else:
+        dealt = bool(np.isin(epoch.keys, baseline.keys).all())
+    steps = math.ceil(enough / ranks / epoch.batch)
+    return (
+        "" if dealt else f"too little was read for shares that overlap to show; that takes {steps:,} batches"
+    )
+
+
+def unsharded(samples: Samples, epoch: Epoch) -> bool:
+    """Whether the ranks all read the same samples, more or less."""
+    baseline = samples.study.baseline
+    if baseline is not None and baseline.ended and epoch.whole:
+        shares = [len(distinct(each.keys)) for each in epoch.passes]
+        return min(shares) >= 0.75 * len(samples.known)
+    return alike(epoch)
+
+
+def alike(epoch: Epoch) -> bool:
+    common = min(len(each.keys) for each in epoch.passes)
+    heads = [each.keys[:common] for each in epoch.passes]
+    return min(len(distinct(head)) for head in heads) >= 0.85 * len(distinct(np.concatenate(heads)))

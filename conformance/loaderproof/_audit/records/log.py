@@ -1,0 +1,72 @@
+"""Write a record: what one loader delivered on one rank, a line at a time. docs/formats.md describes it."""
+
+import itertools
+import json
+import os
+import re
+import time
+from dataclasses import asdict
+from json.encoder import encode_basestring_ascii
+from pathlib import Path
+from typing import Any
+
+from loaderproof._audit.traits import Traits
+
+SCHEMA = 1
+FORMAT = "loaderproof record"
+PATTERN = "*.rank*.restart*.jsonl"
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Log:
+    """Takes the first restart number that the folder lacks. Nothing is buffered, so a kill loses nothing."""
+
+    def __init__(self, folder: Path, name: str, rank: int, world_size: int, id: str | None) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        stem = re.sub(r"[^A-Za-z0-9_+-]+", "_", name)[:100]
+        for restart in itertools.count():
+            self.path = folder / f"{stem}.rank{rank}.restart{restart}.jsonl"
+            try:
+                self._descriptor = os.open(
+                    self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o666
+                )
+                break
+            except FileExistsError:
+                continue
+        self._passes = itertools.count()
+        # Not torchrun's count of restarts, which differs between the nodes of one job.
+        launch = " ".join(os.environ.get(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT")).strip()
+        who = {"loader": name, "rank": rank, "world_size": world_size, "restart": restart, "launch": launch}
+        self._write({"schema": SCHEMA, "format": FORMAT, **who, "started": time.time(), "id": id})
+
+    def begin(self, traits: Traits, length: int | None, epoch: int | None) -> int:
+        """Start a pass, and give its number."""
+        number = next(self._passes)
+        self._write({"pass": number, "len": length, "epoch": epoch, "traits": asdict(traits)})
+        return number
+
+    def batch(self, number: int, ids: list[Any]) -> None:
+        """A job pays for this at every step, and the two usual kinds of id are twice as fast by hand."""
+        try:
+            if ids and type(ids[0]) is int:
+                listed = ("%d," * len(ids) % tuple(ids))[:-1]
+            else:
+                listed = ",".join(map(encode_basestring_ascii, ids))
+        except TypeError:
+            listed = _encode(ids)[1:-1]
+        self._append(f"[{number},[{listed}]]\n".encode())
+
+    def end(self, number: int) -> None:
+        self._write({"end": number})
+
+    def _write(self, entry: object) -> None:
+        self._append(f"{_encode(entry)}\n".encode())
+
+    def _append(self, line: bytes) -> None:
+        while line:
+            line = line[os.write(self._descriptor, line) :]
+
+    def __del__(self, close: Any = os.close) -> None:
+        if hasattr(self, "_descriptor"):
+            close(self._descriptor)

@@ -1,0 +1,153 @@
+"""What a loader shows of itself: its sampler, its workers, and where it has a `set_epoch`."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+_LINKS = ("base_dataloader", "dataloader", "loader", "sampler", "batch_sampler", "dataset", "reading_service")
+_LISTS = ("datasets", "reading_services")
+_MOST_PARTS = 64
+# Their classes have a `set_epoch` whether or not they shuffle.
+_LIBRARIES = ("accelerate", "datasets", "lightning", "litdata", "pytorch_lightning", "torch", "torchdata")
+
+RunSpec = Literal["shuffled", "flagged", "sequential", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """Part of the stored format of a record. Each default means that the loader does not tell."""
+
+    workers: int | None = None
+    batch_size: int | None = None
+    batched: bool | None = None
+    torch: bool = False
+    """A torch DataLoader."""
+    dataloader2: bool = False
+    """A DataLoader2, ours or torchdata's."""
+    collated: bool = False
+    """By torch's `default_collate`."""
+    indexed: bool = False
+    """A torch DataLoader over a map-style dataset, whose workers are dealt their indices."""
+    size: int | None = None
+    """The length of that dataset."""
+    order: RunSpec = "unknown"
+    """`shuffled` by one of torch's samplers, `flagged` by some other `shuffle=True`, or `sequential`."""
+    set_epoch: tuple[str, ...] = ()
+    own_set_epoch: bool = False
+    """The user wrote one of them."""
+    pads_batches: bool = False
+    stateful: bool = False
+    once: bool = False
+    """An iterator, which has only one epoch."""
+
+
+def attribute(owner: object, name: str) -> Any:
+    try:
+        return getattr(owner, name, None)
+    except Exception:  # a property may refuse in any way
+        return None
+
+
+def length(owner: Any) -> int | None:
+    try:
+        return len(owner)
+    except Exception:
+        return None
+
+
+def parts(loader: object) -> dict[str, Any]:
+    """The loader and what it is made of, outermost first, by paths such as `loader.sampler`."""
+    found = [("loader", loader)]
+    for path, part in found:
+        linked = [(f"{path}.{name}", attribute(part, name)) for name in _LINKS]
+        for name in _LISTS:
+            if isinstance(members := attribute(part, name), list | tuple):
+                linked += [(f"{path}.{name}[{at}]", each) for at, each in enumerate(members[:_MOST_PARTS])]
+        if part is loader and isinstance(held := attribute(part, "__dict__"), dict):
+            # A wrapper, such as a prefetcher, may keep its DataLoader under any name.
+            linked += [(f"{path}.{name}", each) for name, each in held.items() if _is_torch_loader(each)]
+        for name, other in linked:
+            if other is not None and len(found) < _MOST_PARTS and all(other is not p for _, p in found):
+                found.append((name, other))
+    return dict(found)
+
+
+def epoch_setters(loader: object) -> dict[str, Any]:
+    return {path: part for path, part in parts(loader).items() if callable(attribute(part, "set_epoch"))}
+
+
+def epoch_label(loader: object) -> int | None:
+    """The epoch that the loader was last told, if it shows it."""
+    labels = (attribute(part, "epoch") for part in epoch_setters(loader).values())
+    return next((label for label in labels if type(label) is int), None)
+
+
+def torch_loader(loader: object) -> Any:
+    """The torch DataLoader that `loader` is, or that Accelerate has wrapped in it; or None."""
+    return next(filter(_is_torch_loader, (loader, attribute(loader, "base_dataloader"))), None)
+
+
+def _is_torch_loader(loader: object) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and issubclass(type(loader), data.DataLoader)
+
+
+def is_dataloader2(loader: object) -> bool:
+    return any(kind.__name__ == "DataLoader2" for kind in type(loader).__mro__)
+
+
+def traits_of(loader: object) -> Traits:
+    members, setters = list(parts(loader).values()), epoch_setters(loader)
+    workers = (attribute(member, "num_workers") for member in members)
+    facts: dict[str, Any] = {
+        "workers": next((count for count in workers if type(count) is int), None),
+        "order": _order(members),
+        "set_epoch": tuple(setters),
+        "own_set_epoch": any(_package(part.set_epoch) not in _LIBRARIES for part in setters.values()),
+        "dataloader2": is_dataloader2(loader),
+        "pads_batches": any(map(_pads_batches, members)),
+        "stateful": any(callable(attribute(member, "load_state_dict")) for member in members),
+        "once": isinstance(loader, Iterator),
+    }
+    if (inner := torch_loader(loader)) is not None:
+        data = sys.modules["torch.utils.data"]
+        indexed = not isinstance(inner.dataset, data.IterableDataset)
+        size = inner.batch_size or attribute(inner.batch_sampler, "batch_size")
+        batched = inner.batch_sampler is not None
+        facts |= {"torch": True, "indexed": indexed, "size": length(inner.dataset) if indexed else None}
+        facts |= {"collated": batched and inner.collate_fn is data.default_collate}
+        if batched:
+            facts |= {"batched": True, "batch_size": size if type(size) is int else None}
+        elif indexed and _package(type(inner.sampler)) == "torch":
+            facts["batched"] = isinstance(inner.sampler, data.BatchSampler)
+        # Its items may be ready-made batches, of which a sampler repeats whole ones.
+        facts["pads_batches"] |= indexed and not batched
+    return Traits(**facts)
+
+
+def _pads_batches(member: object) -> bool:
+    uneven = attribute(member, "uneven")  # of a distributed reading service
+    return _package(type(member)) == "accelerate" or (isinstance(uneven, str) and uneven == "pad")
+
+
+def _package(defined: object) -> str:
+    return str(attribute(defined, "__module__")).partition(".")[0]
+
+
+def _order(members: list[Any]) -> RunSpec:
+    kinds = [({kind.__name__ for kind in type(member).__mro__}, member) for member in members]
+    samplers = [member for names, member in kinds if "DistributedSampler" in names]
+    random = {"RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"}
+    # A subclass of DistributedSampler may keep its default of `shuffle=True` and never heed it.
+    torchs = [sampler for sampler in samplers if _package(type(sampler).__iter__) == "torch"]
+    if any(names & random for names, _ in kinds) or any(sampler.shuffle for sampler in torchs):
+        return "shuffled"
+    flags = [attribute(member, "shuffle") for member in members if all(member is not s for s in samplers)]
+    if any(flag is True for flag in flags):
+        return "flagged"
+    # A loader that was given a batch sampler holds an idle SequentialSampler beside it.
+    used = [attribute(attribute(member, "batch_sampler"), "sampler") for member in members]
+    used += [attribute(member, "sampler") for member in members if attribute(member, "batch_sampler") is None]
+    in_turn = any(type(sampler).__name__ == "SequentialSampler" for sampler in used)
+    return "sequential" if torchs or in_turn or any(flag is False for flag in flags) else "unknown"

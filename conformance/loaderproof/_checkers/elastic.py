@@ -1,0 +1,48 @@
+"""The lives of a restarted job, and the global batches of different layouts."""
+
+from loaderproof._checkers.finding import Finding, Findings
+from loaderproof._checkers.resume import Attempt, committed, ids
+from loaderproof._history import Epoch, History
+from loaderproof._scenarios.base import Scenario
+from loaderproof._scenarios.restart import COMMITTED_STEPS, Restart, life_name
+from loaderproof._util.text import count, listing
+
+
+def passes_of(history: History[Restart], life: int) -> Attempt:
+    return [each for each in history.epochs if each.loader == life_name(life)]
+
+
+def committed_by(history: History[Restart], life: int) -> Attempt:
+    """Steps after the checkpoint are replayed by the next life, which is no fault."""
+    checkpoint = history.scenario.lives[life].checkpoint
+    passes = passes_of(history, life)
+    return passes if checkpoint is None else committed(passes, checkpoint.epoch, COMMITTED_STEPS)
+
+
+def launcher_failed(history: History[Restart]) -> bool:
+    """Whether the job broke down between lives, when no loader was at work."""
+    marks = [event["event"] for event in history.events if event["event"] in ("life", "life-over")]
+    return history.breakdown is not None and not history.of("raised") and marks[-1:] != ["life"]
+
+
+def same_global_batches(one: History[Scenario], other: History[Scenario]) -> Findings:
+    """Compares the steps that the data fills; the tail is the subject of SHARD."""
+    layout = one.scenario
+    full_steps = layout.size // (layout.ranks * (layout.batch_size or 1))
+    ours, theirs = one.by_epoch(), other.by_epoch()
+    for epoch in ours:
+        for step in range(full_steps):
+            first, second = _global_batch(ours[epoch], step), _global_batch(theirs[epoch], step)
+            if first != second:
+                shares = {_layout(one.scenario): first, _layout(other.scenario): second}
+                told = ", but ".join(f"{listing(batch) or 'nothing'} on {on}" for on, batch in shares.items())
+                yield Finding(f"step {step + 1} of epoch {epoch} holds {told}", {"shares": shares})
+                return
+
+
+def _global_batch(ranks: list[Epoch], step: int) -> list[int]:
+    return sorted(id for rank in ranks for each in rank.steps[step : step + 1] for id in ids(each))
+
+
+def _layout(scenario: Scenario) -> str:
+    return f"{count(scenario.ranks, 'rank')} with batches of {scenario.batch_size}"

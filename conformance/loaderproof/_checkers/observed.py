@@ -1,0 +1,90 @@
+"""What an exercise of the DataLoader2 API saw, and the plain comparisons of it."""
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from loaderproof._checkers.finding import Finding, Findings, where
+from loaderproof._history import Event, History
+from loaderproof._scenarios.exercise import Exercise
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist, _BRIEF.maxstring = 12, 60
+
+
+def brief(value: Any) -> str:
+    return _BRIEF.repr(value)
+
+
+@dataclass(frozen=True)
+class Observed:
+    history: History[Exercise]
+
+    @property
+    def scenario(self) -> Exercise:
+        return self.history.scenario
+
+    @property
+    def ranks(self) -> range:
+        return range(self.scenario.ranks)
+
+    def events(self, what: str, rank: int = 0) -> list[Event]:
+        return [event for event in self.history.of("seen") if (event["what"], event["rank"]) == (what, rank)]
+
+    def value(self, what: str, rank: int = 0) -> Any:
+        if len(events := self.events(what, rank)) != 1:
+            raise LookupError(f"rank {rank} recorded {what!r} {len(events)} times instead of once")
+        return events[0]["value"]
+
+    def main_pid(self, rank: int = 0) -> int:
+        return next(int(event["pid"]) for event in self.history.of("started") if event["rank"] == rank)
+
+    def finding(self, message: str, /, rank: int = 0, epoch: int | None = None, **evidence: Any) -> Finding:
+        return Finding(f"{message} {where(self.scenario, epoch, rank)}", evidence)
+
+    def equal(self, expected: Mapping[str, Any]) -> Findings:
+        """Every rank saw each of these values."""
+        for what, wanted in expected.items():
+            for rank in self.ranks:
+                if (got := self.value(what, rank)) != wanted:
+                    message = f"{what}: {contrast(wanted, got)}"
+                    yield self.finding(message, rank, expected=wanted, got=got)
+
+    def refused(self, *attempts: str) -> Findings:
+        """Each attempt raised. An end of the data is no refusal, since a loop would take it in silence."""
+        for what in attempts:
+            outcome = self.value(what)
+            if outcome.get("raised") == "StopIteration":
+                yield self.finding(f"{what} passed for the end of the data instead of being refused")
+            elif "gave" in outcome:
+                yield self.finding(f"{what} was not refused, but gave {brief(outcome['gave'])}", **outcome)
+
+    def accepted(self, *attempts: str, giving: Any) -> Findings:
+        for what in attempts:
+            outcome = self.value(what)
+            if "raised" in outcome:
+                gist = outcome["message"].partition("\n")[0]
+                yield self.finding(f"{what} was refused with {outcome['raised']}: {gist}", **outcome)
+            elif outcome["gave"] != giving:
+                yield self.finding(f"{what}: {contrast(giving, outcome['gave'])}", **outcome)
+
+    def alike_and_unlike(self) -> Findings:
+        """Each group of values that was recorded as "alike" is so, and no "unlike" one holds a repeat."""
+        for what, values in self.value("alike").items():
+            if any(value != values[0] for value in values):
+                yield Finding(f"{what} differ", {"values": values})
+        for what, values in self.value("unlike").items():
+            if any(value in values[:index] for index, value in enumerate(values)):
+                yield Finding(f"{what} do not all differ", {"values": values})
+
+
+def contrast(expected: Any, got: Any) -> str:
+    """Both values, or where they first part if they are too long to show."""
+    lists = isinstance(expected, list) and isinstance(got, list)
+    if lists and max(len(repr(expected)), len(repr(got))) > 100:
+        for index, (wanted, found) in enumerate(zip(expected, got, strict=False)):
+            if wanted != found:
+                return f"at position {index}, {contrast(wanted, found)}"
+        return f"expected {len(expected)} entries but got {len(got)}"
+    return f"expected {brief(expected)} but got {brief(got)}"

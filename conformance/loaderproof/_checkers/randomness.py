@@ -1,0 +1,41 @@
+"""The global generators: what a transform draws from them, and what the caller finds in them."""
+
+from loaderproof._checkers.finding import Finding, Findings, where
+from loaderproof._history import Epoch, History, Sample
+from loaderproof._probes.samples import GENERATORS
+from loaderproof._scenarios.base import Scenario
+from loaderproof._util.text import listing
+
+
+def distinct_draws(history: History[Scenario]) -> Findings:
+    """Draws have 53 bits, so one that comes twice means that a generator's state came twice."""
+    first_seen: dict[tuple[str, int], tuple[Epoch, Sample]] = {}
+    for epoch in sorted(history.epochs, key=lambda epoch: (epoch.number, epoch.rank)):
+        for sample in epoch.samples:
+            draws = list(zip(GENERATORS, sample.draws, strict=True))
+            earlier = {name: first_seen.setdefault((name, draw), (epoch, sample)) for name, draw in draws}
+            # A sample that comes again in its epoch, as padding, may keep its draws.
+            repeats = {
+                name: (e, s)
+                for name, (e, s) in earlier.items()
+                if (e.number, s.id) != (epoch.number, sample.id)
+            }
+            for other_epoch, other in repeats.values():
+                who = _between(other_epoch, other, epoch, sample)
+                message = f"{who} drew the same numbers from {listing(repeats)} {where(history.scenario)}"
+                yield Finding(message, {"samples": [other.id, sample.id], "draws": dict(draws)})
+
+
+def _between(epoch: Epoch, sample: Sample, later_epoch: Epoch, later: Sample) -> str:
+    if epoch.number != later_epoch.number:
+        return f"epochs {epoch.number} and {later_epoch.number}"
+    if epoch.rank != later_epoch.rank:
+        return f"ranks {epoch.rank} and {later_epoch.rank}"
+    return "two workers" if sample.worker != later.worker else f"samples {sample.id} and {later.id}"
+
+
+def untouched_generators(history: History[Scenario]) -> Findings:
+    for event in history.of("generators"):
+        if event["changed"]:
+            message = f"after {event['when']}, the caller's state of {listing(event['changed'])} had changed"
+            yield Finding(f"{message} {where(history.scenario, rank=event['rank'])}")

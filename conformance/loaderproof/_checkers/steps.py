@@ -1,0 +1,55 @@
+"""The sizes of batches, and how many there are."""
+
+from loaderproof._checkers.delivery import tally
+from loaderproof._checkers.finding import Finding, Findings, where
+from loaderproof._history import History
+from loaderproof._scenarios.base import Scenario
+from loaderproof._util.text import count, listing
+
+
+def batch_sizes(history: History[Scenario]) -> Findings:
+    scenario, stated = history.scenario, history.promises.short_batches
+    asked = scenario.batch_size or 1
+    remainders = max(scenario.workers, 1) if stated is None else stated
+    dropping = "drop_last" in (scenario.feature or "")
+    for number, ranks in history.finished().items():
+        for epoch in ranks:
+            place = where(scenario, number, epoch.rank)
+            sizes = [len(step.samples) for step in epoch.steps]
+            short = [size for size in sizes if size < asked]
+            evidence = {"batches": epoch.batches}
+            if any(step.batched != (scenario.batch_size is not None) for step in epoch.steps):
+                wanted, came = ("batches", "a lone sample") if scenario.batch_size else ("samples", "a batch")
+                yield Finding(f"{wanted} were asked for, but {came} came {place}", evidence)
+            elif wrong := [size for size in sizes if not 0 < size <= asked]:
+                yield Finding(f"batches of {asked} were asked for, but one held {wrong[0]} {place}", evidence)
+            elif len(short) > (0 if dropping else remainders):
+                allowed = "they were to be dropped" if dropping else f"the loader states at most {remainders}"
+                came = f"{count(len(short), 'short batch')} came, of {listing(short)}"
+                yield Finding(f"with batches of {asked}, {came}; {allowed} {place}", evidence)
+        found, bound = tally(ranks, scenario.expected_ids), len(ranks) * remainders * (asked - 1)
+        if dropping and scenario.ranks == 1 and len(found.lost) > bound:
+            message = f"dropping short batches of {asked} lost {count(len(found.lost), 'sample')}"
+            yield Finding(f"{message}, but at most {bound} may go {where(scenario, number)}", found.evidence)
+
+
+def true_length(history: History[Scenario]) -> Findings:
+    steps = {(epoch.rank, epoch.number): len(epoch.steps) for epoch in history.epochs if epoch.ended}
+    for event in history.of("length"):
+        taken = steps.get((event["rank"], event["epoch"]))
+        if taken is not None and event["length"] != taken:
+            said = (
+                f"is {event['length']}" if isinstance(event["length"], int) else f"raised {event['length']}"
+            )
+            place = where(history.scenario, event["epoch"], event["rank"])
+            yield Finding(f"len {said}, but the epoch had {count(taken, 'step')} {place}")
+
+
+def equal_steps(history: History[Scenario]) -> Findings:
+    scenario = history.scenario
+    for number, ranks in history.finished().items():
+        steps = [len(rank.steps) for rank in ranks]
+        if len(set(steps)) > 1:
+            data = count(scenario.size, "sample") + (" and a filter" if scenario.filter else "")
+            message = f"with {data}, the ranks took {listing(steps)} steps {where(scenario, number)}"
+            yield Finding(message, {"steps": steps, "shares": tally(ranks, ()).evidence["shares"]})

@@ -1,0 +1,128 @@
+"""Compare the streams of two runs, of two epochs or of two shards."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations, zip_longest
+from typing import Any
+
+from loaderproof._checkers.finding import Finding, Findings, where
+from loaderproof._history import Epoch, History
+from loaderproof._probes.samples import GENERATORS
+from loaderproof._scenarios.base import Scenario
+from loaderproof._util.text import listing
+
+Run = History[Scenario]
+
+# Two shuffles of this many samples agree by chance once in 479 million.
+TELLING_LENGTH = 12
+
+
+def holds(findings: Findings) -> bool:
+    return next(findings, None) is None
+
+
+def _paired(first: Run, second: Run) -> list[tuple[Epoch, Epoch]]:
+    others = second.by_epoch()
+    return [
+        pair for number, ranks in first.by_epoch().items() for pair in zip(ranks, others[number], strict=True)
+    ]
+
+
+def same_order(first: Run, second: Run, change: str) -> Findings:
+    """`change` says how the second run differs, as in "in a new process"."""
+    for one, other in _paired(first, second):
+        for step, (was, now) in enumerate(zip_longest(one.batches, other.batches)):
+            if was != now:
+                message = f"{change}, step {step} held {_batch(now)} instead of {_batch(was)}"
+                place = where(second.scenario, one.number, one.rank)
+                yield Finding(f"{message} {place}", {"first": one.ids, "second": other.ids})
+
+
+def _batch(ids: list[int] | None) -> str:
+    return listing(ids) if ids else "nothing"
+
+
+def same_draws(first: Run, second: Run, change: str) -> Findings:
+    """By sample, so that another order alone is no finding."""
+    for one, other in _paired(first, second):
+        before = {sample.id: sample.draws for sample in one.samples}
+        for sample_id, draws in {sample.id: sample.draws for sample in other.samples}.items():
+            pairs = zip(GENERATORS, before.get(sample_id, draws), draws, strict=True)
+            if changed := [name for name, was, now in pairs if was != now]:
+                message = f"{change}, the draws from {listing(changed)} for sample {sample_id} were others"
+                yield Finding(f"{message} {where(second.scenario, one.number, one.rank)}")
+
+
+def same_where_repeatable(base: Run, again: Run, changed: Run, change: str) -> Findings:
+    """Whatever a mere repeat of `base` keeps, `changed` keeps too."""
+    if holds(same_order(base, again, change)):
+        yield from same_order(base, changed, change)
+        if base.scenario.draws and holds(same_draws(base, again, change)):
+            yield from same_draws(base, changed, change)
+
+
+def alike(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    """The same for as long as both last, and for too long to be chance."""
+    length = min(len(one), len(other))
+    return length >= TELLING_LENGTH and one[:length] == other[:length]
+
+
+def other_order(first: Run, second: Run, *, epochs_apart: int = 0) -> Findings:
+    """The first run's epoch e + `epochs_apart` is not the second's epoch e."""
+    for number, ranks in second.by_epoch().items():
+        for one, other in zip(first.by_epoch().get(number + epochs_apart, ()), ranks, strict=False):
+            if alike(one.ids, other.ids):
+                names = [
+                    f"seed {run.scenario.seed}, epoch {e.number}"
+                    for run, e in ((first, one), (second, other))
+                ]
+                place = where(first.scenario, rank=one.rank)
+                yield Finding(f"{names[1]} has the order of {names[0]} {place}", {"order": one.ids})
+
+
+def _repeats_between_epochs(history: Run, same: Callable[[Epoch, Epoch], bool]) -> list[tuple[Epoch, Epoch]]:
+    pairs = combinations(history.by_epoch().values(), 2)
+    return [(one, other) for ranks in pairs for one, other in zip(*ranks, strict=True) if same(one, other)]
+
+
+def new_order_each_epoch(history: Run) -> Findings:
+    seeded = "never seeded" if history.scenario.seed is None else "seeded once"
+    for one, other in _repeats_between_epochs(history, lambda one, other: alike(one.ids, other.ids)):
+        message = f"{seeded}, epoch {other.number} has the order of epoch {one.number}"
+        yield Finding(f"{message} {where(history.scenario, rank=one.rank)}", {"order": one.ids})
+
+
+def new_share_each_epoch(history: Run) -> Findings:
+    for one, other in _repeats_between_epochs(history, lambda one, other: set(one.ids) == set(other.ids)):
+        message = (
+            f"rank {one.rank} got the same {len(one.ids)} samples in epochs {one.number} and {other.number}"
+        )
+        yield Finding(f"{message} {where(history.scenario)}", {"share": sorted(one.ids)})
+
+
+def shards(ranks: Sequence[Epoch]) -> dict[str, list[int]]:
+    """What each process delivered. Threads are not told apart, since they may share one stream."""
+    found: dict[str, list[int]] = {}
+    for epoch in ranks:
+        pids = list(dict.fromkeys(sample.pid for sample in epoch.samples))
+        for sample in epoch.samples:
+            worker = f", worker {pids.index(sample.pid)}" if len(pids) > 1 else ""
+            found.setdefault(f"rank {epoch.rank}{worker}", []).append(sample.id)
+    return found
+
+
+def own_shuffle_in_each_shard(history: Run) -> Findings:
+    for number, ranks in history.finished().items():
+        moves = {name: [sorted(ids).index(each) for each in ids] for name, ids in shards(ranks).items()}
+        for (name, one), (other_name, other) in combinations(moves.items(), 2):
+            if alike(one, other):
+                message = f"after the split, ({name}) and ({other_name}) shuffled their shards alike"
+                yield Finding(f"{message} {where(history.scenario, number)}", {"permutation": one})
+
+
+def own_sequence_in_each_shard(history: Run) -> Findings:
+    for ranks in history.by_epoch().values():
+        sequences = shards(ranks)
+        for (name, one), (other_name, other) in combinations(sequences.items(), 2):
+            if alike(one, other):
+                message = f"({name}) and ({other_name}) gave the same endless sequence: {listing(one)}"
+                yield Finding(f"{message} {where(history.scenario)}", {"shares": sequences})

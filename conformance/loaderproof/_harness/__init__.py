@@ -1,0 +1,1 @@
+"""Runs ranks in the loader's interpreter (`remote`), from the checking process (`controller`)."""

@@ -1,0 +1,146 @@
+"""Runs scenarios against one implementation, and keeps their histories for every case that shares one."""
+
+import itertools
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._contract import Promises, Unsupported
+from loaderproof._harness.controller.job import Job
+from loaderproof._harness.controller.server import Server
+from loaderproof._harness.errors import HarnessError
+from loaderproof._harness.remote.run_spec import RunSpec
+from loaderproof._harness.target import Target
+from loaderproof._history import Breakdown, History
+from loaderproof._scenarios.base import Scenario
+
+S = TypeVar("S", bound=Scenario)
+
+
+class BrokeDown(Exception):
+    """A run that had to finish crashed or hung."""
+
+    def __init__(self, scenario: Scenario, breakdown: Breakdown) -> None:
+        super().__init__(breakdown.message)
+        self.scenario, self.breakdown = scenario, breakdown
+
+
+class Harness:
+    """Raises AdapterError if the implementation cannot be imported."""
+
+    def __init__(self, target: Target, timeout_scale: float = 1.0) -> None:
+        self.target, self.timeout_scale = target, timeout_scale
+        # A short path: loaders put sockets below it, and a socket's path may have about 100 bytes.
+        self._root = Path(tempfile.mkdtemp(prefix="lp-"))
+        self._numbers = itertools.count()
+        self._terms: dict[Scenario, tuple[Any, Promises]] = {}
+        self._histories: dict[tuple[Scenario, int], History[Any] | Unsupported] = {}
+        self.memo: dict[Any, Any] = {}
+        """For what else cases share, such as runs that depend on one another."""
+        try:
+            self._server = Server(target, self._root, timeout_scale)
+        except BaseException:
+            shutil.rmtree(self._root, ignore_errors=True)
+            raise
+        self.description = self._server.description
+        """The implementation's name and version, and those of its python, torch and numpy."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def promises(self, scenario: Scenario) -> Promises:
+        """Raises Unsupported, at no more cost than a call of the adapter."""
+        return self._negotiate(scenario)[1]
+
+    def supports(self, scenario: Scenario) -> bool:
+        try:
+            self.promises(scenario)
+        except Unsupported:
+            return False
+        return True
+
+    def run(self, scenario: S, repeat: int = 0) -> History[S]:
+        """The history of a run that finished. Each `repeat` is another run, from other global generators."""
+        history = self.attempt(scenario, repeat)
+        if history.breakdown is not None:
+            raise BrokeDown(scenario, history.breakdown)
+        return history
+
+    def attempt(self, scenario: S, repeat: int = 0) -> History[S]:
+        """As `run`, but a crash or a hang is left in the history for the caller to judge."""
+        key = self._negotiate(scenario)[0], repeat
+        if key not in self._histories:
+            try:
+                with self.start(scenario, repeat) as job:
+                    self._histories[key] = job.history()
+            except Unsupported as refusal:
+                self._histories[key] = refusal
+        if isinstance(found := self._histories[key], Unsupported):
+            raise Unsupported(*found.args)
+        return found
+
+    def forget(self) -> None:
+        """Drop every history and promise, for an adapter that has changed."""
+        self._terms.clear()
+        self._histories.clear()
+        self.memo.clear()
+
+    def new_folder(self) -> Path:
+        """An empty folder that lasts as long as the harness."""
+        folder = self._root / str(next(self._numbers))
+        folder.mkdir()
+        return folder
+
+    @contextmanager
+    def start(
+        self, scenario: S, repeat: int = 0, *, inputs: Any = None, workdir: Path | None = None
+    ) -> Iterator[Job[S]]:
+        """A live run that is shared with no other case. Pass an earlier run's `workdir` to skip `prepare`."""
+        settled, promises = self._negotiate(scenario)
+        run_spec = RunSpec(
+            implementation=self.target.spec,
+            scenario=settled,
+            folder=self.new_folder(),
+            workdir=workdir or self.new_folder(),
+            prepare=workdir is None,
+            repeat=repeat,
+            port=free_port(),
+            inputs=inputs,
+        )
+        job = Job(self._live_server(), run_spec, settled, promises, self.timeout_scale)
+        try:
+            yield job
+        finally:
+            job.stop()
+
+    def _negotiate(self, scenario: S) -> tuple[S, Promises]:
+        if scenario not in self._terms:
+            self._terms[scenario] = self._live_server().ask("promises", (scenario, self._root))
+        return self._terms[scenario]
+
+    def _live_server(self) -> Server:
+        if not self._server.alive:
+            self._server.close()
+            try:
+                self._server = Server(self.target, self._root, self.timeout_scale)
+            except AdapterError as error:
+                raise HarnessError(str(error)) from None
+        return self._server
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,72 @@
+"""Tell a hang from a slow machine."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from loaderproof._harness.remote.stacks import DUMP_SIGNAL
+from loaderproof._probes.touches import wait_until
+
+_LOOK_EVERY = 0.5
+# A process that is at work may be importing torch on a crowded host, or spinning. It gets this many
+# times the patience, counted in the processor time that the run really had.
+_BUSY_FACTOR = 6
+# And this many times by the clock, whatever the run had.
+_CLOCK_FACTOR = 30
+
+
+class Watchdog:
+    """Silence counts towards a hang only while none of the run's processes is at work."""
+
+    def __init__(self, patience: float, processes: Callable[[], list[psutil.Process]]) -> None:
+        self._patience, self._processes = patience, processes
+        self.progress()
+
+    def progress(self) -> None:
+        self._since = self._looked = time.monotonic()
+        self._idle = self._worked = 0.0
+        self._cpu: float | None = None
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self._since
+
+    def expired(self) -> bool:
+        if (elapsed := time.monotonic() - self._looked) < _LOOK_EVERY:
+            return False
+        self._looked += elapsed
+        runnable, cpu = False, 0.0
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error):
+                runnable |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+                cpu += sum(process.cpu_times()[:2])
+        worked = 0.0 if self._cpu is None else min(max(cpu - self._cpu, 0.0), elapsed)
+        self._cpu = cpu
+        self._worked += worked
+        if not runnable and worked < elapsed / 2:
+            self._idle += min(elapsed, 4 * _LOOK_EVERY)  # a suspended host is no hang
+        return (
+            self._idle > self._patience
+            or self._worked > self._patience * _BUSY_FACTOR
+            or self.silence > self._patience * _CLOCK_FACTOR
+        )
+
+
+def dump_stacks(processes: list[psutil.Process], path: Path, names: dict[int, str]) -> str:
+    """The stacks of each process's threads. They are asked in turn, since they share the file."""
+    dumps = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            name = names.get(process.pid) or f"child of {names.get(process.ppid(), process.ppid())}"
+            path.write_bytes(b"")
+            process.send_signal(DUMP_SIGNAL)
+            if wait_until(lambda: path.stat().st_size > 0, 1.0):
+                time.sleep(0.05)
+            stack = (
+                path.read_text(errors="replace") or f"no answer from {' '.join(process.cmdline())[:200]}\n"
+            )
+            dumps.append(f"Process {process.pid}, {name}:\n{stack}")
+    return "\n".join(dumps)

@@ -1,0 +1,130 @@
+"""The plain scenario: build one loader on each rank and read some epochs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from loaderproof._contract import Setup
+from loaderproof._probes.samples import Filter, Samples, Stamp
+
+if TYPE_CHECKING:
+    from loaderproof._harness.remote.rank import Rank
+
+Param = bool | int | float | str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """Equal scenarios share one run. The fields that differ from their defaults are a case's params.
+
+    Known-failures files and stored results key on those params: never change a default or a name.
+    A subclass adds fields, and overrides `transform`, `setup` or `play`.
+    """
+
+    size: int = 23
+    ranks: int = 1
+    workers: int = 0
+    batch_size: int | None = None
+    shuffle: bool = False
+    seed: int | None = 7
+    epochs: int = 3
+    start_method: str | None = None
+    """None: the cheapest that the implementation supports."""
+    launcher: str = "fork"
+    """How the ranks start; a key of `inside.launchers.LAUNCHERS`."""
+    draws: bool = False
+    lockstep: bool = False
+    """The ranks all-reduce at every step, as a training loop does."""
+    abandon: int | None = None
+    """Leave every second epoch, from the first, after this many steps."""
+    filter: str | None = None
+    files: str | None = None
+    feature: str | None = None
+    """The boolean features of `Setup` to turn on, joined by '+'."""
+
+    patience: ClassVar[float] = 10.0
+    """Seconds with no progress and no process at work that make a hang."""
+    prefers_processes: ClassVar[bool] = False
+    """Of a loader whose cheapest workers are threads, judge the worker processes if it has them."""
+    survives_trouble: ClassVar[bool] = False
+    """Let the other ranks go on after one has raised or died."""
+
+    def params(self) -> dict[str, Param]:
+        changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return {name: "none" if (value := getattr(self, name)) is None else value for name in changed}
+
+    @property
+    def cost(self) -> float:
+        """Rough seconds on two cores, by which `--quick` chooses."""
+        interpreters = self.ranks * (self.launcher != "fork")
+        interpreters += self.ranks * {"spawn": self.workers, "forkserver": 1}.get(self.start_method or "", 0)
+        return 0.05 * self.ranks * (1 + self.workers) + 1.5 * interpreters
+
+    @property
+    def expected_ids(self) -> list[int]:
+        return [i for i in range(self.size) if self.filter is None or Filter(self.filter, self.size).keeps(i)]
+
+    @property
+    def needs_group(self) -> bool:
+        return self.ranks > 1
+
+    def transform(self, folder: Path) -> Any:
+        """`folder` belongs to this run alone, for the files through which its processes signal."""
+        return Stamp(draws=self.draws)
+
+    def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
+        features: dict[str, Any] = dict.fromkeys(self.feature.split("+") if self.feature else (), True)
+        late = "late_group" in features
+        return Setup(
+            source=Samples(self.size),
+            transform=self.transform(folder),
+            shuffle=self.shuffle,
+            seed=self.seed,
+            batch_size=self.batch_size,
+            rank=None if late else rank,
+            world_size=None if late else self.ranks,
+            workers=self.workers,
+            start_method=self.start_method or "fork",
+            workdir=workdir,
+            filter=None if self.filter is None else Filter(self.filter, self.size),
+            file_sizes=None if self.files is None else _file_sizes(self.files, self.size),
+            **features,
+        )
+
+    def setups_to_prepare(self, folder: Path, workdir: Path) -> list[Setup]:
+        return [self.setup(0, folder, workdir)]
+
+    def play(self, rank: "Rank") -> None:
+        if self.needs_group:
+            rank.join_group()
+        reader = rank.open()
+        rank.record_length(reader, 0)
+        for number in range(self.epochs):
+            steps = rank.steps(reader, number)
+            abandoned = self.abandon is not None and number % 2 == 0
+            self.consume(rank, islice(steps, self.abandon) if abandoned else steps)
+            del steps  # as after `break`, the iterator is gone before the next one is asked for
+            if not abandoned:
+                rank.record_length(reader, number)
+
+    def consume(self, rank: "Rank", steps: Iterator[Any]) -> None:
+        for _ in steps:
+            if self.lockstep:
+                rank.all_reduce(1)
+        # A rank that ends early keeps answering, so unequal steps are counted instead of hanging.
+        while self.lockstep and rank.all_reduce(0):
+            pass
+
+    def finish(self, rank: "Rank") -> None:
+        """Runs after `play`. To exit through the interpreter's own shutdown, raise SystemExit."""
+        rank.all_reduce(0)
+        rank.record("done")
+        rank.close_all()
+
+
+def _file_sizes(layout: str, size: int) -> tuple[int, ...]:
+    weights = {"one": (1,), "two": (1, 1), "unequal": (7, 1, 3, 1, 5, 2, 4)}[layout]
+    ends = [size * sum(weights[: index + 1]) // sum(weights) for index in range(len(weights))]
+    return tuple(end - start for start, end in zip([0, *ends], ends, strict=False) if end > start)

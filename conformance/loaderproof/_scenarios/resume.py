@@ -1,0 +1,196 @@
+"""Save a loader's state into files, and start a loader from such files."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from loaderproof._contract import Reader, Setup, Unsupported
+from loaderproof._probes.samples import Samples, Stamp
+from loaderproof._scenarios.base import Scenario
+
+if TYPE_CHECKING:
+    from loaderproof._harness.remote.rank import Rank
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A point at which a state is taken. A number counts the steps that this job has taken in the epoch."""
+
+    epoch: int
+    at: int | Literal["built", "last", "end"]
+
+    def __str__(self) -> str:
+        if self.at == "built":
+            return "before it was iterated"
+        words = {0: "before the first step", "last": "after the last step", "end": "after the end"}
+        return f"{words.get(self.at, f'after step {self.at}')} of epoch {self.epoch}"
+
+    @property
+    def steps(self) -> int | None:
+        """The steps before it; None for all of them."""
+        return self.at if isinstance(self.at, int) else {"built": 0}.get(self.at)
+
+    def file(self, folder: Path, rank: int) -> Path:
+        return folder / f"state-{self.epoch}-{self.at}-rank{rank}.pt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    """What one job of a `Resume` scenario does."""
+
+    states: tuple[Path, ...] | None = None
+    first_epoch: int = 0
+    save_everywhere: bool = False
+    until: Cut | None = None
+    """Save here, and stop."""
+
+
+def require_state(reader: Reader) -> None:
+    if not hasattr(reader, "state"):
+        raise Unsupported("the loader has no state to save")
+
+
+def save_state(rank: "Rank", reader: Any, path: Path, epoch: int) -> Any:
+    import torch
+
+    with rank.calling("state", epoch):
+        torch.save(state := reader.state(), unfinished := path.with_suffix(".part"))
+    unfinished.replace(path)
+    return state
+
+
+def open_from(rank: "Rank", setup: Setup, files: Sequence[Path] | None) -> Reader:
+    import torch
+
+    with rank.calling("open"):
+        states = None if files is None else [torch.load(path, weights_only=False) for path in files]
+    return rank.open(setup, states)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resume(Scenario):
+    """Plays the `Course` that is its run's input."""
+
+    cuts: int = 5
+    """The most points in mid-epoch that a sweep tries."""
+    counted: bool = False
+    """Log every call of the transform."""
+
+    def plain(self, **changes: Any) -> "Resume":
+        """Without the fields of a subclass, so that scenarios which begin alike share that run."""
+        return Resume(**{each.name: getattr(self, each.name) for each in fields(Resume)} | changes)
+
+    def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
+        setup = super().setup(rank, folder, workdir)
+        # The same path in every job, for a loader may refuse the state of another transform.
+        return replace(setup, transform=Stamp(touches=touch_log(workdir))) if self.counted else setup
+
+    def play(self, rank: "Rank") -> None:
+        course: Course = rank.run_spec.inputs
+        if self.needs_group:
+            rank.join_group()
+        reader = open_from(rank, rank.setup, course.states)
+        if course.save_everywhere:
+            require_state(reader)
+        for cut in self._walk(rank, reader, course.first_epoch):
+            if course.save_everywhere or cut == course.until:
+                self._try_to_save(rank, reader, cut)
+            if cut == course.until:
+                return
+
+    def _walk(self, rank: "Rank", reader: Reader, first_epoch: int) -> Iterator[Cut]:
+        yield Cut(first_epoch, "built")
+        for number in range(first_epoch, self.epochs):
+            steps = rank.steps(reader, number)
+            yield Cut(number, 0)
+            for taken, _ in enumerate(steps, 1):
+                yield Cut(number, taken)
+            yield Cut(number, "end")
+
+    def _try_to_save(self, rank: "Rank", reader: Reader, cut: Cut) -> None:
+        """A state that cannot be taken fails only the cases that need it."""
+        from loaderproof._harness.remote.rank import LoaderRaised
+
+        path = cut.file(rank.folder, rank.index)
+        try:
+            save_state(rank, reader, path, cut.epoch)
+        except LoaderRaised as raised:
+            rank.record("unsaved", file=path.name, **raised.fields())
+        except Unsupported as refusal:
+            rank.record("unsaved", file=path.name, reason=str(refusal) or "the adapter gives no reason")
+
+
+def touch_log(workdir: Path) -> Path:
+    return workdir.with_suffix(".touches")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch(Resume):
+    """Resumed with another seed or size."""
+
+    to_seed: int | None = None
+    to_size: int | None = None
+
+    def changed(self) -> Resume:
+        return self.plain(seed=self.to_seed or self.seed, size=self.to_size or self.size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resize(Resume):
+    """Resumed in another layout and, if `then_ranks` is given, a few steps later in a third."""
+
+    size: int = 48
+    """Divides by every layout, so that no tail hides what a resume loses."""
+    to_ranks: int | None = None
+    to_workers: int | None = None
+    then_ranks: int | None = None
+
+    def layouts(self) -> list[Resume]:
+        workers = self.workers if self.to_workers is None else self.to_workers
+        ranks = [self.to_ranks or self.ranks, *([self.then_ranks] if self.then_ranks else [])]
+        return [self.plain(ranks=each, workers=workers) for each in ranks]
+
+
+@dataclass(frozen=True)
+class HeldSamples(Samples):
+    """Takes room, as data in memory does, so that a state which contains its source grows."""
+
+    content: bytes = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weigh(Scenario):
+    """Records the state's size, and whether it loads safely, all through one epoch."""
+
+    size: int = 12_000
+    """More than the usual shuffle buffers hold: one that fills up is bounded, and is no growth."""
+    batch_size: int | None = 1000
+
+    def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
+        source = HeldSamples(self.size, content=bytes(self.size))
+        return replace(super().setup(rank, folder, workdir), source=source)
+
+    def play(self, rank: "Rank") -> None:
+        reader = rank.open()
+        require_state(reader)
+        with rank.calling("epoch", 0):
+            batches = iter(reader.epoch(0))
+        # Not through `rank.steps`: recording this many samples would take longer than loading them.
+        for _ in range(self.size):
+            with rank.calling("next", 0):
+                if next(batches, None) is None:
+                    break
+            self._weigh(rank, reader)
+
+    def _weigh(self, rank: "Rank", reader: Reader) -> None:
+        import torch
+
+        path, refusal = rank.folder / "state.pt", None
+        state = save_state(rank, reader, path, 0)
+        try:
+            torch.load(path, weights_only=True)
+        except pickle.UnpicklingError as error:
+            refusal = str(error)
+        rank.record("weighed", bytes=len(pickle.dumps(state)), refusal=refusal)

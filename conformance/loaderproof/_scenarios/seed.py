@@ -1,0 +1,53 @@
+"""A slow worker, and a consumer that watches its own global generators."""
+
+import pickle
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loaderproof._probes.pacing import OneSlowWorker
+from loaderproof._probes.samples import GENERATORS, Stamp
+from loaderproof._scenarios.base import Scenario
+
+if TYPE_CHECKING:
+    from loaderproof._harness.remote.rank import Rank
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlowWorker(Scenario):
+    epochs: int = 1
+    slow: int | None = 0
+    """Which worker is slow, in the order in which they get to work."""
+
+    def transform(self, folder: Path) -> Stamp:
+        return Stamp() if self.slow is None else OneSlowWorker(touches=folder / "touches", nth=self.slow)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchedGenerators(Scenario):
+    epochs: int = 2
+
+    def play(self, rank: "Rank") -> None:
+        if self.needs_group:
+            rank.join_group()
+        before = _generator_states()
+
+        def look(when: str) -> None:
+            now = _generator_states()
+            rank.record("generators", when=when, changed=[name for name in now if now[name] != before[name]])
+
+        reader = rank.open()
+        look("building the loader")
+        for number in range(self.epochs):
+            for step, _ in enumerate(rank.steps(reader, number)):
+                look(f"step {step} of epoch {number}")
+            look(f"the end of epoch {number}")
+
+
+def _generator_states() -> dict[str, object]:
+    import numpy as np
+    import torch
+
+    states = random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes()
+    return dict(zip(GENERATORS, states, strict=True))

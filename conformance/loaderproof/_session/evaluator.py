@@ -1,0 +1,135 @@
+"""Turn a case into its result: run its story, and decide what its ending means."""
+
+import time
+import traceback
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from loaderproof._checkers.finding import where
+from loaderproof._contract import Unsupported
+from loaderproof._harness.controller.harness import BrokeDown, Harness
+from loaderproof._harness.errors import HarnessError, NotRun
+from loaderproof._suite.cases import Case, Violated, catalogue
+from loaderproof_reports.formats.conformance import CaseResult
+
+
+class Evaluator:
+    def __init__(self, harness: Harness) -> None:
+        self.harness = harness
+        self.blockers: dict[str, Case] = {}
+        """For each case that a crash blocked, the case which that crash fails. It may not be selected."""
+        self._results: dict[str, CaseResult] = {}
+        self._asking: set[str] = set()  # two cases may each be blocked by the other's scenario
+
+    def judge(self, case: Case) -> CaseResult:
+        if case.id not in self._results:
+            started = time.monotonic()
+            fields = self._tell(case)
+            if fields["outcome"] == "fail":
+                scenario = case.scenario
+                scale = {"world_size": scenario.ranks, "workers": scenario.workers, "size": scenario.size}
+                fields["evidence"]["setup"] = scale
+            flags = self.harness.target.arguments or ("--impl", self.harness.target.spec)
+            if self.harness.timeout_scale != 1:
+                flags = (*flags, "--timeout-scale", f"{self.harness.timeout_scale:g}")
+            self._results[case.id] = CaseResult(
+                id=case.id,
+                requirement=case.requirement.id,
+                params=dict(case.params),
+                rerun=["loaderproof", "check", *flags, "--only", case.selector],
+                seconds=round(time.monotonic() - started, 3),
+                **fields,
+            )
+        return self._results[case.id].model_copy()
+
+    def quick_cases(self, cases: Iterable[Case]) -> list[Case]:
+        """Of each requirement, the quick cases that are supported, or else the cheapest that is."""
+        chosen = []
+        for _, group in groupby(cases, key=lambda case: case.requirement.id):
+            ranked = sorted(group, key=lambda case: (not case.quick, case.scenario.cost))
+            marked = [case for case in ranked if case.quick and self._supported(case)]
+            chosen += marked or [next(filter(self._supported, ranked), ranked[0])]
+        return chosen
+
+    def _supported(self, case: Case) -> bool:
+        try:
+            return self.harness.supports(case.scenario)
+        except HarnessError:
+            return True  # judging the case reports it
+
+    def _tell(self, case: Case) -> dict[str, Any]:
+        promise: dict[str, Any] = {"promised": False}
+        try:
+            promise = self._promise(case)
+            case.story(self.harness, case.scenario)
+        except Violated as violated:
+            finding = violated.finding
+            return {
+                "outcome": "fail",
+                "message": finding.message,
+                "evidence": dict(finding.evidence),
+                **promise,
+            }
+        except BrokeDown as broken:
+            return self._charge(case, broken) | promise
+        except Unsupported as refusal:
+            return {"outcome": "unsupported", "message": str(refusal), "promised": False}
+        except NotRun as reason:
+            return {"outcome": "not_run", "message": str(reason), **promise}
+        except Exception as error:
+            text = str(error) if isinstance(error, HarnessError) else traceback.format_exc()
+            lines = text.strip().splitlines()
+            message = (
+                lines[-1]
+                if len(lines) == 1 or lines[0].startswith("Traceback")
+                else f"{lines[0]} {lines[-1]}"
+            )
+            return {"outcome": "error", "message": message, "evidence": {"traceback": text}, **promise}
+        return {"outcome": "pass", **promise}
+
+    def _promise(self, case: Case) -> dict[str, Any]:
+        promises, rule = self.harness.promises(case.scenario), case.requirement
+        if rule.id in promises.limits:
+            return {"promised": False, "source": promises.limits[rule.id]}
+        promised = rule.level == "must" or rule.id in promises.guarantees
+        return {"promised": promised, "source": promises.guarantees.get(rule.id, "")}
+
+    def _charge(self, case: Case, broken: BrokeDown) -> dict[str, Any]:
+        """One crash is one finding, and whose it is does not depend on what was selected."""
+        breakdown = broken.breakdown
+        message = f"{breakdown.message} {where(broken.scenario, breakdown.epoch)}"
+        owner = _bearer(broken) or case
+        # The owner's story may excuse or never meet the crash, which must then not go unreported.
+        if owner.id != case.id and self._fails(owner, on_behalf_of=case):
+            self.blockers[case.id] = owner
+            return {"outcome": "not_run", "message": f"blocked by the failure of {owner.id}: {message}"}
+        return {"outcome": "fail", "message": message, "evidence": dict(breakdown.evidence)}
+
+    def _fails(self, owner: Case, on_behalf_of: Case) -> bool:
+        if on_behalf_of.id in self._asking:
+            return False
+        self._asking.add(on_behalf_of.id)
+        try:
+            return self.judge(owner).outcome == "fail"
+        finally:
+            self._asking.discard(on_behalf_of.id)
+
+
+def _bearer(broken: BrokeDown) -> Case | None:
+    """Of the cases that share the scenario, the one whose requirement the breakdown bears on."""
+    scenario = broken.scenario
+    sharing = {case.requirement.id: case for case in catalogue() if case.scenario == scenario}
+    subjects = {
+        "MP-02": scenario.start_method is not None,
+        "SHARD-09": scenario.launcher != "fork",
+        "SHARD-06": scenario.size < scenario.ranks,
+        "SHARD-01": scenario.ranks > 1,
+        "CORE-04": bool(broken.breakdown.epoch),
+        "MP-01": scenario.workers > 0,
+        "CORE-01": True,
+    }
+    for id, bears in subjects.items():
+        if bears and id in sharing:
+            return sharing[id]
+    return next(iter(sharing.values()), None)

@@ -1,0 +1,66 @@
+"""What a run ends with on the terminal: the profiles, the findings, and what could not be judged."""
+
+from itertools import groupby
+
+from rich.text import Text
+
+from loaderproof._session.wording import OUTCOMES, particulars, tally
+from loaderproof._util.terminal import say, show_table
+from loaderproof_reports.formats.conformance import ConformanceResult
+from loaderproof_reports.verdict import Finding, ProfileStanding, Standing, findings, profile_standings
+
+_REASONS_SHOWN = 8
+
+
+def show_result(result: ConformanceResult) -> None:
+    say()
+    say(f"{result.implementation}: {tally(result.cases) or 'no cases'}", "bold")
+    _show_profiles(result)
+    for finding in sorted(findings(result), key=lambda finding: finding.standing is Standing.FLAKY):
+        _show_finding(finding)
+    judged = any(case.outcome in ("pass", "fail") for case in result.cases)
+    for outcome in ("error", "not_run") if judged else ("error", "not_run", "unsupported"):
+        _show_reasons(result, outcome)
+
+
+def _show_profiles(result: ConformanceResult) -> None:
+    profile_of = {requirement.id: requirement.profile for requirement in result.requirements}
+    rows: list[list[str | int | Text]] = []
+    for profile, standing in profile_standings(result).items():
+        if outcomes := [
+            str(case.outcome) for case in result.cases if profile_of[case.requirement] == profile
+        ]:
+            colour = "green" if standing.met else "red" if standing is ProfileStanding.NOT_MET else "yellow"
+            rows.append([profile, Text(standing, colour), *map(outcomes.count, OUTCOMES)])
+    show_table(["profile", "verdict", *OUTCOMES.values()], rows)
+
+
+def _show_finding(finding: Finding) -> None:
+    rule = finding.requirement
+    failed = [case for case in finding.cases if case.outcome == "fail"]
+    new = [case for case in failed if not case.known]
+    case = (new or finding.cases)[0]  # a new failure is not to hide behind a known one
+    kind = (
+        "never promised"
+        if finding.standing is Standing.STATED_LIMIT and not case.source
+        else finding.standing
+    )
+    known = f", {len(failed) - len(new)} of them known" if len(new) < len(failed) else ""
+    say()
+    say(f"{rule.id}: {case.message or 'passed this time'}", "bold red" if new and case.promised else "bold")
+    say(f"  Rule: a loader {rule.title} ({rule.level})")
+    say(f"  Verdict: {kind}; {len(failed)} of {finding.judged} cases failed{known}")
+    for line in particulars(case, rule.effect, "Smallest failing setup" if failed else "Setup"):
+        say(line)
+
+
+def _show_reasons(result: ConformanceResult, outcome: str) -> None:
+    cases = sorted((case for case in result.cases if case.outcome == outcome), key=lambda case: case.message)
+    groups = [list(group) for _, group in groupby(cases, key=lambda case: case.message)]
+    if groups:
+        say()
+        say(f"{OUTCOMES[outcome].capitalize()}:", "bold")
+    for first, *others in groups[:_REASONS_SHOWN]:
+        say(f"  {first.id}{f' and {len(others)} more' if others else ''}: {first.message}")
+    if len(groups) > _REASONS_SHOWN:
+        say(f"  and {sum(map(len, groups[_REASONS_SHOWN:]))} more, which the result file lists")

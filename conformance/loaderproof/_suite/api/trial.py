@@ -1,0 +1,111 @@
+"""What an exercise works with: the module on trial, and a way to record what it did."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from torch.utils.data.datapipes.iter import IterableWrapper
+
+from loaderproof._contract import Unsupported
+from loaderproof._harness.remote.rank import Rank
+from loaderproof._harness.remote.run_spec import RunSpec
+from loaderproof._scenarios.exercise import EPOCHS, Exercise
+
+# More than any exercise should yield, so that an endless loader is reported by its items.
+_MOST_ITEMS = 2000
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Records from any process, and survives the loader's copying."""
+
+    run_spec: RunSpec
+    rank: int
+
+    def __call__(self, what: str, value: Any) -> None:
+        self.run_spec.record("seen", rank=self.rank, what=what, value=value)
+
+
+@dataclass(frozen=True)
+class Closer:
+    """Lets the rank shut a loader down, which also keeps its hooks from running at a collection."""
+
+    loader: Any
+
+    def epoch(self, number: int) -> Iterator[Any]:
+        yield from self.loader
+
+    def close(self) -> None:
+        self.loader.shutdown()
+
+
+def take(iterator: Iterator[Any], count: int = _MOST_ITEMS) -> list[Any]:
+    # A bare `islice` would call `iter` on the iterator, which an implementation may take for a new epoch.
+    return list(islice(iter(iterator.__next__, object()), count))
+
+
+def read(loader: Any) -> list[Any]:
+    return take(iter(loader))
+
+
+def read_epochs(loader: Any) -> list[list[Any]]:
+    return [read(loader) for _ in range(EPOCHS)]
+
+
+class Trial:
+    def __init__(self, scenario: Exercise, rank: Rank) -> None:
+        self.scenario, self.rank = scenario, rank
+        self.see = Witness(rank.run_spec, rank.index)
+        self._module = rank.adapter.promises(rank.setup).dataloader2 or ""
+
+    def api(self, path: str) -> Any:
+        """A name of the module, such as "DataLoader2" or "graph.find_dps"."""
+        place, _, name = path.rpartition(".")
+        try:
+            holder = importlib.import_module(self._module)
+            if place:
+                holder = getattr(holder, place, None) or importlib.import_module(f"{self._module}.{place}")
+            return getattr(holder, name)
+        except (ImportError, AttributeError) as error:
+            raise Unsupported(f"{self._module} has no {path} ({error})") from None
+
+    def functional(self, pipe: Any, name: str) -> Any:
+        """A method that the implementation adds to torch's pipes."""
+        if name not in type(pipe).functions:
+            raise Unsupported(f"{self._module} does not give pipes the method {name}")
+        return getattr(pipe, name)
+
+    def attempt(self, what: str, action: Callable[[], Any]) -> None:
+        """Record what `action` returns or raises."""
+        try:
+            self.see(what, {"gave": action()})
+        except Unsupported:
+            raise
+        except Exception as error:
+            self.see(what, {"raised": type(error).__name__, "message": str(error)[:300]})
+
+    def numbers(self) -> Any:
+        return IterableWrapper(range(self.scenario.size))
+
+    def worker_service(self, **options: Any) -> Any:
+        service = self.api("MultiProcessingReadingService")
+        return service(self.scenario.workers, self.scenario.start_method, **options)
+
+    def service(self, **worker_options: Any) -> Any:
+        """The usual services for the scenario's ranks and workers."""
+        services = [self.api("DistributedReadingService")()] if self.scenario.ranks > 1 else []
+        if self.scenario.workers:
+            services.append(self.worker_service(**worker_options))
+        if len(services) > 1:
+            return self.api("SequentialReadingService")(*services)
+        return services[0] if services else self.api("InProcessReadingService")()
+
+    def loader(self, pipe: Any, service: Any = None, adapters: Any = None) -> Any:
+        service = self.service() if service is None else service
+        return self.keep(self.api("DataLoader2")(pipe, datapipe_adapter_fn=adapters, reading_service=service))
+
+    def keep(self, loader: Any) -> Any:
+        self.rank.readers.append(Closer(loader))
+        return loader

@@ -1,0 +1,157 @@
+"""Checkpoints: one job saves its state at every point, and a new job resumes from each of some of them."""
+
+from dataclasses import replace
+
+from loaderproof._checkers.resume import (
+    Journey,
+    draws,
+    each_sample_once,
+    same_draws,
+    same_steps,
+    stated_tolerance,
+    usual_tolerance,
+)
+from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
+from loaderproof._harness.controller.harness import Harness
+from loaderproof._scenarios.resume import Cut, Mismatch, Resume, Weigh
+from loaderproof._suite.cases import assume, expect, requirement
+from loaderproof._suite.resume_driver import ResumeDriver, Stage
+from loaderproof._suite.resuming import expect_exact, own_tolerance, refuses, resumed
+
+USUAL = Resume(workers=2, batch_size=4, shuffle=True, draws=True)
+ALONE = Resume(shuffle=True, draws=True, cuts=10)
+RANKS = Resume(size=47, ranks=2, workers=2, batch_size=4, shuffle=True, draws=True, cuts=3)
+UNSEEDED = Resume(workers=1, batch_size=4, shuffle=True, seed=None, cuts=2)
+BUFFERED = Resume(workers=2, shuffle=True, draws=True, feature="shuffle_after_split", cuts=3)
+FILTERED = Resume(size=47, workers=3, shuffle=True, draws=True, filter="lopsided", cuts=3)
+# Long enough to outlast windows of prefetching and reseeding.
+LONG = Resume(size=2500, workers=2, batch_size=50, shuffle=True, draws=True, epochs=2, cuts=3)
+CORNERS = [
+    Resume(size=8, workers=3, cuts=4),
+    Resume(batch_size=4, cuts=3),
+    Resume(ranks=3, shuffle=True, cuts=3),
+    Resume(size=47, ranks=2, workers=1, filter="lopsided", cuts=2),
+    Resume(size=47, workers=2, batch_size=4, shuffle=True, files="unequal", cuts=3),
+    Resume(workers=2, batch_size=4, shuffle=True, feature="drop_last", cuts=2),
+    Resume(workers=2, shuffle=True, feature="dispatch", cuts=3),
+    Resume(ranks=2, batch_size=2, feature="evaluation", cuts=2),
+    Resume(size=47, workers=2, batch_size=4, shuffle=True, feature="any_layout", cuts=2),
+    # New interpreters, which share not even a hash seed.
+    Resume(shuffle=True, launcher="spawn", cuts=1),
+]
+
+
+@requirement("CKPT-01", [ALONE, RANKS, UNSEEDED, BUFFERED, FILTERED, LONG, *CORNERS], quick=[USUAL])
+def test_resumes_into_the_rest_of_the_epoch(harness: Harness, scenario: Resume) -> None:
+    driver = ResumeDriver(harness, scenario)
+    for cut in driver.mid_cuts():
+        expect_exact(driver, cut, [cut.epoch])
+
+
+@requirement("CKPT-02", [ALONE, RANKS, replace(ALONE, size=8, batch_size=4)], quick=[USUAL])
+def test_resumes_at_the_edges_of_an_epoch(harness: Harness, scenario: Resume) -> None:
+    driver = ResumeDriver(harness, scenario)
+    cuts = [Cut(0, "last"), Cut(0, "end"), Cut(1, "end"), Cut(0, 0)]
+    # A lazy loader has not left the last epoch until its first step, so for it this is that epoch's end.
+    if driver.saved().promises.resume_after_end == "next":
+        cuts.append(Cut(1, 0))
+    for cut in [*cuts, Cut(0, "built")]:
+        expect_exact(driver, cut, range(cut.epoch, cut.epoch + 2))
+
+
+@requirement("CKPT-03", [ALONE, RANKS, BUFFERED], quick=[USUAL])
+def test_stays_exact_over_a_chain_of_resumes(harness: Harness, scenario: Resume) -> None:
+    driver = ResumeDriver(harness, scenario)
+    assume(driver.steps(0) > 4, "an epoch has too few steps for a chain of resumes")
+    saves = [Cut(0, 2), Cut(0, "built"), Cut(0, 1), Cut(0, "end"), Cut(1, 3), Cut(1, 0), None]
+    expect_exact(driver, Cut(0, 1), [0, 1], [Stage(driver.scenario, until) for until in saves])
+
+
+@requirement("CKPT-04", [ALONE, RANKS, UNSEEDED, BUFFERED, FILTERED], quick=[USUAL])
+def test_later_epochs_are_those_of_the_uninterrupted_run(harness: Harness, scenario: Resume) -> None:
+    driver = ResumeDriver(harness, scenario)
+    for cut in driver.mid_cuts():
+        expect_exact(driver, cut, range(cut.epoch + 1, scenario.epochs))
+
+
+@requirement("CKPT-05", [ALONE, RANKS, BUFFERED], quick=[USUAL])
+def test_taking_the_state_changes_nothing(harness: Harness, scenario: Resume) -> None:
+    driver, epochs = ResumeDriver(harness, scenario), range(scenario.epochs)
+    saved, unsaved = driver.saved(), driver.unsaved()
+    assume(len(saved.of("unsaved")) < len(saved.of("step")), "the loader's state could not be taken")
+
+    def watched(repeat: int) -> Journey:
+        return Journey(scenario, [driver.saved(repeat).epochs], "with its state taken at every step")
+
+    tolerance = usual_tolerance(unsaved) | stated_tolerance(scenario, saved.promises)
+    expect(each_sample_once(watched(0), epochs, scenario.expected_ids, tolerance))
+    if any(same_steps(watched(0), epochs, unsaved.epochs)):
+        if driver.repeats(unsaved):
+            expect(same_steps(watched(1), epochs, unsaved.epochs))
+    elif any(same_draws(watched(0), epochs, unsaved.epochs)) and driver.repeats(unsaved, draws):
+        expect(same_draws(watched(0), epochs, unsaved.epochs))
+
+
+@requirement(
+    "CKPT-06",
+    [
+        Mismatch(workers=2, batch_size=4, shuffle=True, draws=True, to_seed=8),
+        Mismatch(shuffle=True, to_size=17),
+        Mismatch(workers=2, batch_size=4, shuffle=True, draws=True, to_size=24),
+        Mismatch(size=48, ranks=2, batch_size=4, shuffle=True, to_seed=8),
+        Mismatch(batch_size=4, to_size=31),
+    ],
+    quick=[Mismatch(shuffle=True, to_seed=8), Mismatch(shuffle=True, to_size=31)],
+)
+def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenario: Mismatch) -> None:
+    driver, stages = ResumeDriver(harness, scenario), [Stage(scenario.changed())]
+    cut = driver.mid_cuts()[0]
+    if refuses(driver, cut, stages):
+        return
+    journey, tolerance = resumed(driver, cut, stages), own_tolerance(driver)
+    # It may finish the epoch over the old data, or over the new, of which it has delivered some.
+    if any(each_sample_once(journey, [cut.epoch], scenario.expected_ids, tolerance)):
+        delivered = {id for each in journey.attempts[0] if each.number == cut.epoch for id in each.ids}
+        expect(
+            each_sample_once(
+                journey, [cut.epoch], delivered | set(stages[0].scenario.expected_ids), tolerance
+            )
+        )
+
+
+@requirement("CKPT-07", [ALONE, RANKS, BUFFERED, FILTERED, LONG], quick=[USUAL])
+def test_draws_repeat_after_a_resume(harness: Harness, scenario: Resume) -> None:
+    driver = ResumeDriver(harness, scenario)
+    saved = driver.saved()
+    for cut in driver.mid_cuts():
+        journey, epochs = resumed(driver, cut), range(cut.epoch, scenario.epochs)
+        in_order = not any(same_steps(journey, epochs, saved.epochs))
+        assume(in_order, "the resumed run gives other steps, so their draws cannot be compared")
+        if findings := list(same_draws(journey, epochs, saved.epochs)):
+            assume(driver.repeats(saved, draws), "the draws differ even between uninterrupted runs")
+            expect(findings)
+
+
+@requirement("CKPT-08", [Weigh(workers=2, shuffle=True)], quick=[Weigh(shuffle=True)])
+def test_the_state_is_small_and_safe(harness: Harness, scenario: Weigh) -> None:
+    small = harness.run(scenario)
+    assume(small.of("weighed"), "the loader delivered nothing")
+    expect(loads_safely(small))
+    large = harness.run(replace(scenario, size=3 * scenario.size))
+    assume(large.of("weighed"), "the loader delivered nothing")
+    expect(does_not_grow(small, large))
+
+
+@requirement(
+    "CKPT-09",
+    [Resume(size=6000, workers=2, batch_size=100, shuffle=True, epochs=1, counted=True)],
+    quick=[Resume(size=3000, batch_size=100, shuffle=True, epochs=1, counted=True)],
+)
+def test_a_resume_skips_without_transforming(harness: Harness, scenario: Resume) -> None:
+    driver = ResumeDriver(harness, scenario)
+    cut = Cut(0, driver.steps(0) * 9 // 10)
+    journey, run = resumed(driver, cut), driver.travel(cut)[1]
+    wrong = any(each_sample_once(journey, [0], scenario.expected_ids, own_tolerance(driver)))
+    assume(not wrong, "the resume does not deliver the rest of the epoch, so it is not clear what it skips")
+    assume(run.transformed, "the resumed job never called the transform")
+    expect(skips_cheaply([id for each in journey.attempts[0] for id in each.ids], run.transformed))

@@ -1,0 +1,127 @@
+"""One night. `check` and `bench` run as commands of their own, so that no failure ends the others."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from loaderproof._adapters.loading import AdapterError
+from loaderproof._harness.environments import resolve_target, validate_name
+from loaderproof._session.known import KnownFailures
+from loaderproof._session.selection import Selection
+from loaderproof._util.errors import Exit, UsageError, gravest
+from loaderproof._util.terminal import complain, note
+from loaderproof.nightly._plan import Implementation, Plan, flags
+from loaderproof_reports.files import InputError, write_atomically
+from loaderproof_reports.history import History
+from loaderproof_reports.inputs import results_in
+
+
+class NightlyRun:
+    """Paths in the plan are relative to `base`."""
+
+    def __init__(self, plan: Plan, base: Path, out: Path, pinned: str | None) -> None:
+        self._plan, self._base, self._out = plan, base, out
+        self._history = History(out / "history")
+        self._pinned = None if pinned is None else self._find_run(pinned)
+        self._troubles: list[tuple[Exit, str]] = []
+
+    def run(self) -> Exit:
+        with contextlib.chdir(self._base):
+            self._validate()
+            tonight = self._new_folder()
+            try:
+                self._measure(tonight)
+            except KeyboardInterrupt:
+                note(f"Interrupted. The history is unchanged, and the results so far are in {tonight}.")
+                return Exit.INTERRUPTED
+            if not any(results_in(tonight)):
+                shutil.rmtree(tonight)
+                raise UsageError("Nothing could be run, so the history is unchanged.")
+            run = self._history.add(tonight)
+            shutil.rmtree(tonight)
+            return self._conclude(run)
+
+    def _find_run(self, name: str) -> Path:
+        for place in (self._history.folder / name, Path(name).absolute()):
+            if os.path.exists(place):
+                return place
+        raise UsageError(f"--pinned {name} is neither a path nor a run in {self._history.folder}.")
+
+    def _validate(self) -> None:
+        """A typing error shows in seconds, and not in the morning."""
+        Selection.parse(self._plan.check.only, self._plan.check.profiles)
+        for each in self._plan.implementation:
+            validate_name(each.name, extras=any(each.installs()))
+            if each.known_failures:
+                KnownFailures.read(Path(each.known_failures))
+
+    def _new_folder(self) -> Path:
+        try:
+            self._out.mkdir(parents=True, exist_ok=True)
+            return Path(tempfile.mkdtemp(prefix="unfinished-", dir=self._out))
+        except OSError as error:
+            raise InputError(
+                self._out, f"cannot be written ({error.strerror}). Give another --out."
+            ) from None
+
+    def _measure(self, tonight: Path) -> None:
+        timed = []
+        versions = [(each, extras) for each in self._plan.implementation for extras in each.installs()]
+        for number, (each, extras) in enumerate(versions, 1):
+            try:
+                target = resolve_target(each.name, install=True, extras=extras, say=note)
+            except AdapterError as error:
+                complain(error)
+                self._troubles.append(
+                    (Exit.USAGE, f"{' '.join([each.name, *extras])} could not be installed")
+                )
+                continue
+            if each.check:
+                self._check(each, extras, tonight / f"check-{number}")
+            if each.bench:
+                # `--with` would reach every implementation of the run, so name the environment instead.
+                timed.append(f"{each.name}@{target.python}" if extras else each.name)
+        if timed:
+            # In one run with the baseline, since nights are compared by their ratios to it.
+            names = dict.fromkeys([*timed, "torch"])
+            self._command(
+                "the benchmarks",
+                "bench",
+                tonight / "bench",
+                *flags("impl", names),
+                *self._plan.bench.arguments(),
+            )
+
+    def _check(self, each: Implementation, extras: list[str], out: Path) -> None:
+        known = flags("known-failures", [each.known_failures] if each.known_failures else [])
+        arguments = [f"--impl={each.name}", *flags("with", extras), *known, *self._plan.check.arguments()]
+        self._command(f"the check of {' '.join([each.name, *extras])}", "check", out, *arguments)
+
+    def _command(self, label: str, command: str, out: Path, *arguments: str) -> None:
+        shared = ["--install", f"--timeout-scale={self._plan.timeout_scale}", f"--out={out}"]
+        line = [sys.executable, "-P", "-m", "loaderproof", command, *arguments, *shared]
+        with subprocess.Popen(line, stdout=sys.stderr) as child:  # our standard output is the comparison
+            try:
+                code = child.wait()
+            except KeyboardInterrupt:
+                child.terminate()
+                child.wait()
+                raise
+        # Peers fail cases every night; whether that is news is for the comparison to say.
+        if code not in (Exit.OK, Exit.FAILED):
+            gravity = Exit.USAGE if code == Exit.USAGE else Exit.HARNESS
+            self._troubles.append((gravity, f"{label} ended with exit code {code}"))
+
+    def _conclude(self, run: Path) -> Exit:
+        comparison = self._history.compare(run, pinned=self._pinned, threshold=self._plan.threshold)
+        print(comparison.markdown.rstrip(), flush=True)
+        write_atomically(self._out / "report" / "comparison.md", comparison.markdown)
+        note(f"Run: {run}\nReport: {self._history.write_report(self._out / 'report')}")
+        for _, trouble in self._troubles:
+            complain(f"{trouble}; the reason is above.")
+        verdict = Exit.FAILED if comparison.regression else Exit.OK
+        return gravest([verdict, *(code for code, _ in self._troubles)])

@@ -1,0 +1,13 @@
+from itertools import combinations
+
+import pytest
+
+from loaderproof._suite import sweeps
+
+
+@pytest.mark.parametrize("sweep", [sweeps.ONE_RANK, sweeps.SEVERAL_RANKS])
+def test_sweep_covers_every_pair_of_settings(sweep):
+    grid = [each for each in sweep if each.size in sweeps.SIZES and not each.files]
+    for first, second in combinations(("size", "ranks", "workers", "batch_size", "shuffle"), 2):
+        pairs = {(getattr(each, first), getattr(each, second)) for each in grid}
+        assert len(pairs) == len({a for a, _ in pairs}) * len({b for _, b in pairs}), (first, second)
