@@ -1,28 +1,16 @@
-"""Numbers for people to read, and users' text kept as text in HTML and Markdown."""
+"""Templates, with users' text kept as text in HTML and Markdown."""
 
 import re
 import shlex
-from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.ext import Extension
 from markupsafe import Markup
 
+from loaderproof_reports._text import clip, count, duration, listing, number, percent, printable, times
+
 WEB_ADDRESS = r"https?://[A-Za-z0-9._~:/?#@!$&+,;=%-]+"
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODES.sub("", text))
-
-
-def clip(text: str, limit: int) -> str:
-    """Long text keeps both ends: a traceback has its cause last."""
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]} […] {text[-(limit // 2) :]}"
 
 
 def markdown(value: object) -> str:
@@ -41,38 +29,6 @@ def cited(text: str) -> Markup:
 def fenced(text: str) -> Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"{fence}sh\n{printable(text)}\n{fence}")
-
-
-def number(value: float | None) -> str:
-    """Three significant digits, with a thousands separator and no exponent in the usual range."""
-    if value is None:
-        return "–"  # noqa: RUF001
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if 100 <= rounded < 1e12 else f"{rounded:g}"
-
-
-def times(ratio: float | None) -> str:
-    return number(ratio) + ("" if ratio is None else "x")
-
-
-def percent(share: float | None) -> str:
-    return number(None) if share is None else f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return number(None)
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{number(seconds * scale)} {unit}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listing(names: Sequence[str], limit: int = 6) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
 
 
 class _KeepBlankLines(Extension):
@@ -111,6 +67,7 @@ def render(template: str, **context: object) -> str:
         keep_trailing_newline=True,
         line_statement_prefix=None if html else "%",
     )
-    filters = (cited, clip, counted, duration, fenced, listing, number, percent, printable, prose, times)
-    environment.filters.update({function.__name__: function for function in filters}, command=shlex.join)
+    filters = (cited, clip, duration, fenced, listing, number, percent, printable, prose, times)
+    environment.filters.update({function.__name__: function for function in filters})
+    environment.filters.update(command=shlex.join, counted=count)  # Jinja has a `count` of its own.
     return environment.get_template(template).render(context)

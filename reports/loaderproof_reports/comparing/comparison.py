@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from loaderproof_reports._text import count
 from loaderproof_reports.comparing.case_changes import case_changes
 from loaderproof_reports.comparing.changes import Change, Section
 from loaderproof_reports.current import SAME_NIGHT
@@ -10,7 +11,7 @@ from loaderproof_reports.files import InputError
 from loaderproof_reports.formats.benchmarks import BenchmarkResult
 from loaderproof_reports.formats.conformance import ConformanceResult
 from loaderproof_reports.inputs import Inputs, Listed, Paths, Result, as_paths, list_results
-from loaderproof_reports.text import counted, render
+from loaderproof_reports.text import render
 
 THRESHOLD = 1.2  # Above what ratios move on a shared host, and below a slowdown of 30% by either measure.
 WINDOW = 7  # A week of nights evens out a single lucky one.
@@ -113,7 +114,7 @@ def _compare_conformance(
         comparison.compared += shared
         comparison.changes += case_changes(old, new)
         against = f"{old.implementation} of {old.started:%Y-%m-%d %H:%M}"
-        comparison.notes.append(f"{who}: {counted(shared, 'case')} against {against}.")
+        comparison.notes.append(f"{who}: {count(shared, 'case')} against {against}.")
     names = {new.head.implementation.name for new in news}
     for listed in () if any_name else _last_night(olds):
         if (
@@ -152,5 +153,5 @@ def _compare_benchmarks(
         changes, compared = speed_changes(window, [run.read() for run in runs], threshold)
         comparison.changes += changes
         comparison.compared += compared
-        against = f"{counted(len(window), 'run')} on {machine}, with a threshold of {threshold:g}x"
-        comparison.notes.append(f"Speed: {counted(compared, 'case')} against {against}.")
+        against = f"{count(len(window), 'run')} on {machine}, with a threshold of {threshold:g}x"
+        comparison.notes.append(f"Speed: {count(compared, 'case')} against {against}.")

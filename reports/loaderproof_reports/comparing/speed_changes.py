@@ -7,11 +7,11 @@ from typing import Literal
 
 from scipy.stats import mannwhitneyu
 
+from loaderproof_reports._text import count, duration, number, times
 from loaderproof_reports.comparing.changes import Change, Section
 from loaderproof_reports.formats import benchmarks
 from loaderproof_reports.formats.benchmarks import FAILED, METRICS, SAMPLES_PER_SECOND, BenchmarkResult
 from loaderproof_reports.speed import Speed, rounds_of, speeds_of
-from loaderproof_reports.text import counted, duration, number, times
 
 # One-sided, and as strict as five rounds a side can reach: complete separation has p = 1/252.
 SIGNIFICANCE = 0.005
@@ -59,7 +59,7 @@ def _change(
     m = speed.measurement
     name = f"{speed.implementation}{' (tuned)' if m.variant == 'tuned' else ''}"
     return Change(
-        section, name, f"{speed.task.title()}, {counted(m.workers, 'worker')}", old, new, detail, alarm
+        section, name, f"{speed.task.title()}, {count(m.workers, 'worker')}", old, new, detail, alarm
     )
 
 

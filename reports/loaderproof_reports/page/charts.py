@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from matplotlib.transforms import Bbox
 
+from loaderproof_reports._text import count, duration, number, times
 from loaderproof_reports.formats.benchmarks import (
     FIRST_BATCH,
     NEXT_P50,
@@ -24,7 +25,6 @@ from loaderproof_reports.page import drawing
 from loaderproof_reports.page.drawing import ACCENT, INK, MUTED, Pen
 from loaderproof_reports.page.headline import MUST_MARK, SpeedWords
 from loaderproof_reports.speed import Speed, estimate, rounds_of
-from loaderproof_reports.text import counted, duration, number, times
 
 MAX_PANELS = 16
 _ROW, _OVERVIEW_WIDTH = 0.19, 5.6  # inches
@@ -99,7 +99,7 @@ def overview(host: Host, words: SpeedWords) -> str:
 
 
 def _caption(panel: Panel) -> str:
-    return f"{panel.title}, {counted(panel.workers, 'worker')}"
+    return f"{panel.title}, {count(panel.workers, 'worker')}"
 
 
 def _measured(panel: Panel, metric: str) -> list[Speed]:

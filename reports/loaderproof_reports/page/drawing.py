@@ -16,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from loaderproof_reports.text import clip, printable
+from loaderproof_reports._text import clip, printable
 
 # Each is swapped for the page's CSS variable of the same role.
 INK, GRID, ACCENT, MUTED = "#1f2430", "#dfe3e8", "#1f6feb", "#6a7280"

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from loaderproof_reports._text import times
 from loaderproof_reports.current import Checked
 from loaderproof_reports.formats.benchmarks import FAILED
 from loaderproof_reports.formats.conformance import Implementation
 from loaderproof_reports.hosts import Host
 from loaderproof_reports.speed import Speed
-from loaderproof_reports.text import times
 from loaderproof_reports.verdict import ProfileStanding, Standing, case_standing, findings, profile_standings
 
 MUST_MARK = "†"
