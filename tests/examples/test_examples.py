@@ -29,7 +29,7 @@ def env(tmp_path_factory):
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
-    ask = "import importlib.util; print(importlib.util.find_spec('dataloader2').origin)"
+    ask = "import dataloader2; print(dataloader2.__file__)"
     assert subprocess.check_output([sys.executable, "-c", ask], env=env, text=True).startswith(str(installed))
     return env
 

@@ -69,3 +69,11 @@ BUILT_IN = {
         size="7 GB",
     ),
 }
+
+
+def reference_version() -> str:
+    """Where the loader is also installed alone, that is the one that imports."""
+    from importlib.metadata import distributions  # slow to import, and workers never need it
+
+    names = "loaderproof-dataloader2", "loaderproof"
+    return next((found.version for name in names for found in distributions(name=name)), "")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from loaderproof._adapters import reference_version
 from loaderproof._adapters.dataloader2_module import DataLoader2Module
 from loaderproof._contract import Promises, Setup
 from loaderproof._spec import REQUIREMENTS
@@ -14,10 +14,7 @@ class Reference(DataLoader2Module):
     def __init__(self) -> None:
         super().__init__("dataloader2")
         self.name = "reference"
-        try:
-            self.version = version("loaderproof")
-        except PackageNotFoundError:  # lent to an interpreter of the user's
-            self.version = ""
+        self.version = reference_version()
 
     def promises(self, setup: Setup) -> Promises:
         item = (setup.batch_size or 1) if setup.any_layout else 1

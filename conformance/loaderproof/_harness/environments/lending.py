@@ -5,27 +5,28 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+from loaderproof._adapters import reference_version
 from loaderproof._harness.environments.cache import cache_folder, digest, unusable_cache
 from loaderproof_reports.files import write_atomically
 
-_PACKAGES = ("dataloader2", "loaderproof", "loaderproof_bench", "loaderproof_reports")
+# In the project's wheel, dataloader2 is a single file that stands for the copy in loaderproof_bundled.
+_MODULES = ("dataloader2", "loaderproof", "loaderproof_bench", "loaderproof_bundled", "loaderproof_reports")
 
 
 def lent_folder() -> Path:
     """A folder of links, for PYTHONPATH. Every step may be repeated, so it needs no lock."""
-    homes = {
-        name: Path(spec.origin).parent for name in _PACKAGES if (spec := find_spec(name)) and spec.origin
-    }
-    ours = version("loaderproof")
-    folder = cache_folder() / "lent" / digest(homes, ours)
-    metadata = folder / f"loaderproof-{ours}.dist-info" / "METADATA"
+    specs = filter(None, map(find_spec, _MODULES))
+    homes = [Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))) for spec in specs]
+    versions = {"loaderproof": version("loaderproof"), "loaderproof_dataloader2": reference_version()}
+    folder = cache_folder() / "lent" / digest(homes, versions)
     try:
-        metadata.parent.mkdir(parents=True, exist_ok=True)
-        for name, home in homes.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        for home in homes:
             with contextlib.suppress(FileExistsError):
-                (folder / name).symlink_to(home, target_is_directory=True)
+                (folder / home.name).symlink_to(home)
     except OSError as error:
         raise unusable_cache(error) from None
-    if not metadata.exists():
-        write_atomically(metadata, f"Metadata-Version: 2.1\nName: loaderproof\nVersion: {ours}\n")
+    for name, number in versions.items():
+        if not (metadata := folder / f"{name}-{number}.dist-info" / "METADATA").exists():
+            write_atomically(metadata, f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n")
     return folder
