@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from loaderproof_reports.formats.benchmarks import Measurement
+from loaderproof_reports._formats.benchmarks import Measurement
 
 # Under --max-minutes, a contest that has used up its share still gets these.
 _FEWEST_ROUNDS = 3

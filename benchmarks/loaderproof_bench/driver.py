@@ -11,7 +11,7 @@ from loaderproof_bench.plan import Plan
 from loaderproof_bench.session import Session, say
 from loaderproof_bench.suite.plugin import Plugin
 from loaderproof_reports import InputError
-from loaderproof_reports.formats.benchmarks import FAILED
+from loaderproof_reports._formats.benchmarks import FAILED
 
 _SUITE = Path(__file__).parent / "suite"
 

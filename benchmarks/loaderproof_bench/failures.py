@@ -9,7 +9,7 @@ from loaderproof._harness.errors import HarnessError
 from loaderproof._probes.touches import wait_until
 from loaderproof_bench.inside.consumer import Misread
 from loaderproof_bench.inside.round import Round
-from loaderproof_reports.formats.benchmarks import Measurement, Status
+from loaderproof_reports._formats.benchmarks import Measurement, Status
 
 # A loader that is closed in mid-epoch gets this long to remove its files. The suite judges closing.
 _CLOSE_SECONDS = 0.25

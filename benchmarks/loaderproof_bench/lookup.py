@@ -2,9 +2,9 @@
 
 from loaderproof._adapters.loading import AdapterError, import_named
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import nearest, one_line
 from loaderproof_bench.workload import Workload
 from loaderproof_bench.workloads import BUILT_IN
+from loaderproof_reports._text import nearest, one_line
 
 
 def find_workload(spec: str) -> type[Workload]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from loaderproof._history import Event
-from loaderproof_reports.formats import benchmarks as names
+from loaderproof_reports._formats import benchmarks as names
 
 MB = 1e6
 

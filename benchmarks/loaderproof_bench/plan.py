@@ -10,11 +10,11 @@ from pydantic import BaseModel
 
 from loaderproof._harness.target import Target
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import one_line
 from loaderproof_bench.inside.consumer import content_of, sample_bytes
 from loaderproof_bench.lookup import find_workload
 from loaderproof_bench.workload import Workload
 from loaderproof_bench.workloads import BUILT_IN
+from loaderproof_reports._text import one_line
 
 
 class Plan(BaseModel):

@@ -8,7 +8,7 @@ from loaderproof_bench.failures import RowFailed, finish, recording_failure
 from loaderproof_bench.inside.resume import Resume
 from loaderproof_bench.plan import Layout, Plan
 from loaderproof_bench.row import Entrant, Row
-from loaderproof_reports.formats.benchmarks import FIRST_BATCH
+from loaderproof_reports._formats.benchmarks import FIRST_BATCH
 
 STATE, RESUME = "tokens+state", "tokens+resume"
 DESCRIPTIONS = {

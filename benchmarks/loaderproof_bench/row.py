@@ -17,8 +17,8 @@ from loaderproof_bench.inside.round import Round
 from loaderproof_bench.memory import watch_memory
 from loaderproof_bench.metrics import MB, ceiling_metrics, round_metrics, window_seconds
 from loaderproof_bench.plan import Layout, Plan
-from loaderproof_reports.formats.benchmarks import PEAK_PSS, Measurement, Variant
-from loaderproof_reports.formats.machine import usable_cores
+from loaderproof_reports._formats.benchmarks import PEAK_PSS, Measurement, Variant
+from loaderproof_reports._formats.machine import usable_cores
 
 # A loader that starts this slowly may do it again for each epoch, so it gets few second epochs.
 _SLOW_START_SECONDS = 0.5

@@ -16,8 +16,8 @@ from loaderproof_bench import resume_rows
 from loaderproof_bench.contest import hold_contest
 from loaderproof_bench.plan import Layout, Plan, layouts_of, prepare_workload
 from loaderproof_bench.row import Entrant, Row
-from loaderproof_reports.formats.benchmarks import CEILING, BenchmarkResult, Variant
-from loaderproof_reports.formats.machine import describe_machine
+from loaderproof_reports._formats.benchmarks import CEILING, BenchmarkResult, Variant
+from loaderproof_reports._formats.machine import describe_machine
 
 _CEILING = Target("loaderproof_bench.controls:Ceiling")
 _VARIANTS: tuple[Variant, ...] = ("default", "tuned")

@@ -6,9 +6,9 @@ from itertools import groupby
 import pandas as pd
 
 from loaderproof_bench.resume_rows import RESUME, STATE
-from loaderproof_reports.formats import benchmarks as names
-from loaderproof_reports.hosts import ACCEPTABLE_WAIT, Panel
-from loaderproof_reports.speed import Speed, Task, speeds_of
+from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
+from loaderproof_reports._analysis.testbeds import ACCEPTABLE_WAIT, Panel
+from loaderproof_reports._formats import benchmarks as names
 
 # Heading: the metric, and the factor from its stored unit.
 _COLUMNS = {

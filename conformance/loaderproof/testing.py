@@ -18,7 +18,7 @@ from loaderproof._session.selection import Selection
 from loaderproof._session.session import CheckSession
 from loaderproof._suite.cases import TESTS, catalogue
 from loaderproof._util.errors import UsageError
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
 
 __all__ = ["Suite"]
 

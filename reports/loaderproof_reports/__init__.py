@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from loaderproof_reports.comparing.comparison import Comparison, compare
-    from loaderproof_reports.files import InputError
-    from loaderproof_reports.frames import Frames, load
-    from loaderproof_reports.history import History
-    from loaderproof_reports.page.report import write_report
+    from loaderproof_reports._analysis.frames import Frames, load
+    from loaderproof_reports._compare.comparison import Comparison, compare
+    from loaderproof_reports._formats.files import InputError
+    from loaderproof_reports._history import History
+    from loaderproof_reports._render.report import write_report
 
 __all__ = ["Comparison", "Frames", "History", "InputError", "compare", "load", "write_report"]
 
 _MODULES = {
-    "Comparison": "comparing.comparison",
-    "Frames": "frames",
-    "History": "history",
-    "InputError": "files",
-    "compare": "comparing.comparison",
-    "load": "frames",
-    "write_report": "page.report",
+    "Comparison": "_compare.comparison",
+    "Frames": "_analysis.frames",
+    "History": "_history",
+    "InputError": "_formats.files",
+    "compare": "_compare.comparison",
+    "load": "_analysis.frames",
+    "write_report": "_render.report",
 }
 
 

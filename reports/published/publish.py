@@ -19,8 +19,8 @@ from loaderproof._adapters import BUILT_IN
 from loaderproof._session.known import KnownFailures, entry_for
 from loaderproof._suite.cases import catalogue
 from loaderproof_reports import InputError, write_report
-from loaderproof_reports.files import write_atomically
-from loaderproof_reports.formats.conformance import SUFFIX, ConformanceResult
+from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
+from loaderproof_reports._formats.files import write_atomically
 
 HERE = Path(__file__).resolve().parent
 # Each brings a torch of its own, which makes its runs slow and its speed no fair comparison.

@@ -12,7 +12,7 @@ import pytest
 
 from loaderproof._probes.touches import wait_until
 from loaderproof.cli.bench import workload_rows
-from loaderproof_reports.formats.benchmarks import METRICS, BenchmarkResult
+from loaderproof_reports._formats.benchmarks import METRICS, BenchmarkResult
 from tests.bench import own
 
 COMMAND = [str(Path(sys.executable).with_name("loaderproof")), "bench", "--out", "out"]

@@ -2,7 +2,7 @@ import pytest
 
 from loaderproof import Promises
 from loaderproof._checkers import delivery, steps
-from loaderproof._util.text import count, listing
+from loaderproof_reports._text import count, listing
 from tests.checkers.built import history, said, sample
 
 DROP, PAD = Promises(tail="drop"), Promises(tail="pad")

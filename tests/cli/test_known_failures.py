@@ -7,7 +7,7 @@ from loaderproof._session.known import KnownFailures, add_failures, entry_for
 from loaderproof._session.lookup import cases_of
 from loaderproof._session.result_file import ResultFile
 from loaderproof._suite.cases import catalogue
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "known-failures-1.toml"
 EIGHT = "SHARD-02[size=8,ranks=2,workers=3]"

@@ -5,7 +5,7 @@ import pytest
 from loaderproof._harness.environments import validate_name
 from loaderproof.nightly._plan import read_plan
 from loaderproof.nightly._run import NightlyRun
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
 
 SAMPLE = Path(__file__).parent / "samples" / "nightly-1.toml"
 PLAN = '[check]\nonly = ["CORE-02"]\n[[implementation]]\nname = "toys:{}"\nbench = false\n'

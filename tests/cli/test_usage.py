@@ -13,7 +13,7 @@ from loaderproof._session.selection import Selection
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._spec.page import spec_page
 from loaderproof._util.errors import UsageError
-from loaderproof_reports.formats.conformance import CaseResult
+from loaderproof_reports._formats.conformance import CaseResult
 
 
 @pytest.mark.parametrize(

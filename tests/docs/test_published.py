@@ -1,7 +1,7 @@
 """The README's headline is that of the published report, which covers every built-in implementation."""
 
 from loaderproof._adapters import BUILT_IN
-from loaderproof_reports.formats.conformance import SUFFIX, ConformanceResult
+from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
 from tests.docs.manual import ROOT
 
 PUBLISHED = ROOT / "reports" / "published"

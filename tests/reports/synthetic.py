@@ -3,15 +3,15 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from loaderproof_reports.formats import benchmarks as bench
-from loaderproof_reports.formats.benchmarks import BenchmarkResult, Measurement
-from loaderproof_reports.formats.conformance import (
+from loaderproof_reports._formats import benchmarks as bench
+from loaderproof_reports._formats.benchmarks import BenchmarkResult, Measurement
+from loaderproof_reports._formats.conformance import (
     CaseResult,
     ConformanceResult,
     Implementation,
     RequirementInfo,
 )
-from loaderproof_reports.formats.machine import Machine
+from loaderproof_reports._formats.machine import Machine
 
 REQUIREMENTS = [
     RequirementInfo(id="CORE-01", level="must", profile="core", title="delivers every sample once"),

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from loaderproof_reports import InputError, compare, load, write_report
-from loaderproof_reports.files import MAX_BYTES, write_atomically
-from loaderproof_reports.formats.benchmarks import BenchmarkResult
-from loaderproof_reports.formats.conformance import ConformanceResult
-from loaderproof_reports.formats.machine import cgroup_quotas, describe_machine
+from loaderproof_reports._formats.benchmarks import BenchmarkResult
+from loaderproof_reports._formats.conformance import ConformanceResult
+from loaderproof_reports._formats.files import MAX_BYTES, write_atomically
+from loaderproof_reports._formats.machine import cgroup_quotas, describe_machine
 from tests.reports.synthetic import case, checked, save, timed
 
 SAMPLES = Path(__file__).parent / "samples" / "v1"
@@ -148,7 +148,7 @@ def test_the_machine_id_follows_the_usable_cores_unless_it_is_named(monkeypatch)
     monkeypatch.delenv("LOADERPROOF_MACHINE", raising=False)
     before = describe_machine().id
     assert describe_machine().id == before
-    monkeypatch.setattr("loaderproof_reports.formats.machine.usable_cores", lambda: 9999)
+    monkeypatch.setattr("loaderproof_reports._formats.machine.usable_cores", lambda: 9999)
     assert describe_machine().id != before
     monkeypatch.setenv("LOADERPROOF_MACHINE", "runner")
     assert describe_machine().id == "runner"

@@ -10,8 +10,8 @@ from markdown_it import MarkdownIt
 from scipy.stats import quantile_test
 
 from loaderproof_reports import compare, load, write_report
-from loaderproof_reports.page.evidence import picture
-from loaderproof_reports.speed import estimate
+from loaderproof_reports._analysis.speed import estimate
+from loaderproof_reports._render.evidence import picture
 from tests.reports.synthetic import case, checked, lost_samples, save, timed
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])

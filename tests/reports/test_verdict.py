@@ -1,6 +1,11 @@
 import pytest
 
-from loaderproof_reports.verdict import case_standing, findings, profile_standings, unexpected_failures
+from loaderproof_reports._analysis.verdict import (
+    case_standing,
+    findings,
+    profile_standings,
+    unexpected_failures,
+)
 from tests.reports.synthetic import case, checked
 
 

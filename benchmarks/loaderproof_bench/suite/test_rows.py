@@ -5,7 +5,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from loaderproof_bench.row import Row
 from loaderproof_bench.suite.plugin import CLOCK
-from loaderproof_reports.formats.benchmarks import FIRST_BATCH, SAMPLES_PER_SECOND
+from loaderproof_reports._formats.benchmarks import FIRST_BATCH, SAMPLES_PER_SECOND
 
 pytestmark = pytest.mark.benchmark(timer=CLOCK.read)
 

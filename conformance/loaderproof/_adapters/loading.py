@@ -10,7 +10,7 @@ from typing import Any
 
 from loaderproof._adapters import BUILT_IN
 from loaderproof._contract import Adapter
-from loaderproof._util.text import nearest, one_line
+from loaderproof_reports._text import nearest, one_line
 
 ENTRY_POINT_GROUP = "loaderproof.adapters"
 

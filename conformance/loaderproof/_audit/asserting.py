@@ -15,8 +15,8 @@ from loaderproof._audit.options import Options
 from loaderproof._audit.results import Judged
 from loaderproof._harness.environments.importable import import_paths, through_file
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import printable
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
+from loaderproof_reports._text import printable
 
 
 def assert_sound(

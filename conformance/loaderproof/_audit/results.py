@@ -8,8 +8,8 @@ from loaderproof._audit.study import Study
 from loaderproof._session.result_file import blank_result
 from loaderproof._session.wording import LONG_EVIDENCE
 from loaderproof._spec import REQUIREMENTS
-from loaderproof._util.text import count, listing
-from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
+from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult
+from loaderproof_reports._text import count, listing
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._scenarios.core import Holding, Payloads
-from loaderproof._util.text import listing
+from loaderproof_reports._text import listing
 
 
 def unchanged_while_held(history: History[Holding]) -> Findings:

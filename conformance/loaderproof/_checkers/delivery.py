@@ -9,7 +9,7 @@ from typing import Any
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import Epoch, History
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import count, listing, were
+from loaderproof_reports._text import count, listing, were
 
 _MOST_IDS_IN_EVIDENCE = 1000
 

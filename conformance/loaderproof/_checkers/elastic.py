@@ -5,7 +5,7 @@ from loaderproof._checkers.resume import Attempt, committed, ids
 from loaderproof._history import Epoch, History
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.restart import COMMITTED_STEPS, Restart, life_name
-from loaderproof._util.text import count, listing
+from loaderproof_reports._text import count, listing
 
 
 def passes_of(history: History[Restart], life: int) -> Attempt:

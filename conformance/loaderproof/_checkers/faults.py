@@ -7,7 +7,7 @@ from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import Epoch, History
 from loaderproof._probes.faults import ERRORS, complaint, decode_sample
 from loaderproof._scenarios.faults import Faulty
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 _NAMES_THE_CAUSE = re.compile(r"lambda|pickl|seriali[sz]", re.IGNORECASE)
 # One message cannot construct these, so a loader in another process may only be able to name them.

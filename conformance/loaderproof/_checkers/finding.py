@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
-from loaderproof._util.text import count, ending, listing
+from loaderproof_reports._text import count, ending, listing
 
 Census = Mapping[str, Any]
 

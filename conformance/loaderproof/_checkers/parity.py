@@ -6,7 +6,7 @@ from typing import Any
 
 from loaderproof._checkers.finding import Findings
 from loaderproof._checkers.observed import Observed, contrast
-from loaderproof._util.text import count, listing, were
+from loaderproof_reports._text import count, listing, were
 
 
 def _beyond(items: Iterable[Any], others: Iterable[Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from loaderproof._checkers.finding import Findings
 from loaderproof._checkers.observed import Observed, brief, contrast
 from loaderproof._checkers.parity import difference
-from loaderproof._util.text import count, listing
+from loaderproof_reports._text import count, listing
 
 
 def _stamped(seen: Observed, rank: int, width: int) -> bool:

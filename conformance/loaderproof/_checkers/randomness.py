@@ -4,7 +4,7 @@ from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import Epoch, History, Sample
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import listing
+from loaderproof_reports._text import listing
 
 
 def distinct_draws(history: History[Scenario]) -> Findings:

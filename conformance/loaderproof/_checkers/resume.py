@@ -11,7 +11,7 @@ from loaderproof._contract import Promises
 from loaderproof._history import Epoch, History, Step
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import count, listing
+from loaderproof_reports._text import count, listing
 
 Attempt = Sequence[Epoch]
 """The passes that one job committed."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from loaderproof._checkers.finding import Finding, Findings
 from loaderproof._history import History
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 # Larger numbers take more digits, also those of the samples in a buffer of fixed length.
 _SPARE_BYTES = 1024

@@ -4,7 +4,7 @@ from loaderproof._checkers.delivery import tally
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import count, listing
+from loaderproof_reports._text import count, listing
 
 
 def batch_sizes(history: History[Scenario]) -> Findings:

@@ -8,7 +8,7 @@ from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import Epoch, History
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import listing
+from loaderproof_reports._text import listing
 
 Run = History[Scenario]
 

@@ -6,7 +6,7 @@ from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.mp import SlowLaterItem
-from loaderproof._util.text import count, were
+from loaderproof_reports._text import count, were
 
 
 def workers_ran(history: History[Scenario]) -> bool:

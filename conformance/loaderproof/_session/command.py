@@ -18,8 +18,8 @@ from loaderproof._session.session import CheckSession
 from loaderproof._session.summary import show_result
 from loaderproof._util.errors import Exit, gravest
 from loaderproof._util.terminal import complain, note, say, warn
-from loaderproof_reports.formats.conformance import CaseResult
-from loaderproof_reports.verdict import profile_standings, unexpected_failures
+from loaderproof_reports._analysis.verdict import profile_standings, unexpected_failures
+from loaderproof_reports._formats.conformance import CaseResult
 
 
 @dataclass(kw_only=True)

@@ -11,7 +11,7 @@ from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import BrokeDown, Harness
 from loaderproof._harness.errors import HarnessError, NotRun
 from loaderproof._suite.cases import Case, Violated, catalogue
-from loaderproof_reports.formats.conformance import CaseResult
+from loaderproof_reports._formats.conformance import CaseResult
 
 
 class Evaluator:

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 from loaderproof._session.known import Entry
 from loaderproof._session.session import excuse_for
 from loaderproof._session.wording import describe_case
-from loaderproof._util.text import printable
-from loaderproof_reports.files import write_atomically
-from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
+from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult
+from loaderproof_reports._formats.files import write_atomically
+from loaderproof_reports._text import printable
 
 SUFFIX = ".junit.xml"
 

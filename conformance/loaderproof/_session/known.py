@@ -11,10 +11,10 @@ import tomli_w
 from loaderproof._session.lookup import case_with, cases_of, split_case_id
 from loaderproof._suite.cases import Case
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import nearest
 from loaderproof._util.toml_files import SCHEMA, parse_toml, read_toml_text
-from loaderproof_reports.files import InputError, write_atomically
-from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
+from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult
+from loaderproof_reports._formats.files import InputError, write_atomically
+from loaderproof_reports._text import nearest
 
 _TOP_KEYS = {"schema": int, "implementation": str, "failure": list}
 _ENTRY_KEYS = {"id": str, "params": dict, "reason": str, "flaky": bool, "reproduction": str}

@@ -7,7 +7,7 @@ from dataclasses import fields
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import Case, catalogue
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import nearest
+from loaderproof_reports._text import nearest
 
 _CASE_ID = re.compile(r"([^\[\]]*)\[([^\[\]]*)\]")
 

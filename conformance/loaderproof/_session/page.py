@@ -5,7 +5,7 @@ from pathlib import Path
 
 import loaderproof_reports
 from loaderproof._util.terminal import warn
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
 
 
 def write_page(out: Path, own_files: Sequence[Path]) -> Path:

@@ -9,8 +9,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from loaderproof._session.wording import tally
 from loaderproof._suite.cases import Case
 from loaderproof._util.terminal import console
-from loaderproof._util.text import printable
-from loaderproof_reports.formats.conformance import CaseResult
+from loaderproof_reports._formats.conformance import CaseResult
+from loaderproof_reports._text import printable
 
 
 class CaseProgress:

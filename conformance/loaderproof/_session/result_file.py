@@ -9,14 +9,14 @@ from typing import Any
 
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import Case, catalogue
-from loaderproof_reports.formats.conformance import (
+from loaderproof_reports._formats.conformance import (
     SUFFIX,
     CaseResult,
     ConformanceResult,
     Implementation,
     RequirementInfo,
 )
-from loaderproof_reports.formats.machine import describe_machine
+from loaderproof_reports._formats.machine import describe_machine
 
 # Most cases take less time than writing the file, so writing gets no more than this share of a run.
 _WRITING_SHARE = 0.03

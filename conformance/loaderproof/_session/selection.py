@@ -9,7 +9,7 @@ from loaderproof._session.lookup import case_with, split_case_id
 from loaderproof._spec import AREAS, PROFILES, REQUIREMENTS
 from loaderproof._suite.cases import Case, catalogue
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import nearest
+from loaderproof_reports._text import nearest
 
 
 @dataclass(frozen=True)

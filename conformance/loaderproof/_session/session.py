@@ -13,8 +13,8 @@ from loaderproof._session.known import Entry, entry_for
 from loaderproof._session.wording import describe_case
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import Case
-from loaderproof._util.text import nearest
-from loaderproof_reports.formats.conformance import CaseResult
+from loaderproof_reports._formats.conformance import CaseResult
+from loaderproof_reports._text import nearest
 
 
 class CheckSession:

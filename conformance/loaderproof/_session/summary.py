@@ -6,8 +6,14 @@ from rich.text import Text
 
 from loaderproof._session.wording import OUTCOMES, particulars, tally
 from loaderproof._util.terminal import say, show_table
-from loaderproof_reports.formats.conformance import ConformanceResult
-from loaderproof_reports.verdict import Finding, ProfileStanding, Standing, findings, profile_standings
+from loaderproof_reports._analysis.verdict import (
+    Finding,
+    ProfileStanding,
+    Standing,
+    findings,
+    profile_standings,
+)
+from loaderproof_reports._formats.conformance import ConformanceResult
 
 _REASONS_SHOWN = 8
 

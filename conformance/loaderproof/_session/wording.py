@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from loaderproof._spec import REQUIREMENTS
-from loaderproof._util.text import printable
+from loaderproof_reports._text import printable
 
 if TYPE_CHECKING:
-    from loaderproof_reports.formats.conformance import CaseResult
+    from loaderproof_reports._formats.conformance import CaseResult
 
 OUTCOMES = {
     "pass": "passed",

@@ -14,7 +14,7 @@ from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown, History
 from loaderproof._probes.touches import count_touches, read_touches
 from loaderproof._scenarios.resume import Course, Cut, Resume, touch_log
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 # A race may well come out alike twice, so it takes this many runs to call a loader repeatable.
 _WITNESSES = 3

@@ -22,7 +22,7 @@ from loaderproof._scenarios.resume import Cut, Resize, Resume
 from loaderproof._suite.cases import Violated, assume, expect, requirement
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
 from loaderproof._suite.resuming import own_tolerance, refuses, resumed
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 _LAUNCHES = 3
 

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from loaderproof._util.text import printable
+from loaderproof_reports._text import printable
 
 _LOG_WIDTH = 200  # a file or a pipe has no width, and a row that is cut there cannot be searched
 

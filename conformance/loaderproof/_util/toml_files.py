@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from loaderproof_reports.files import InputError, read_text
+from loaderproof_reports._formats.files import InputError, read_text
 
 SCHEMA = 1
 MAX_BYTES = 2 * 2**20  # A known failure for every case of the suite takes about a tenth of this.

@@ -11,7 +11,7 @@ import typer
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._util.errors import Exit, UsageError
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
 
 # tox and CI runners follow SIGINT with SIGTERM at once, which must not cut short the cleaning up.
 _CLEANUP_SECONDS = 5.0

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument
 
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import nearest
 from loaderproof.cli.bench import workload_rows
+from loaderproof_reports._text import nearest
 
 Rows = tuple[list[str], list[list[str | int]]]
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from loaderproof._adapters import BUILT_IN
-from loaderproof._util.text import nearest
 from loaderproof._util.toml_files import parse_toml, read_toml_text
-from loaderproof_reports.comparing.comparison import THRESHOLD
-from loaderproof_reports.files import InputError
+from loaderproof_reports._compare.comparison import THRESHOLD
+from loaderproof_reports._formats.files import InputError
+from loaderproof_reports._text import nearest
 
 
 class _Table(BaseModel):

@@ -15,9 +15,9 @@ from loaderproof._session.selection import Selection
 from loaderproof._util.errors import Exit, UsageError, gravest
 from loaderproof._util.terminal import complain, note
 from loaderproof.nightly._plan import Implementation, Plan, flags
-from loaderproof_reports.files import InputError, write_atomically
-from loaderproof_reports.history import History
-from loaderproof_reports.inputs import results_in
+from loaderproof_reports._formats.files import InputError, write_atomically
+from loaderproof_reports._formats.inputs import results_in
+from loaderproof_reports._history import History
 
 
 class NightlyRun:

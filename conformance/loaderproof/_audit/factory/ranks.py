@@ -17,7 +17,7 @@ from loaderproof._harness.environments import resolve_target
 from loaderproof._harness.errors import HarnessError
 from loaderproof._history import Breakdown, Event
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import ending
+from loaderproof_reports._text import ending
 
 # Real data may lie on a slow disk or across a network.
 _PATIENCE = 30.0

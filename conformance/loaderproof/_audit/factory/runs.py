@@ -18,7 +18,7 @@ from loaderproof._audit.study import Epoch, Names, Pass, Sighting, Study
 from loaderproof._harness.controller.harness import Harness, free_port
 from loaderproof._history import Breakdown, Event
 from loaderproof._util.errors import UsageError
-from loaderproof._util.text import nearest
+from loaderproof_reports._text import nearest
 
 # With these, even two files that are shuffled whole keep their order only once in a million audits.
 _MORE_EPOCHS = 20

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._audit.inside.part import SEED, Part
 from loaderproof._audit.options import Typed
-from loaderproof._util.text import nearest
+from loaderproof_reports._text import nearest
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

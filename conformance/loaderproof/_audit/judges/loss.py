@@ -8,7 +8,7 @@ import numpy as np
 from loaderproof._audit.judges.samples import Samples, droppable
 from loaderproof._audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof._audit.study import Epoch, Study
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 
 def judge(samples: Samples) -> Iterator[Verdict]:

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 from loaderproof._audit.judges.samples import CERTAIN, Samples, droppable, same_samples, shared_order
 from loaderproof._audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof._audit.study import Epoch, Study
-from loaderproof._util.text import listing
+from loaderproof_reports._text import listing
 
 _SAME = "every epoch has the same order"
 _NEW = "each epoch has another order"

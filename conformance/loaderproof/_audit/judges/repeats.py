@@ -10,7 +10,7 @@ from loaderproof._audit.judges.counting import Repeats, alike, count_repeats, to
 from loaderproof._audit.judges.samples import CERTAIN, Samples, shared_order, surprise
 from loaderproof._audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof._audit.study import Epoch, Study
-from loaderproof._util.text import count
+from loaderproof_reports._text import count
 
 NO_SHARDING = "no sharding: "
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from loaderproof._audit.study import Epoch, Keys, Pass, Study
-from loaderproof._util.text import listing
+from loaderproof_reports._text import listing
 
 CERTAIN = math.log(1e6)
 """Nothing is concluded that chance would bring about once in a million audits."""

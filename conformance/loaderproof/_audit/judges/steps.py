@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loaderproof._audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
 from loaderproof._audit.study import Epoch, Pass, Study
-from loaderproof._util.text import count, listing
+from loaderproof_reports._text import count, listing
 
 _NO_END = "no epoch was read to its end by every rank"
 _BOUNDED = "--max-batches ends the epoch early, so steps are not judged"

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from loaderproof._audit.records.log import FORMAT, SCHEMA
 from loaderproof._audit.study import Names, Pass
 from loaderproof._audit.traits import Traits
-from loaderproof_reports.files import InputError
+from loaderproof_reports._formats.files import InputError
 
 _LONGEST_LINE = 64 * 2**20
 _MOST_WORKERS = 4096

@@ -19,7 +19,7 @@ from loaderproof._harness.remote.run_spec import RunSpec
 from loaderproof._history import Breakdown, Event, History
 from loaderproof._probes.touches import wait_until
 from loaderproof._scenarios.base import Scenario
-from loaderproof._util.text import ending
+from loaderproof_reports._text import ending
 
 S = TypeVar("S", bound=Scenario)
 

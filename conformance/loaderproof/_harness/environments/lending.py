@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loaderproof._adapters import reference_version
 from loaderproof._harness.environments.cache import cache_folder, digest, unusable_cache
-from loaderproof_reports.files import write_atomically
+from loaderproof_reports._formats.files import write_atomically
 
 # In the project's wheel, dataloader2 is a single file that stands for the copy in loaderproof_bundled.
 _MODULES = ("dataloader2", "loaderproof", "loaderproof_bench", "loaderproof_bundled", "loaderproof_reports")

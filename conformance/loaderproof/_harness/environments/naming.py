@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loaderproof._adapters import BUILT_IN
 from loaderproof._adapters.loading import ENTRY_POINT_GROUP, AdapterError
-from loaderproof._util.text import nearest
+from loaderproof_reports._text import nearest
 
 # Both paths may hold an @, as Homebrew's python@3.12 does, so a file's name is matched first.
 _FILE = re.compile(r"(.*?\.py(?::[\w.]+)?)(?:@(.*))?", re.DOTALL)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from loaderproof_reports.formats.stored import FreeForm, StoredResult
+from loaderproof_reports._formats.stored import FreeForm, StoredResult
 
 __all__ = [
     "SUFFIX",

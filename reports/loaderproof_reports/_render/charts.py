@@ -12,19 +12,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from matplotlib.transforms import Bbox
 
-from loaderproof_reports._text import count, duration, number, times
-from loaderproof_reports.formats.benchmarks import (
+from loaderproof_reports._analysis.speed import Speed, estimate, rounds_of
+from loaderproof_reports._analysis.testbeds import Host, Panel, TrendPoint
+from loaderproof_reports._formats.benchmarks import (
     FIRST_BATCH,
     NEXT_P50,
     NEXT_P99,
     PEAK_PSS,
     SAMPLES_PER_SECOND,
 )
-from loaderproof_reports.hosts import Host, Panel, TrendPoint
-from loaderproof_reports.page import drawing
-from loaderproof_reports.page.drawing import ACCENT, INK, MUTED, Pen
-from loaderproof_reports.page.headline import MUST_MARK, SpeedWords
-from loaderproof_reports.speed import Speed, estimate, rounds_of
+from loaderproof_reports._render import drawing
+from loaderproof_reports._render.drawing import ACCENT, INK, MUTED, Pen
+from loaderproof_reports._render.headline import MUST_MARK, SpeedWords
+from loaderproof_reports._text import count, duration, number, times
 
 MAX_PANELS = 16
 _ROW, _OVERVIEW_WIDTH = 0.19, 5.6  # inches

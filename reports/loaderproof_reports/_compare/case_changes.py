@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from loaderproof_reports.comparing.changes import Change, Section
-from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult
-from loaderproof_reports.verdict import case_standing, reading_order, unexpected_failures
+from loaderproof_reports._analysis.verdict import case_standing, reading_order, unexpected_failures
+from loaderproof_reports._compare.changes import Change, Section
+from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult
 
 
 def case_changes(old: ConformanceResult, new: ConformanceResult) -> Iterator[Change]:

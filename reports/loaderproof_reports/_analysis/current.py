@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from loaderproof_reports.formats.conformance import ConformanceResult
-from loaderproof_reports.inputs import Listed
+from loaderproof_reports._formats.conformance import ConformanceResult
+from loaderproof_reports._formats.inputs import Listed
 
 KEPT_VERSIONS = 3  # A library tested at its head has a new version every night.
 SAME_NIGHT = timedelta(hours=12)

@@ -7,11 +7,11 @@ from typing import Literal
 
 from scipy.stats import mannwhitneyu
 
+from loaderproof_reports._analysis.speed import Speed, rounds_of, speeds_of
+from loaderproof_reports._compare.changes import Change, Section
+from loaderproof_reports._formats import benchmarks
+from loaderproof_reports._formats.benchmarks import FAILED, METRICS, SAMPLES_PER_SECOND, BenchmarkResult
 from loaderproof_reports._text import count, duration, number, times
-from loaderproof_reports.comparing.changes import Change, Section
-from loaderproof_reports.formats import benchmarks
-from loaderproof_reports.formats.benchmarks import FAILED, METRICS, SAMPLES_PER_SECOND, BenchmarkResult
-from loaderproof_reports.speed import Speed, rounds_of, speeds_of
 
 # One-sided, and as strict as five rounds a side can reach: complete separation has p = 1/252.
 SIGNIFICANCE = 0.005

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from loaderproof_reports.files import InputError, read_text, write_atomically
+from loaderproof_reports._formats.files import InputError, read_text, write_atomically
 
 SCHEMA = 1
 MAX_DEPTH = 100  # Results nest about six deep.

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from loaderproof_reports._analysis.current import SAME_NIGHT
+from loaderproof_reports._compare.case_changes import case_changes
+from loaderproof_reports._compare.changes import Change, Section
+from loaderproof_reports._formats.benchmarks import BenchmarkResult
+from loaderproof_reports._formats.conformance import ConformanceResult
+from loaderproof_reports._formats.files import InputError
+from loaderproof_reports._formats.inputs import Inputs, Listed, Paths, Result, as_paths, list_results
+from loaderproof_reports._render.templating import render
 from loaderproof_reports._text import count
-from loaderproof_reports.comparing.case_changes import case_changes
-from loaderproof_reports.comparing.changes import Change, Section
-from loaderproof_reports.current import SAME_NIGHT
-from loaderproof_reports.files import InputError
-from loaderproof_reports.formats.benchmarks import BenchmarkResult
-from loaderproof_reports.formats.conformance import ConformanceResult
-from loaderproof_reports.inputs import Inputs, Listed, Paths, Result, as_paths, list_results
-from loaderproof_reports.text import render
 
 THRESHOLD = 1.2  # Above what ratios move on a shared host, and below a slowdown of 30% by either measure.
 WINDOW = 7  # A week of nights evens out a single lucky one.
@@ -147,7 +147,7 @@ def _compare_benchmarks(
             )
             continue
         # Only here, since scipy takes a second to import.
-        from loaderproof_reports.comparing.speed_changes import speed_changes
+        from loaderproof_reports._compare.speed_changes import speed_changes
 
         window = [old.read() for old in _preceding(candidates, runs[-1])[:WINDOW]]
         changes, compared = speed_changes(window, [run.read() for run in runs], threshold)

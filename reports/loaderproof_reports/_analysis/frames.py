@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from loaderproof_reports.current import current_results
-from loaderproof_reports.hosts import hosts_of
-from loaderproof_reports.inputs import Paths, list_results
-from loaderproof_reports.tables import Table, tables
+from loaderproof_reports._analysis.current import current_results
+from loaderproof_reports._analysis.tables import Table, tables
+from loaderproof_reports._analysis.testbeds import hosts_of
+from loaderproof_reports._formats.inputs import Paths, list_results
 
 # Stated, so that a table with no rows, or with a failed case, has the types of any other.
 _TYPES = {

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from loaderproof_reports.current import Checked, current_results
-from loaderproof_reports.files import csv_text, write_atomically
-from loaderproof_reports.formats import benchmarks
-from loaderproof_reports.hosts import Host, hosts_of
-from loaderproof_reports.inputs import Paths, list_results
-from loaderproof_reports.page import evidence
-from loaderproof_reports.page.grid import SIGNS, grid_rows
-from loaderproof_reports.page.headline import (
+from loaderproof_reports._analysis.current import Checked, current_results
+from loaderproof_reports._analysis.tables import tables
+from loaderproof_reports._analysis.testbeds import Host, hosts_of
+from loaderproof_reports._formats import benchmarks
+from loaderproof_reports._formats.files import csv_text, write_atomically
+from loaderproof_reports._formats.inputs import Paths, list_results
+from loaderproof_reports._render import evidence
+from loaderproof_reports._render.grid import SIGNS, grid_rows
+from loaderproof_reports._render.headline import (
     MUST_MARK,
     PROFILE_SIGNS,
     SpeedWords,
@@ -24,11 +25,10 @@ from loaderproof_reports.page.headline import (
     failing_a_must,
     timed_loaders,
 )
-from loaderproof_reports.tables import tables
-from loaderproof_reports.text import render
+from loaderproof_reports._render.templating import render
 
 if TYPE_CHECKING:
-    from loaderproof_reports.page.charts import Gallery
+    from loaderproof_reports._render.charts import Gallery
 
 CHARTED_HOSTS = 3  # A host's charts cost seconds and about 1 MB. Further hosts get their tables.
 
@@ -65,7 +65,7 @@ def write_report(paths: Paths, out_dir: str | Path) -> Path:
 def _draw(hosts: list[Host], words: SpeedWords) -> tuple[list[list["Gallery"]], str]:
     if not hosts:
         return [], ""
-    from loaderproof_reports.page import charts
+    from loaderproof_reports._render import charts
 
     return [charts.galleries(host, words) for host in hosts[:CHARTED_HOSTS]], charts.overview(hosts[0], words)
 
@@ -95,4 +95,4 @@ def _context(shown: list[Checked], hosts: list[Host], out_dir: Path) -> dict[str
 
 
 def _asset(name: str) -> Markup:
-    return Markup((files("loaderproof_reports") / "templates" / name).read_text(encoding="utf-8"))
+    return Markup((files("loaderproof_reports._render") / "templates" / name).read_text(encoding="utf-8"))

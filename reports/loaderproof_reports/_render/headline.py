@@ -3,13 +3,19 @@
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from loaderproof_reports._analysis.current import Checked
+from loaderproof_reports._analysis.speed import Speed
+from loaderproof_reports._analysis.testbeds import Host
+from loaderproof_reports._analysis.verdict import (
+    ProfileStanding,
+    Standing,
+    case_standing,
+    findings,
+    profile_standings,
+)
+from loaderproof_reports._formats.benchmarks import FAILED
+from loaderproof_reports._formats.conformance import Implementation
 from loaderproof_reports._text import times
-from loaderproof_reports.current import Checked
-from loaderproof_reports.formats.benchmarks import FAILED
-from loaderproof_reports.formats.conformance import Implementation
-from loaderproof_reports.hosts import Host
-from loaderproof_reports.speed import Speed
-from loaderproof_reports.verdict import ProfileStanding, Standing, case_standing, findings, profile_standings
 
 MUST_MARK = "†"
 PROFILE_SIGNS = {

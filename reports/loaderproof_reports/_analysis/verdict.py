@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from loaderproof_reports.formats.conformance import CaseResult, ConformanceResult, RequirementInfo
+from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult, RequirementInfo
 
 __all__ = [
     "Finding",

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from loaderproof_reports.formats.benchmarks import CSV_COLUMNS, METRICS
-from loaderproof_reports.formats.conformance import ConformanceResult
-from loaderproof_reports.hosts import Host
-from loaderproof_reports.speed import estimate
-from loaderproof_reports.verdict import (
+from loaderproof_reports._analysis.speed import estimate
+from loaderproof_reports._analysis.testbeds import Host
+from loaderproof_reports._analysis.verdict import (
     case_standing,
     cases_by_requirement,
     profile_standings,
     requirement_standing,
 )
+from loaderproof_reports._formats.benchmarks import CSV_COLUMNS, METRICS
+from loaderproof_reports._formats.conformance import ConformanceResult
 
 Row = tuple[object, ...]
 

@@ -3,9 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from loaderproof_reports.current import Checked
-from loaderproof_reports.formats.conformance import CaseResult, RequirementInfo
-from loaderproof_reports.verdict import (
+from loaderproof_reports._analysis.current import Checked
+from loaderproof_reports._analysis.verdict import (
     Finding,
     Standing,
     case_standing,
@@ -14,6 +13,7 @@ from loaderproof_reports.verdict import (
     reading_order,
     requirement_standing,
 )
+from loaderproof_reports._formats.conformance import CaseResult, RequirementInfo
 
 # A sign for each standing, so that none depends on colour.
 SIGNS = {

@@ -8,8 +8,8 @@ from datetime import datetime
 from statistics import median
 from typing import NamedTuple
 
-from loaderproof_reports.formats.benchmarks import BASELINE, SAMPLES_PER_SECOND, BenchmarkResult, Measurement
-from loaderproof_reports.formats.conformance import Implementation
+from loaderproof_reports._formats.benchmarks import BASELINE, SAMPLES_PER_SECOND, BenchmarkResult, Measurement
+from loaderproof_reports._formats.conformance import Implementation
 
 CONFIDENCE = 0.95
 

@@ -57,7 +57,7 @@ def render(template: str, **context: object) -> str:
         return Markup("".join(words).strip())
 
     environment = Environment(
-        loader=PackageLoader("loaderproof_reports"),
+        loader=PackageLoader("loaderproof_reports._render"),
         autoescape=html,
         extensions=[] if html else [_KeepBlankLines],
         finalize=finalize,

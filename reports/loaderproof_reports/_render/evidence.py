@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from loaderproof_reports._render.templating import WEB_ADDRESS
 from loaderproof_reports._text import clip
-from loaderproof_reports.text import WEB_ADDRESS
 
 MAX_ROWS = 12
 MAX_SAMPLES = 40

@@ -9,10 +9,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from loaderproof_reports.current import RecentVersions
-from loaderproof_reports.formats.benchmarks import STEP_WAIT, BenchmarkResult
-from loaderproof_reports.inputs import Listed
-from loaderproof_reports.speed import Speed, Task, speeds_of
+from loaderproof_reports._analysis.current import RecentVersions
+from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
+from loaderproof_reports._formats.benchmarks import STEP_WAIT, BenchmarkResult
+from loaderproof_reports._formats.inputs import Listed
 
 ACCEPTABLE_WAIT = 0.05
 

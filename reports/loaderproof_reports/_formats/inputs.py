@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from loaderproof_reports.files import MAX_BYTES, InputError, read_text
-from loaderproof_reports.formats.benchmarks import BenchmarkResult
-from loaderproof_reports.formats.conformance import SUFFIX, ConformanceResult
-from loaderproof_reports.formats.stored import SCHEMA, parse_document
+from loaderproof_reports._formats.benchmarks import BenchmarkResult
+from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
+from loaderproof_reports._formats.files import MAX_BYTES, InputError, read_text
+from loaderproof_reports._formats.stored import SCHEMA, parse_document
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Result = TypeVar("Result", ConformanceResult, BenchmarkResult)

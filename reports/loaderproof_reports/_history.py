@@ -10,11 +10,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from loaderproof_reports.comparing.comparison import THRESHOLD, Comparison, compare_inputs
-from loaderproof_reports.files import InputError, write_atomically
-from loaderproof_reports.formats.machine import describe_machine
-from loaderproof_reports.inputs import Inputs, list_results, results_in
-from loaderproof_reports.page.report import write_report
+from loaderproof_reports._compare.comparison import THRESHOLD, Comparison, compare_inputs
+from loaderproof_reports._formats.files import InputError, write_atomically
+from loaderproof_reports._formats.inputs import Inputs, list_results, results_in
+from loaderproof_reports._formats.machine import describe_machine
+from loaderproof_reports._render.report import write_report
 
 _DRAFT = ".incoming-"
 _ABANDONED_AFTER = 24 * 3600  # seconds; a live draft lasts as long as it takes to copy a few files

@@ -9,9 +9,9 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from loaderproof_reports.files import csv_text, write_atomically
-from loaderproof_reports.formats.machine import Machine
-from loaderproof_reports.formats.stored import FreeForm, StoredResult
+from loaderproof_reports._formats.files import csv_text, write_atomically
+from loaderproof_reports._formats.machine import Machine
+from loaderproof_reports._formats.stored import FreeForm, StoredResult
 
 BASELINE = "torch"
 """With the variant `default`, the implementation that all ratios are taken against."""
