@@ -3,6 +3,6 @@
 Every spawned worker imports this module, so it imports the standard library alone.
 """
 
-from loaderproof_bench.workload import Workload
+from loaderproof_bench._workloads.base import Workload
 
 __all__ = ["Workload"]

@@ -17,7 +17,7 @@ def _interrupt_when_stdin_closes() -> None:
 
 def main(verb: str) -> int:
     if verb == "list":
-        from loaderproof_bench.workloads import BUILT_IN
+        from loaderproof_bench._workloads.synthetic import BUILT_IN
 
         print(json.dumps({name: workload.description for name, workload in BUILT_IN.items()}))
         return 0
@@ -25,8 +25,8 @@ def main(verb: str) -> int:
     try:
         line = sys.stdin.readline()
         threading.Thread(target=_interrupt_when_stdin_closes, daemon=True).start()
-        from loaderproof_bench.driver import run
-        from loaderproof_bench.plan import Plan
+        from loaderproof_bench._command import run
+        from loaderproof_bench._measure.plan import Plan
 
         return run(Plan.model_validate_json(line))
     except KeyboardInterrupt:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loaderproof._adapters.torch_map import TorchMap, TorchReader
-from loaderproof._adapters.tuning import Groups, stack_arrays
-from loaderproof._contract import Adapter, Promises, Setup
+from loaderproof import Adapter, Promises, Reader, Setup
+from loaderproof.bench_api import Groups, TorchMap, stack_arrays
 
 
 class _PlainLoop:
@@ -57,5 +56,5 @@ class Slowed(TorchMap):
     def promises(self, setup: Setup) -> Promises:
         return replace(super().promises(setup), features={"collate"})
 
-    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> TorchReader:
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> Reader:
         return super().open(replace(setup, transform=_Slower(setup.transform)), states)

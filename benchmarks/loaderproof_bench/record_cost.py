@@ -1,6 +1,6 @@
 """What `loaderproof.record` adds to a step: `python -m loaderproof_bench.record_cost [FOLDER]`.
 
-The records go to a temporary folder inside FOLDER, so that the disk of a real job can be measured.
+The records go to a temporary folder in FOLDER, so that the disk of a real job can be measured.
 """
 
 import statistics

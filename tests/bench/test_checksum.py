@@ -6,9 +6,9 @@ import torch
 from torch.utils.data import default_collate
 
 from loaderproof._adapters.tuning import stack_arrays
-from loaderproof_bench.checksum import checksum_fault
-from loaderproof_bench.inside.consumer import Consumer, Misread, content_of, sample_bytes
-from loaderproof_bench.workloads import BUILT_IN, Large, Records, Skewed
+from loaderproof_bench._measure.checksum import checksum_fault
+from loaderproof_bench._remote.consumer import Consumer, Misread, content_of, sample_bytes
+from loaderproof_bench._workloads.synthetic import BUILT_IN, Large, Records, Skewed
 
 SIZE = 8
 SHAPES = {

@@ -1,4 +1,4 @@
-"""`loaderproof bench` from end to end, on the least data. No figure is judged."""
+"""`loaderproof bench` from end to end, on the least data. No figure is checked."""
 
 import csv
 import json

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from loaderproof_bench import contest
-from loaderproof_bench.calibration import Trial, smallest_size
-from loaderproof_bench.metrics import ceiling_metrics, round_metrics
-from loaderproof_bench.plan import worker_sweep
+from loaderproof_bench._measure import comparison
+from loaderproof_bench._measure.calibration import Trial, smallest_size
+from loaderproof_bench._measure.metrics import ceiling_metrics, round_metrics
+from loaderproof_bench._measure.plan import worker_sweep
 
 
 def calibrated(rate, buffer=0, stall=0.0):
@@ -91,28 +91,28 @@ def test_the_ceiling_is_bound_by_the_cores_and_the_calls_in_flight(calls, rate):
 
 class Logged:
     def __init__(self, name, log, fails_in=None):
-        self.name, self.log, self.fails_in, self.in_the_running = name, log, fails_in, True
+        self.name, self.log, self.fails_in, self.active = name, log, fails_in, True
 
     def calibrate(self):
         pass
 
     def measure(self, number):
         self.log.append((number, self.name))
-        self.in_the_running = number != self.fails_in
+        self.active = number != self.fails_in
 
 
 def test_rounds_are_interleaved_in_changing_order_and_a_failed_row_drops_out():
     log, saved = [], []
     rows = [Logged("a", log), Logged("b", log, fails_in=1), Logged("c", log)]
-    assert contest.hold_contest(rows, 7, after_round=lambda: saved.append(len(log)))
+    assert comparison.run_comparison(rows, 7, after_round=lambda: saved.append(len(log)))
     assert [number for number, _ in log] == sorted(number for number, _ in log)
     assert saved == [3, 6, 8, 10, 12, 14, 16]
     assert len({tuple(name for number, name in log if number == each) for each in range(2, 7)}) == 2
 
 
-@pytest.mark.parametrize(("ends", "measured"), [({"share_ends": 0}, 6), ({"run_ends": 2.5}, 3)])
+@pytest.mark.parametrize(("ends", "measured"), [({"budget_ends": 0}, 6), ({"run_ends": 2.5}, 3)])
 def test_a_time_limit_cuts_rounds(ends, measured, monkeypatch):
     log = []
-    monkeypatch.setattr(contest, "time", SimpleNamespace(monotonic=lambda: len(log)))
-    assert not contest.hold_contest([Logged("a", log), Logged("b", log)], 7, after_round=list, **ends)
+    monkeypatch.setattr(comparison, "time", SimpleNamespace(monotonic=lambda: len(log)))
+    assert not comparison.run_comparison([Logged("a", log), Logged("b", log)], 7, after_round=list, **ends)
     assert len(log) == measured

@@ -1,15 +1,15 @@
-"""From the command line to layouts, and the refusal of workloads that cannot be run."""
+"""From the command line to configurations, and the refusal of workloads that cannot be run."""
 
 import sys
 
 import pytest
 
 from loaderproof._util.errors import UsageError
-from loaderproof_bench.plan import Plan, layouts_of, prepare_workload
-from loaderproof_bench.row import Entrant
-from loaderproof_bench.session import named_apart
+from loaderproof_bench._measure.plan import Plan, configs_of, prepare_workload
+from loaderproof_bench._measure.row import Candidate
+from loaderproof_bench._measure.session import named_apart
 
-HEAD = "from loaderproof_bench import Workload\nfrom loaderproof_bench.workloads import Tokens\n"
+HEAD = "from loaderproof_bench import Workload\nfrom loaderproof_bench._workloads.synthetic import Tokens\n"
 
 
 @pytest.fixture(autouse=True)
@@ -17,12 +17,12 @@ def _own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-def layouts(**options):
-    return layouts_of(Plan(targets=[], out="results", rounds=1, round_seconds=1, **options), cores=8)
+def configs(**options):
+    return configs_of(Plan(targets=[], out="results", rounds=1, round_seconds=1, **options), cores=8)
 
 
-def test_layouts_multiply_and_do_not_repeat():
-    found = layouts(workloads=["distributed", "distributed"], world_sizes=[1, 2, 4], batch_sizes=[0])
+def test_configs_multiply_and_do_not_repeat():
+    found = configs(workloads=["distributed", "distributed"], world_sizes=[1, 2, 4], batch_sizes=[0])
     assert [(each.world_size, each.workers, each.batch_size) for each in found] == [
         (2, 2, None),
         (2, 4, None),
@@ -31,7 +31,7 @@ def test_layouts_multiply_and_do_not_repeat():
 
 
 def test_quick_runs_every_workload_once():
-    names = [each.name for each in layouts(quick=True)]
+    names = [each.name for each in configs(quick=True)]
     assert names == ["records", "tokens", "large", "jpeg", "latency", "skewed", "distributed"]
 
 
@@ -48,7 +48,7 @@ def test_quick_runs_every_workload_once():
 )
 def test_an_unknown_workload_is_refused(spec, complaint):
     with pytest.raises(UsageError, match=complaint):
-        layouts(workloads=[spec])
+        configs(workloads=[spec])
 
 
 @pytest.mark.parametrize(
@@ -67,10 +67,10 @@ def test_a_broken_workload_is_refused_before_any_loader_meets_it(source, complai
     path = tmp_path / "my_workload.py"
     path.write_text(HEAD + source)
     with pytest.raises(UsageError, match=complaint):
-        prepare_workload(layouts(workloads=[f"{path}:Mine"])[0], tmp_path)
+        prepare_workload(configs(workloads=[f"{path}:Mine"])[0], tmp_path)
 
 
 def test_an_implementation_entered_twice_gets_two_names():
-    started = [Entrant(name, harness=object()) for name in ("torch", "torch", "torch", "ceiling")]
-    names = [entrant.name for entrant in named_apart(started, {"grain": "not installed"})]
+    started = [Candidate(name, harness=object()) for name in ("torch", "torch", "torch", "ceiling")]
+    names = [candidate.name for candidate in named_apart(started, {"grain": "not installed"})]
     assert names == ["torch", "torch-2", "torch-3", "ceiling-2", "grain"]

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from loaderproof import Promises
-from loaderproof_bench.inside import round as timing
-from loaderproof_bench.inside.consumer import Consumer
-from loaderproof_bench.plan import Layout, Plan
-from loaderproof_bench.row import Entrant, Row
-from loaderproof_bench.workloads import Tokens
+from loaderproof_bench._measure.plan import Configuration, Plan
+from loaderproof_bench._measure.row import Candidate, Row
+from loaderproof_bench._remote import round as timing
+from loaderproof_bench._remote.consumer import Consumer
+from loaderproof_bench._workloads.synthetic import Tokens
 
 
 @pytest.mark.parametrize("held_back", [0, 4])
@@ -39,7 +39,9 @@ class ThreadsOrProcesses(Row):
     def __init__(self, rates):
         harness = SimpleNamespace(description={"version": ""}, promises=self.promises)
         plan = Plan(targets=[], out=Path(), rounds=1, round_seconds=1)
-        super().__init__(Entrant("both", harness), "tuned", Layout("tokens", Tokens, 1, 2, 16), plan, Path())
+        super().__init__(
+            Candidate("both", harness), "tuned", Configuration("tokens", Tokens, 1, 2, 16), plan, Path()
+        )
         self.rates = rates
 
     @staticmethod

@@ -9,8 +9,8 @@ import pytest
 
 from loaderproof import Setup, load_adapter
 from loaderproof._adapters.tuning import TransformGroup
-from loaderproof_bench.workload import Indices
-from loaderproof_bench.workloads import BUILT_IN
+from loaderproof_bench._workloads.base import Indices
+from loaderproof_bench._workloads.synthetic import BUILT_IN
 
 
 @pytest.mark.parametrize("name", ["torch", "torch-datapipe", "reference"])

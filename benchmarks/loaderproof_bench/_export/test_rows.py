@@ -3,8 +3,8 @@
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from loaderproof_bench.row import Row
-from loaderproof_bench.suite.plugin import CLOCK
+from loaderproof_bench._export.plugin import CLOCK
+from loaderproof_bench._measure.row import Row
 from loaderproof_reports._formats.benchmarks import FIRST_BATCH, SAMPLES_PER_SECOND
 
 pytestmark = pytest.mark.benchmark(timer=CLOCK.read)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loaderproof_bench.inside.consumer import Consumer
-from loaderproof_bench.inside.round import Round, state_method
+from loaderproof_bench._remote.consumer import Consumer
+from loaderproof_bench._remote.round import Round, state_method
 
 if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
+    from loaderproof.bench_api import Rank
 
 _CUT_PERCENT = 90
 _STEPS_BETWEEN_SIGNS_OF_LIFE = 2000

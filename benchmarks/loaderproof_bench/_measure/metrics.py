@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from loaderproof._history import Event
+from loaderproof.bench_api import Event
 from loaderproof_reports._formats import benchmarks as names
 
 MB = 1e6

@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from loaderproof._contract import Reader, Setup, Unsupported
-from loaderproof._probes.touches import wait_until
-from loaderproof._scenarios.base import Scenario
-from loaderproof_bench.inside.consumer import Consumer, content_of, sample_bytes
-from loaderproof_bench.inside.cpu import tree_cpu_seconds
-from loaderproof_bench.lookup import find_workload
-from loaderproof_bench.workload import Indices, Workload
+from loaderproof import Reader, Setup, Unsupported
+from loaderproof.bench_api import Scenario, wait_until
+from loaderproof_bench._remote.consumer import Consumer, content_of, sample_bytes
+from loaderproof_bench._remote.cpu import tree_cpu_seconds
+from loaderproof_bench._workloads.base import Indices, Workload
+from loaderproof_bench._workloads.lookup import find_workload
 
 if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
+    from loaderproof.bench_api import Rank
 
 RELEASED = "released"
 """The file by which the ranks learn that their memory has been read."""
@@ -33,7 +32,7 @@ class Round(Scenario):
     threads: int | None = None
     checkpoints: bool = False
     """Take the loader's state after every step."""
-    sequel: Literal["memory", "training"] | None = None
+    second_epoch: Literal["memory", "training"] | None = None
     """What the second epoch measures besides the gap before it. None: there is no second epoch."""
     step_seconds: float = 0.0
     training_steps: int = 0
@@ -75,7 +74,7 @@ class Round(Scenario):
         reader = rank.open(setup)
         with rank.calling("next", 0):
             timing = self._timed_epoch(self._batches(reader, 0), first, opened)
-        if self.sequel:
+        if self.second_epoch:
             rank.all_reduce(0)  # or an early rank's next epoch would take the cores from a late one
             with rank.calling("next", 1):
                 timing |= self._second_epoch(rank, reader, second)
@@ -131,7 +130,7 @@ class Round(Scenario):
         batches = self._batches(reader, 1)
         consumer.consume(batches, 1)
         timing = {"restart": time.monotonic() - started}
-        if self.sequel == "training":
+        if self.second_epoch == "training":
             return timing | self._train(batches, consumer)
         rank.record("filling")
         consumer.consume(batches, self.steps // 8)

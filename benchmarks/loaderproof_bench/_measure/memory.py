@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
-from loaderproof._harness.controller.job import Job
-from loaderproof_bench.inside.round import RELEASED, Round
+from loaderproof.bench_api import Job
+from loaderproof_bench._remote.round import RELEASED, Round
 
 _PAUSE_SECONDS = 0.02
 _GROWTH = 1.005
@@ -38,7 +38,7 @@ def _pss(job: Job[Round]) -> float:
         return 0.0
     processes, total = job.processes(), 0.0
     with suppress(psutil.Error):
-        # The two that the ranks were forked from hold a share of the imports that a script would hold alone.
+        # The two that the ranks were forked from hold a part of the imports that a script would hold alone.
         processes += psutil.Process(job.of("started")[0]["pid"]).parents()[:2]
     for process in processes:
         with suppress(psutil.Error):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loaderproof_bench.workload import Sample, Workload
+from loaderproof_bench._workloads.base import Sample, Workload
 
 # A prime, so that no stride of ranks and workers meets only some of them.
 _DISTINCT = 61

@@ -1,4 +1,4 @@
-"""What a run is to measure, and the layouts that follow from it."""
+"""What a run is to measure, and the configurations that follow from it."""
 
 import itertools
 import os
@@ -8,12 +8,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from loaderproof._harness.target import Target
-from loaderproof._util.errors import UsageError
-from loaderproof_bench.inside.consumer import content_of, sample_bytes
-from loaderproof_bench.lookup import find_workload
-from loaderproof_bench.workload import Workload
-from loaderproof_bench.workloads import BUILT_IN
+from loaderproof.bench_api import Target, UsageError
+from loaderproof_bench._remote.consumer import content_of, sample_bytes
+from loaderproof_bench._workloads.base import Workload
+from loaderproof_bench._workloads.lookup import find_workload
+from loaderproof_bench._workloads.synthetic import BUILT_IN
 from loaderproof_reports._text import one_line
 
 
@@ -40,8 +39,8 @@ class Plan(BaseModel):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The terms on which rows are compared."""
+class Configuration:
+    """A workload, world size, worker count and batch size. Rows are compared within one."""
 
     spec: str
     workload: type[Workload]
@@ -60,15 +59,15 @@ class Layout:
 
 
 def worker_sweep(cores: int, world_size: int) -> list[int]:
-    """Powers of two from 2, up to and including a rank's share of the cores."""
-    share = max(cores // world_size, 2)
-    return sorted({share, *(2**power for power in range(1, share.bit_length()))})
+    """Powers of two from 2, up to and including the cores that each rank has."""
+    most = max(cores // world_size, 2)
+    return sorted({most, *(2**power for power in range(1, most.bit_length()))})
 
 
-def layouts_of(plan: Plan, cores: int) -> list[Layout]:
+def configs_of(plan: Plan, cores: int) -> list[Configuration]:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for `module:Name`
-    layouts = []
+    configs = []
     for spec in ["tokens"] if plan.resume else plan.workloads or BUILT_IN:
         workload = find_workload(spec)
         _check_attributes(spec, workload)
@@ -76,12 +75,12 @@ def layouts_of(plan: Plan, cores: int) -> list[Layout]:
         for asked, batch in itertools.product(plan.world_sizes or [1], batch_sizes):
             ranks = max(asked, workload.world_size)
             counts = plan.workers or ([2] if plan.quick or plan.resume else worker_sweep(cores, ranks))
-            layouts += [Layout(spec, workload, ranks, workers, batch or None) for workers in counts]
+            configs += [Configuration(spec, workload, ranks, workers, batch or None) for workers in counts]
     specs: dict[str, str] = {name: name for name in BUILT_IN}
-    for layout in layouts:
-        if specs.setdefault(layout.name, layout.spec) != layout.spec:
-            raise UsageError(f"The name {layout.name!r} is taken; give {layout.spec} another `name`.")
-    return list(dict.fromkeys(layouts))
+    for config in configs:
+        if specs.setdefault(config.name, config.spec) != config.spec:
+            raise UsageError(f"The name {config.name!r} is taken; give {config.spec} another `name`.")
+    return list(dict.fromkeys(configs))
 
 
 def _check_attributes(spec: str, workload: type[Workload]) -> None:
@@ -91,11 +90,11 @@ def _check_attributes(spec: str, workload: type[Workload]) -> None:
             raise UsageError(f"{spec} has {name} = {value!r}, which must be a positive integer.")
 
 
-def prepare_workload(layout: Layout, data: Path) -> None:
+def prepare_workload(config: Configuration, data: Path) -> None:
     """Write its files, and try it once: its own faults must not be charged to every loader."""
     trial_id = 3
     try:
-        workload = layout.workload(data)
+        workload = config.workload(data)
         workload.prepare()
         sample = workload.transform({"id": trial_id})
         key = sample.get(workload.key) if isinstance(sample, dict) else None
@@ -105,4 +104,4 @@ def prepare_workload(layout: Layout, data: Path) -> None:
         content_of(sample, workload.key)
         sample_bytes(sample)
     except Exception as error:
-        raise UsageError(f"The workload {layout.spec!r} does not work ({one_line(error)}).") from None
+        raise UsageError(f"The workload {config.spec!r} does not work ({one_line(error)}).") from None

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from loaderproof_bench.resume_rows import ResumeRow
-from loaderproof_bench.row import Row
-from loaderproof_bench.session import Session
+from loaderproof_bench._measure.resume_rows import ResumeRow
+from loaderproof_bench._measure.row import Row
+from loaderproof_bench._measure.session import Session
 
 
 class RankClock:
@@ -25,7 +25,7 @@ class RankClock:
         def one_round() -> None:
             self.now += pending.pop(0)
 
-        benchmark.group = f"{row.measurement.workload}: {row.layout}"
+        benchmark.group = f"{row.measurement.workload}: {row.config}"
         benchmark.extra_info.update(row.measurement.model_dump(), samples_in_an_epoch=row.round.size)
         benchmark.pedantic(one_round, rounds=len(pending))  # type: ignore[no-untyped-call]
 
@@ -42,7 +42,7 @@ class Plugin:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         resumes = metafunc.function.__name__ == "test_first_batch_after_resume"
         rows = [row for row in self.session.rows if isinstance(row, ResumeRow) == resumes]
-        metafunc.parametrize("row", rows, ids=lambda row: f"{row.layout}: {row}", indirect=True)
+        metafunc.parametrize("row", rows, ids=lambda row: f"{row.config}: {row}", indirect=True)
 
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
         if call.excinfo and isinstance(call.excinfo.value, Exception):

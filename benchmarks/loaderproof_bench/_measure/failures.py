@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loaderproof._contract import Unsupported
-from loaderproof._harness.controller.job import Job
-from loaderproof._harness.errors import HarnessError
-from loaderproof._probes.touches import wait_until
-from loaderproof_bench.inside.consumer import Misread
-from loaderproof_bench.inside.round import Round
+from loaderproof import Unsupported
+from loaderproof.bench_api import HarnessError, Job, wait_until
+from loaderproof_bench._remote.consumer import Misread
+from loaderproof_bench._remote.round import Round
 from loaderproof_reports._formats.benchmarks import Measurement, Status
 
-# A loader that is closed in mid-epoch gets this long to remove its files. The suite judges closing.
+# A loader that is closed in mid-epoch gets this long to remove its files. The suite checks closing.
 _CLOSE_SECONDS = 0.25
 
 

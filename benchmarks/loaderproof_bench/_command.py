@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from loaderproof._util.errors import UsageError
-from loaderproof_bench.plan import Plan
-from loaderproof_bench.session import Session, say
-from loaderproof_bench.suite.plugin import Plugin
+from loaderproof.bench_api import UsageError
+from loaderproof_bench._export.plugin import Plugin
+from loaderproof_bench._measure.plan import Plan
+from loaderproof_bench._measure.session import Session, say
 from loaderproof_reports import InputError
 from loaderproof_reports._formats.benchmarks import FAILED
 
-_SUITE = Path(__file__).parent / "suite"
+_EXPORT = Path(__file__).parent / "_export"
 
 
 def run(plan: Plan) -> int:
@@ -42,16 +42,16 @@ def _run_pytest(plugin: Plugin, out: Path) -> int:
     # pytest-benchmark turns itself off if it takes this process for a worker of xdist.
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_XDIST_WORKER"):
         os.environ.pop(name, None)
-    isolation = ["-c", str(_SUITE / "pytest.ini"), f"--rootdir={_SUITE}", f"--confcutdir={_SUITE}"]
+    isolation = ["-c", str(_EXPORT / "pytest.ini"), f"--rootdir={_EXPORT}", f"--confcutdir={_EXPORT}"]
     benchmark = ["-p", "pytest_benchmark.plugin", f"--benchmark-json={out / 'pytest-benchmark.json'}"]
     storage = f"--benchmark-storage={out}"
     with (out / "pytest.log").open("w") as log, redirect_stdout(log):
-        return pytest.main([*isolation, *benchmark, storage, str(_SUITE / "test_rows.py")], [plugin])
+        return pytest.main([*isolation, *benchmark, storage, str(_EXPORT / "test_rows.py")], [plugin])
 
 
 def _present(session: Session) -> None:
     # Only now: while rows are timed, these would be idle memory, and a mistyped name would wait for them.
-    from loaderproof_bench.table import resume_tables, throughput_tables
+    from loaderproof_bench._export.tables import resume_tables, throughput_tables
     from loaderproof_reports import write_report
 
     out = session.plan.out
@@ -70,7 +70,7 @@ def _present(session: Session) -> None:
 
 def _exit_code(session: Session) -> int:
     statuses = {row.measurement.status for row in session.rows if row.measurement.variant != "ceiling"}
-    if not all(entrant.harness for entrant in session.entrants):
+    if not all(candidate.harness for candidate in session.candidates):
         return 2
     if any(row.measurement.status == "error" for row in session.rows):
         return 3

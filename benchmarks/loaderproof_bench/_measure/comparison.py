@@ -1,4 +1,4 @@
-"""The rows of one layout, measured in interleaved rounds so that a drift of the machine meets all alike."""
+"""The rows of one configuration, in interleaved rounds so that a drift of the machine meets all alike."""
 
 import math
 import random
@@ -8,25 +8,25 @@ from typing import Protocol
 
 from loaderproof_reports._formats.benchmarks import Measurement
 
-# Under --max-minutes, a contest that has used up its share still gets these.
+# Under --max-minutes, a comparison that has used up its budget still gets these.
 _FEWEST_ROUNDS = 3
 
 
-class Contestant(Protocol):
+class Measurable(Protocol):
     measurement: Measurement
 
     @property
-    def in_the_running(self) -> bool: ...
+    def active(self) -> bool: ...
     def calibrate(self) -> None: ...
     def measure(self, number: int) -> None: ...
 
 
-def hold_contest(
-    rows: Sequence[Contestant],
+def run_comparison(
+    rows: Sequence[Measurable],
     rounds: int,
     *,
     after_round: Callable[[], None],
-    share_ends: float = math.inf,
+    budget_ends: float = math.inf,
     run_ends: float = math.inf,
 ) -> bool:
     """Whether every round was run. The two ends are on the monotonic clock."""
@@ -35,11 +35,11 @@ def hold_contest(
             return False
         row.calibrate()
     for number in range(rounds):
-        if number >= _FEWEST_ROUNDS and time.monotonic() > share_ends:
+        if number >= _FEWEST_ROUNDS and time.monotonic() > budget_ends:
             return False
         # Another order each round, so that no row always follows the same one.
         for row in random.Random(number).sample(rows, len(rows)):
-            if row.in_the_running:
+            if row.active:
                 if time.monotonic() > run_ends:
                     return False
                 row.measure(number)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loaderproof_bench.workload import Sample
+from loaderproof_bench._workloads.base import Sample
 
 _PAGE_BYTES = 4096
 # Reading the clock twice costs as much as a fast loader spends on a record, so only some calls of

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from loaderproof._history import Event
-from loaderproof_bench.failures import RowFailed, finish, recording_failure
-from loaderproof_bench.inside.resume import Resume
-from loaderproof_bench.plan import Layout, Plan
-from loaderproof_bench.row import Entrant, Row
+from loaderproof.bench_api import Event
+from loaderproof_bench._measure.failures import RowFailed, finish, recording_failure
+from loaderproof_bench._measure.plan import Configuration, Plan
+from loaderproof_bench._measure.row import Candidate, Row
+from loaderproof_bench._remote.resume import Resume
 from loaderproof_reports._formats.benchmarks import FIRST_BATCH
 
 STATE, RESUME = "tokens+state", "tokens+resume"
@@ -20,18 +20,18 @@ _PATIENCE = 120.0
 
 
 class StateRow(Row):
-    def __init__(self, entrant: Entrant, layout: Layout, plan: Plan, data: Path) -> None:
-        super().__init__(entrant, "default", layout, plan, data)
+    def __init__(self, candidate: Candidate, config: Configuration, plan: Plan, data: Path) -> None:
+        super().__init__(candidate, "default", config, plan, data)
         self.measurement.workload = STATE
         self.round = replace(self.round, checkpoints=True)
 
     def __str__(self) -> str:
-        return f"{self.entrant.name} with the state at every step"
+        return f"{self.candidate.name} with the state at every step"
 
 
 class ResumeRow(Row):
-    def __init__(self, entrant: Entrant, layout: Layout, plan: Plan, data: Path) -> None:
-        super().__init__(entrant, "default", layout, plan, data)
+    def __init__(self, candidate: Candidate, config: Configuration, plan: Plan, data: Path) -> None:
+        super().__init__(candidate, "default", config, plan, data)
         self.measurement.workload = RESUME
         self.round = replace(
             Resume(**vars(self.round)), size=10_000 if plan.quick else 1_000_000, shuffle=True
@@ -39,7 +39,7 @@ class ResumeRow(Row):
         self._due: list[int] = []
 
     def __str__(self) -> str:
-        return f"{self.entrant.name} resumed"
+        return f"{self.candidate.name} resumed"
 
     def calibrate(self) -> None:
         with recording_failure(self.measurement):

@@ -1,4 +1,4 @@
-"""One implementation in one variant on one layout: its calibration, its rounds and its measurement."""
+"""One implementation in one variant on one configuration: its calibration, rounds and measurement."""
 
 import math
 import shutil
@@ -6,28 +6,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from loaderproof._contract import Unsupported
-from loaderproof._harness.controller.harness import Harness
-from loaderproof._harness.errors import HarnessError
-from loaderproof._history import Event
-from loaderproof_bench.calibration import Trial, smallest_size
-from loaderproof_bench.checksum import checksum_fault
-from loaderproof_bench.failures import RowFailed, finish, recording_failure
-from loaderproof_bench.inside.round import Round
-from loaderproof_bench.memory import watch_memory
-from loaderproof_bench.metrics import MB, ceiling_metrics, round_metrics, window_seconds
-from loaderproof_bench.plan import Layout, Plan
+from loaderproof import Unsupported
+from loaderproof.bench_api import Event, Harness, HarnessError
+from loaderproof_bench._measure.calibration import Trial, smallest_size
+from loaderproof_bench._measure.checksum import checksum_fault
+from loaderproof_bench._measure.failures import RowFailed, finish, recording_failure
+from loaderproof_bench._measure.memory import watch_memory
+from loaderproof_bench._measure.metrics import MB, ceiling_metrics, round_metrics, window_seconds
+from loaderproof_bench._measure.plan import Configuration, Plan
+from loaderproof_bench._remote.round import Round
 from loaderproof_reports._formats.benchmarks import PEAK_PSS, Measurement, Variant
 from loaderproof_reports._formats.machine import usable_cores
 
 # A loader that starts this slowly may do it again for each epoch, so it gets few second epochs.
 _SLOW_START_SECONDS = 0.5
 # A second epoch adds a third to a round, and its metrics need fewer values than throughput does.
-_ROUNDS_WITHOUT_SEQUEL = 3
+_ROUNDS_OF_ONE_EPOCH = 3
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     name: str
     harness: Harness | None
     problem: str = ""
@@ -35,29 +33,31 @@ class Entrant:
 
 
 class Row:
-    def __init__(self, entrant: Entrant, variant: Variant, layout: Layout, plan: Plan, data: Path) -> None:
-        self.entrant, self.layout, self.plan = entrant, layout, plan
+    def __init__(
+        self, candidate: Candidate, variant: Variant, config: Configuration, plan: Plan, data: Path
+    ) -> None:
+        self.candidate, self.config, self.plan = candidate, config, plan
         self.measurement = Measurement(
-            implementation=entrant.name,
-            version=entrant.harness.description["version"] if entrant.harness else "",
+            implementation=candidate.name,
+            version=candidate.harness.description["version"] if candidate.harness else "",
             variant=variant,
-            workload=layout.name,
-            world_size=layout.world_size,
-            workers=layout.workers,
-            batch_size=layout.batch_size,
+            workload=config.name,
+            world_size=config.world_size,
+            workers=config.workers,
+            batch_size=config.batch_size,
             device=plan.device,
             status="not_run",
         )
         alone = variant == "ceiling"
-        ranks, workers = (1, 0) if alone else (layout.world_size, layout.workers)
+        ranks, workers = (1, 0) if alone else (config.world_size, config.workers)
         step_seconds = plan.step_ms / 1000
         self.round = Round(
-            workload=layout.spec,
+            workload=config.spec,
             data=data,
-            size=smallest_size(ranks, workers, layout.batch_size, quick=plan.quick),
+            size=smallest_size(ranks, workers, config.batch_size, quick=plan.quick),
             ranks=ranks,
             workers=workers,
-            batch_size=layout.batch_size,
+            batch_size=config.batch_size,
             seed=0,
             device="cpu" if alone else plan.device,
             step_seconds=step_seconds,
@@ -68,17 +68,17 @@ class Row:
         self._starts_slowly = False
 
     def __str__(self) -> str:
-        name, variant = self.entrant.name, self.measurement.variant
+        name, variant = self.candidate.name, self.measurement.variant
         return name if variant == "ceiling" else f"{name} {variant}"
 
     @property
     def harness(self) -> Harness:
-        if self.entrant.harness is None:
-            raise HarnessError(self.entrant.problem)
-        return self.entrant.harness
+        if self.candidate.harness is None:
+            raise HarnessError(self.candidate.problem)
+        return self.candidate.harness
 
     @property
-    def in_the_running(self) -> bool:
+    def active(self) -> bool:
         return self.measurement.status in ("ok", "not_run")
 
     def calibrate(self) -> None:
@@ -92,13 +92,13 @@ class Row:
 
     def measure(self, number: int) -> None:
         with recording_failure(self.measurement):
-            ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
+            ranks, memory = self._run(replace(self.round, second_epoch=self._second_epoch(number)))
             while self._resize(self._size_after(number, self._trial(ranks))):
-                ranks, memory = self._run(replace(self.round, sequel=self._sequel(number)))
+                ranks, memory = self._run(replace(self.round, second_epoch=self._second_epoch(number)))
             metrics = round_metrics(ranks) | ({PEAK_PSS: memory / MB} if memory else {})
             if self.measurement.variant == "ceiling":
                 calls = (
-                    self.layout.world_size * max(self.layout.workers, 1) * (self.layout.workload.threads or 0)
+                    self.config.world_size * max(self.config.workers, 1) * (self.config.workload.threads or 0)
                 )
                 metrics = ceiling_metrics(metrics, usable_cores(), calls)
             for name, value in metrics.items():
@@ -118,7 +118,7 @@ class Row:
             if "tuned" not in offered:
                 raise Unsupported("the adapter has no tuned recipe")
             features.append("tuned")
-        threads = self.layout.workload.threads if "tuned" in features and "threads" in offered else None
+        threads = self.config.workload.threads if "tuned" in features and "threads" in offered else None
         self._follow(replace(self.round, feature="+".join(features) or None, threads=threads))
 
     def _follow(self, recipe: Round) -> None:
@@ -163,9 +163,9 @@ class Row:
             self.discard_files()
         return changed
 
-    def _sequel(self, number: int) -> Literal["memory", "training"] | None:
-        sequels = 2 if self._starts_slowly else max(2, self.plan.rounds - _ROUNDS_WITHOUT_SEQUEL)
-        if self.measurement.variant == "ceiling" or self.plan.resume or number >= sequels:
+    def _second_epoch(self, number: int) -> Literal["memory", "training"] | None:
+        two_epoch_rounds = 2 if self._starts_slowly else max(2, self.plan.rounds - _ROUNDS_OF_ONE_EPOCH)
+        if self.measurement.variant == "ceiling" or self.plan.resume or number >= two_epoch_rounds:
             return None
         return "training" if number % 2 else "memory"
 
@@ -176,7 +176,7 @@ class Row:
         patience = scenario.patience + silence
         with self.harness.start(scenario, inputs=self._contents, workdir=self.workdir) as job:
             self.workdir = job.run_spec.workdir
-            memory = watch_memory(job, patience) if scenario.sequel == "memory" else None
+            memory = watch_memory(job, patience) if scenario.second_epoch == "memory" else None
             finish(job, patience)
         ranks = sorted(job.of("timing"), key=lambda event: event["rank"])
         tallies = [(job.run_spec.folder / f"seen.{event['rank']}").read_bytes() for event in ranks]

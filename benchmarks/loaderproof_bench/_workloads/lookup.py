@@ -1,9 +1,8 @@
 """From the name that a user gave to a workload's class."""
 
-from loaderproof._adapters.loading import AdapterError, import_named
-from loaderproof._util.errors import UsageError
-from loaderproof_bench.workload import Workload
-from loaderproof_bench.workloads import BUILT_IN
+from loaderproof.bench_api import AdapterError, UsageError, import_named
+from loaderproof_bench._workloads.base import Workload
+from loaderproof_bench._workloads.synthetic import BUILT_IN
 from loaderproof_reports._text import nearest, one_line
 
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pandas as pd
 
-from loaderproof_bench.resume_rows import RESUME, STATE
+from loaderproof_bench._measure.resume_rows import RESUME, STATE
 from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
 from loaderproof_reports._analysis.testbeds import ACCEPTABLE_WAIT, Panel
 from loaderproof_reports._formats import benchmarks as names

@@ -1,1 +1,0 @@
-"""The benchmarks as pytest-benchmark tests, one for each row."""

@@ -1,0 +1,40 @@
+"""All that `loaderproof_bench` takes from the suite, beside the adapter contract. It is not public.
+
+The loader's interpreter and its spawned workers import this too, so what needs torch or psutil loads late.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from loaderproof._adapters.loading import AdapterError, import_named
+from loaderproof._adapters.tuning import Groups, stack_arrays
+from loaderproof._harness.errors import HarnessError
+from loaderproof._harness.target import Target
+from loaderproof._history import Event
+from loaderproof._probes.touches import wait_until
+from loaderproof._scenarios.base import Scenario
+from loaderproof._util.errors import UsageError
+
+if TYPE_CHECKING:
+    from loaderproof._adapters.torch_map import TorchMap
+    from loaderproof._harness.controller.harness import Harness
+    from loaderproof._harness.controller.job import Job
+    from loaderproof._harness.remote.rank import Rank
+
+__all__ = [
+    "AdapterError", "Event", "Groups", "Harness", "HarnessError", "Job", "Rank", "Scenario", "Target",
+    "TorchMap", "UsageError", "import_named", "stack_arrays", "wait_until",
+]  # fmt: skip
+
+_ON_FIRST_USE = {
+    "Harness": "_harness.controller.harness",
+    "Job": "_harness.controller.job",
+    "Rank": "_harness.remote.rank",
+    "TorchMap": "_adapters.torch_map",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"loaderproof.{_ON_FIRST_USE[name]}"), name)
