@@ -12,7 +12,7 @@ concurrency:
   group: nightly
 
 jobs:
-  night:
+  nightly:
     runs-on: ubuntu-latest
     timeout-minutes: 340
     permissions:
@@ -46,7 +46,7 @@ jobs:
           git add -- ./*
           git -c user.name='github-actions[bot]' \
             -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
-            commit -m "Add the night of $GITHUB_SHA"
+            commit -m "Add the nightly run of $GITHUB_SHA"
           git push origin nightly-history
       - id: page
         if: ${{ !cancelled() && hashFiles('nightly/report/index.html') != '' }}
@@ -55,8 +55,8 @@ jobs:
           path: nightly/report
 
   publish:
-    needs: night
-    if: ${{ !cancelled() && needs.night.outputs.page == 'success' }}
+    needs: nightly
+    if: ${{ !cancelled() && needs.nightly.outputs.page == 'success' }}
     runs-on: ubuntu-latest
     permissions:
       pages: write

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loaderproof import Adapter, Promises, Reader, Setup
+from loaderproof import Adapter, Promises, Setup
 from loaderproof.bench_api import Groups, TorchMap, stack_arrays
 
 
@@ -56,5 +56,5 @@ class Slowed(TorchMap):
     def promises(self, setup: Setup) -> Promises:
         return replace(super().promises(setup), features={"collate"})
 
-    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> Reader:
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> Any:
         return super().open(replace(setup, transform=_Slower(setup.transform)), states)

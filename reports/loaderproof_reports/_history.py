@@ -1,4 +1,4 @@
-"""The history of nights: a folder for each run, which appears whole or not at all."""
+"""The history of nightly runs: a folder for each run, which appears whole or not at all."""
 
 import os
 import re
@@ -56,7 +56,7 @@ class History:
     ) -> Comparison:
         """Compare a run with the earlier ones of its machine and settings, or with a pinned one.
 
-        `pinned` is the name of a run of this history, or a path. A first night has nothing to be
+        `pinned` is the name of a run of this history, or a path. A first run has nothing to be
         compared with, and no regression.
         """
         new = list_results(run)

@@ -1,4 +1,4 @@
-"""Judge and time the built-in implementations, and write the comparison into this folder.
+"""Check and time the built-in implementations, and write the comparison into this folder.
 
     tox -e publish                        # everything: an estimated two hours on two cores
     tox -e publish -- reference bench     # only these again, keeping the other data

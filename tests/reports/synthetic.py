@@ -27,7 +27,7 @@ REQUIREMENTS = [
 ]
 
 
-def night(number):
+def start_of(number):
     return datetime(2025, 1, 1, 2, tzinfo=UTC) + timedelta(days=number)
 
 
@@ -43,7 +43,7 @@ def checked(*cases, name="mine", version="1.0", day=0, fill=True, **fields):
     passing = [case(r.id) for r in REQUIREMENTS if fill and r.id not in covered]
     return ConformanceResult(
         implementation=Implementation(name=name, version=version),
-        started=night(day),
+        started=start_of(day),
         requirements=REQUIREMENTS,
         cases=[*cases, *passing],
         **fields,
@@ -75,7 +75,7 @@ def timed(
     **fields,
 ):
     """A run in which each `name` or `name/variant` of `rates` has that throughput at two workers."""
-    draw = random.Random(f"{day} {machine}")
+    rng = random.Random(f"{day} {machine}")
     measurements = []
     for workload in workloads:
         for count in workers:
@@ -94,14 +94,14 @@ def timed(
                         workers=count,
                         batch_size=16,
                         rounds={
-                            metric: [value * draw.lognormvariate(0, noise) for _ in range(rounds)]
+                            metric: [value * rng.lognormvariate(0, noise) for _ in range(rounds)]
                             for metric, value in typical.items()
                         },
                     )
                 )
     host = Machine(id=machine, cpu="Some CPU", cores=2, memory_gb=8, platform="Linux", python="3.11.7")
     return BenchmarkResult(
-        run=f"run-{day}", started=night(day), machine=host, measurements=measurements, **fields
+        run=f"run-{day}", started=start_of(day), machine=host, measurements=measurements, **fields
     )
 
 

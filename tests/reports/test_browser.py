@@ -84,8 +84,8 @@ def test_a_cell_opens_to_its_finding(page):
     find(page, "#grid .broken-promise").click()
     for part in ("6 and 7 were never delivered", "The model never sees", "workers=3", "--impl 'my loader'"):
         assert part in find(page, "dialog").text
-    assert texts(page, "dialog .shares div del") == ["6", "7"]
-    assert texts(page, "dialog .shares div mark") == ["4", "4"]
+    assert texts(page, "dialog .shards div del") == ["6", "7"]
+    assert texts(page, "dialog .shards div mark") == ["4", "4"]
     page.refresh()
     assert "6 and 7 were never delivered" in find(page, "dialog").text, "its address opens it again"
 

@@ -32,7 +32,7 @@ def between(tmp_path):
         ("fail", "pass", {"flaky": True}, [("Flaky", False)]),
         ("pass", "unsupported", {}, [("Became unsupported", True)]),
         ("fail", "unsupported", {}, [("Became unsupported", False)]),
-        ("pass", "error", {}, [("No longer judged", True)]),
+        ("pass", "error", {}, [("No longer checked", True)]),
     ],
 )
 def test_changes_of_a_case(between, old, new, fields, expected):
@@ -119,7 +119,7 @@ def test_memory_is_listed_without_an_alarm(between):
     [
         ("hang", ("New failures", True)),
         ("wrong_checksum", ("New failures", True)),
-        ("error", ("No longer judged", False)),
+        ("error", ("No longer checked", False)),
     ],
 )
 def test_a_benchmark_that_stops_working(between, status, expected):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from loaderproof_reports import History, InputError, load
-from tests.reports.synthetic import case, checked, night, save, timed
+from tests.reports.synthetic import case, checked, save, start_of, timed
 
 
 def add(history, *, day, rate=1000, outcome="pass", machine="host-a", **fields):
@@ -22,13 +22,13 @@ def history(tmp_path):
     return History(tmp_path / "history")
 
 
-def test_the_first_night_has_nothing_to_compare_with(history):
+def test_the_first_run_has_nothing_to_compare_with(history):
     comparison = history.compare(add(history, day=0, outcome="fail"))
     assert not comparison.regression
     assert "nothing to compare with" in comparison.markdown
 
 
-def test_a_night_is_compared_with_the_last_seven_of_its_machine_and_settings(history):
+def test_a_run_is_compared_with_the_last_seven_of_its_machine_and_settings(history):
     for day in range(17):
         add(history, day=day, rate=5000 if day < 10 else 1000)
     for day in range(17, 25):
@@ -62,27 +62,27 @@ def test_a_killed_run_leaves_the_history_whole(history, tmp_path):
     assert killed.returncode == -signal.SIGKILL
     (draft,) = history.folder.glob(".incoming-*")
     assert history.runs() == [first]
-    assert set(load(history.folder, every_run=True).cases.started) == {night(0)}
+    assert set(load(history.folder, every_run=True).cases.started) == {start_of(0)}
     os.utime(draft, (0, 0))
     add(history, day=2)
     assert not draft.exists()
 
 
 def test_concurrent_runs_all_arrive(history, tmp_path):
-    def one_night(number):
+    def one_run(number):
         history.add(save(tmp_path / str(number), checked(name=f"loader-{number}")))
         return history.write_report(tmp_path / "site")
 
     with ThreadPoolExecutor(4) as pool:
-        (page,) = set(pool.map(one_night, range(4)))
+        (page,) = set(pool.map(one_run, range(4)))
     assert len(history.runs()) == 4
     assert "4 implementations" in page.read_text(encoding="utf-8")
 
 
 def test_a_bad_result_stays_out(history, tmp_path):
-    (save(tmp_path / "night", checked()) / "benchmarks.json").write_text("{")
+    (save(tmp_path / "run", checked()) / "benchmarks.json").write_text("{")
     with pytest.raises(InputError, match="cut short"):
-        history.add(tmp_path / "night")
+        history.add(tmp_path / "run")
     assert history.runs() == []
 
 
@@ -93,7 +93,7 @@ def test_hosts_merge_by_copying(history, tmp_path):
     assert set(load(history.folder).speed.machine) == {"host-a", "host-b"}
 
 
-def test_a_year_of_nights_makes_a_small_page(history, tmp_path, monkeypatch):
+def test_a_year_of_nightly_runs_makes_a_small_page(history, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     for day in range(365):
         run = timed({"torch": 100, "mine": 1000}, day=day, noise=0.05)

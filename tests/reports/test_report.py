@@ -89,7 +89,7 @@ def test_a_newer_part_or_another_machine_hides_no_failure(tmp_path, fields):
     assert ("1.0", "not met") in shown(tmp_path, checked(case("CORE-01", "fail")), checked(day=1, **fields))
 
 
-def test_old_versions_give_way_but_not_those_of_one_night(tmp_path):
+def test_old_versions_give_way_but_not_those_of_one_nightly_run(tmp_path):
     nightly = shown(tmp_path / "a", *(checked(version=str(day), day=day) for day in range(9)))
     assert [version for version, _ in nightly] == ["6", "7", "8"]
     assert len(shown(tmp_path / "b", *(checked(version=str(number)) for number in range(9)))) == 9

@@ -78,7 +78,7 @@ def test_a_finding_leads_with_the_smallest_broken_promise():
     )
     (finding,) = findings(result)
     assert [failed.params["label"] for failed in finding.cases] == ["17/1", "200/1", "8/3", "1/0"]
-    assert (finding.standing, finding.judged) == ("broken promise", 5)
+    assert (finding.standing, finding.decided) == ("broken promise", 5)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def _show_finding(finding: Finding) -> None:
     say()
     say(f"{rule.id}: {case.message or 'passed this time'}", "bold red" if new and case.promised else "bold")
     say(f"  Rule: a loader {rule.title} ({rule.level})")
-    say(f"  Verdict: {kind}; {len(failed)} of {finding.judged} cases failed{known}")
+    say(f"  Verdict: {kind}; {len(failed)} of {finding.decided} cases failed{known}")
     for line in particulars(case, rule.effect, "Smallest failing setup" if failed else "Setup"):
         say(line)
 

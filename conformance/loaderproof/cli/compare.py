@@ -12,7 +12,7 @@ from loaderproof._util.errors import Exit, UsageError
 
 def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="A result file or a folder of them.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, of the run to judge.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, of the new run.")],
     threshold: Annotated[
         float, typer.Option(metavar="F", help="The least slowdown that counts, as a factor.")
     ] = 1.2,

@@ -10,18 +10,18 @@ from loaderproof_reports._formats.conformance import ConformanceResult
 from loaderproof_reports._formats.inputs import Listed
 
 KEPT_VERSIONS = 3  # A library tested at its head has a new version every night.
-SAME_NIGHT = timedelta(hours=12)
+SAME_NIGHTLY_RUN = timedelta(hours=12)
 
 
 class RecentVersions:
-    """Offered runs from the newest back, admits a few versions of each name, and all of its last night."""
+    """Offered runs from the newest back, admits a few versions of each name, and all of its last 12 hours."""
 
     def __init__(self) -> None:
         self._admitted: dict[str, tuple[datetime, set[Hashable]]] = {}
 
     def admit(self, name: str, version: Hashable, started: datetime) -> bool:
         newest, versions = self._admitted.setdefault(name, (started, set()))
-        if len(versions) < KEPT_VERSIONS or newest - started < SAME_NIGHT:
+        if len(versions) < KEPT_VERSIONS or newest - started < SAME_NIGHTLY_RUN:
             versions.add(version)
         return version in versions
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from loaderproof_reports._analysis.current import current_results
 from loaderproof_reports._analysis.tables import Table, tables
-from loaderproof_reports._analysis.testbeds import hosts_of
+from loaderproof_reports._analysis.testbeds import group_by_testbed
 from loaderproof_reports._formats.inputs import Paths, list_results
 
 # Stated, so that a table with no rows, or with a failed case, has the types of any other.
@@ -39,8 +39,8 @@ def load(paths: Paths, *, every_run: bool = False) -> Frames:
         results = [listed.read() for listed in inputs.conformance]
     else:
         results = [checked.result for checked in current_results(inputs.conformance)]
-    hosts = hosts_of(inputs.benchmarks, every_run=every_run)
-    return Frames(**{name: _frame(table) for name, table in tables(results, hosts).items()})
+    testbeds = group_by_testbed(inputs.benchmarks, every_run=every_run)
+    return Frames(**{name: _frame(table) for name, table in tables(results, testbeds).items()})
 
 
 def _frame(table: Table) -> pd.DataFrame:

@@ -35,7 +35,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 class Task(NamedTuple):
-    """A workload with all of its layout but the number of workers."""
+    """A workload with its world size, batch size and device: a configuration without the worker count."""
 
     workload: str
     world_size: int
@@ -67,7 +67,7 @@ class Speed:
     baseline: Measurement | None
     ceiling: Measurement | None
     series: str
-    """The name that follows a loader from night to night: with its version only where a run has several."""
+    """The name that follows a loader from run to run: with its version only where a run has several."""
 
     @property
     def implementation(self) -> Implementation:

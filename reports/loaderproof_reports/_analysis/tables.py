@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from loaderproof_reports._analysis.speed import estimate
-from loaderproof_reports._analysis.testbeds import Host
+from loaderproof_reports._analysis.testbeds import Testbed
 from loaderproof_reports._analysis.verdict import (
     case_standing,
     cases_by_requirement,
@@ -21,7 +21,7 @@ Row = tuple[object, ...]
 
 _CHECKED = "implementation version machine started selection"
 _TIMED = "run started machine settings implementation version variant"
-_LAYOUT = "workload world_size batch_size device workers"
+_CONFIG = "workload world_size batch_size device workers"
 
 
 class Table(NamedTuple):
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     rows: Iterator[Row]
 
 
-def tables(results: list[ConformanceResult], hosts: list[Host]) -> dict[str, Table]:
+def tables(results: list[ConformanceResult], testbeds: list[Testbed]) -> dict[str, Table]:
     case = "case requirement level profile outcome standing promised known flaky message params rerun seconds"
     speed = "kind status message metric unit rounds median low high to_baseline to_ceiling"
     return {
@@ -39,9 +39,9 @@ def tables(results: list[ConformanceResult], hosts: list[Host]) -> dict[str, Tab
             _requirements(results),
         ),
         "cases": Table(f"{_CHECKED} {case}".split(), _cases(results)),
-        "speed": Table(f"{_TIMED} {_LAYOUT} {speed}".split(), _speed(hosts)),
-        "rounds": Table(CSV_COLUMNS, _rounds(hosts)),
-        "trend": Table(f"{_TIMED} {_LAYOUT} samples_per_second to_baseline".split(), _trend(hosts)),
+        "speed": Table(f"{_TIMED} {_CONFIG} {speed}".split(), _speed(testbeds)),
+        "rounds": Table(CSV_COLUMNS, _rounds(testbeds)),
+        "trend": Table(f"{_TIMED} {_CONFIG} samples_per_second to_baseline".split(), _trend(testbeds)),
     }
 
 
@@ -97,10 +97,10 @@ def _cases(results: list[ConformanceResult]) -> Iterator[Row]:
             )
 
 
-def _speed(hosts: list[Host]) -> Iterator[Row]:
-    for host in hosts:
-        conditions = host.newest.conditions
-        for speed in host.speeds:
+def _speed(testbeds: list[Testbed]) -> Iterator[Row]:
+    for testbed in testbeds:
+        conditions = testbed.newest.conditions
+        for speed in testbed.speeds:
             m = speed.measurement
             who = speed.run, speed.started, *conditions, m.implementation, m.version, m.variant
             case = *who, *speed.task, m.workers, m.kind, m.status, m.message
@@ -114,16 +114,16 @@ def _speed(hosts: list[Host]) -> Iterator[Row]:
                     yield *case, metric, unit, len(values), *estimate(values), *ratios
 
 
-def _rounds(hosts: list[Host]) -> Iterator[Row]:
-    for host in hosts:
-        for speed in host.speeds:
-            yield from speed.measurement.rows(speed.run, host.newest.machine.id)
+def _rounds(testbeds: list[Testbed]) -> Iterator[Row]:
+    for testbed in testbeds:
+        for speed in testbed.speeds:
+            yield from speed.measurement.rows(speed.run, testbed.newest.machine.id)
 
 
-def _trend(hosts: list[Host]) -> Iterator[Row]:
+def _trend(testbeds: list[Testbed]) -> Iterator[Row]:
     moment = cache(str)  # A year has 200,000 points, but only 365 times.
-    for host in hosts:
-        conditions = host.newest.conditions
-        for p in reversed(host.trend):
+    for testbed in testbeds:
+        conditions = testbed.newest.conditions
+        for p in reversed(testbed.trend):
             who = p.run, moment(p.started), *conditions, p.implementation, p.version, p.variant
             yield *who, *p.task, p.workers, p.samples_per_second, p.to_baseline

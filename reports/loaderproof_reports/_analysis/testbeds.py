@@ -61,8 +61,8 @@ class Panel:
 
 
 @dataclass
-class Host:
-    """The runs of one machine with one set of settings: the newest of each case, and the trend of all."""
+class Testbed:
+    """One machine with one set of settings: the newest measurement of each case, and the trend of all."""
 
     newest: BenchmarkResult
     runs: int = 0
@@ -97,25 +97,23 @@ def _fastest_first(speed: Speed) -> float:
     return -(speed.median() or 0)
 
 
-def hosts_of(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False) -> list[Host]:
+def group_by_testbed(listings: list[Listed[BenchmarkResult]], *, every_run: bool = False) -> list[Testbed]:
     """The first gives a report's headline: the newest that measured throughput in the usual way."""
     grouped: dict[tuple[str, str], list[Listed[BenchmarkResult]]] = {}
     for listed in listings:
         grouped.setdefault(listed.head.conditions, []).append(listed)
     with _collector_paused():
-        hosts = [_gather(runs, every_run) for runs in grouped.values()]
-    for host in hosts:
-        settings = host.newest.settings
-        siblings = [
-            other.newest.settings for other in hosts if other.newest.machine.id == host.newest.machine.id
-        ]
+        testbeds = [_gather(runs, every_run) for runs in grouped.values()]
+    for testbed in testbeds:
+        machine, settings = testbed.newest.machine.id, testbed.newest.settings
+        siblings = [other.newest.settings for other in testbeds if other.newest.machine.id == machine]
         distinct = [
             key if value is True else f"{key}={value}"
             for key, value in settings.items()
             if value is True or (value is not False and any(s.get(key) != value for s in siblings))
         ]
-        host.label = ", ".join([host.newest.machine.id, *distinct])
-    return sorted(hosts, key=_least_typical_last)
+        testbed.label = ", ".join([machine, *distinct])
+    return sorted(testbeds, key=_least_typical_last)
 
 
 @contextmanager
@@ -130,16 +128,16 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _least_typical_last(host: Host) -> tuple[bool, bool, bool]:
-    settings = host.newest.settings
-    return not host.trend, bool(settings.get("resume")), bool(settings.get("quick"))
+def _least_typical_last(testbed: Testbed) -> tuple[bool, bool, bool]:
+    settings = testbed.newest.settings
+    return not testbed.trend, bool(settings.get("resume")), bool(settings.get("quick"))
 
 
-def _gather(runs: list[Listed[BenchmarkResult]], every_run: bool) -> Host:
-    host = Host(runs[0].read(), len(runs))
+def _gather(runs: list[Listed[BenchmarkResult]], every_run: bool) -> Testbed:
+    testbed = Testbed(runs[0].read(), len(runs))
     recent, shown = RecentVersions(), dict[Hashable, Speed]()
     for listed in runs:
-        for speed in speeds_of(host.newest if listed is runs[0] else listed.read()):
+        for speed in speeds_of(testbed.newest if listed is runs[0] else listed.read()):
             m = speed.measurement
             case = (m.implementation, m.version, m.variant, speed.task, m.workers)
             if every_run:
@@ -150,6 +148,6 @@ def _gather(runs: list[Listed[BenchmarkResult]], every_run: bool) -> Host:
                 shown[case] = speed
             if (rate := speed.median()) is not None:
                 point = TrendPoint(speed.run, speed.started, speed.series, *case, rate, speed.to_baseline())
-                host.trend.append(point)
-    host.speeds = list(shown.values())
-    return host
+                testbed.trend.append(point)
+    testbed.speeds = list(shown.values())
+    return testbed

@@ -54,7 +54,7 @@ class Finding:
 
     requirement: RequirementInfo
     cases: tuple[CaseResult, ...]
-    judged: int
+    decided: int
     """How many cases of the requirement passed or failed."""
 
     @property
@@ -67,13 +67,13 @@ class Finding:
 
 
 _RANK = {standing: rank for rank, standing in enumerate(Standing)}
-_UNJUDGED = {"unsupported": Standing.UNSUPPORTED, "not_run": Standing.NOT_RUN, "error": Standing.ERROR}
+_NO_VERDICT = {"unsupported": Standing.UNSUPPORTED, "not_run": Standing.NOT_RUN, "error": Standing.ERROR}
 
 
 def case_standing(case: CaseResult) -> Standing:
     """A race stays flaky on the day that it passes, and a known failure is still a failure."""
-    if case.outcome in _UNJUDGED:
-        return _UNJUDGED[case.outcome]
+    if case.outcome in _NO_VERDICT:
+        return _NO_VERDICT[case.outcome]
     if case.flaky:
         return Standing.FLAKY
     if case.outcome == "pass":
@@ -131,9 +131,9 @@ def findings(result: ConformanceResult) -> list[Finding]:
     cases = cases_by_requirement(result)
     found = []
     for requirement in result.requirements:
-        judged = [case for case in cases[requirement.id] if case.outcome in ("pass", "fail")]
-        if failing := [case for case in judged if case_standing(case).failing]:
-            found.append(Finding(requirement, tuple(sorted(failing, key=reading_order)), len(judged)))
+        decided = [case for case in cases[requirement.id] if case.outcome in ("pass", "fail")]
+        if failing := [case for case in decided if case_standing(case).failing]:
+            found.append(Finding(requirement, tuple(sorted(failing, key=reading_order)), len(decided)))
     return found
 
 

@@ -42,7 +42,7 @@ def _section(old: CaseResult | None, new: CaseResult) -> Section | None:
         return (Section.FLAKY if new.flaky or old.flaky else Section.FIXED) if was == "fail" else None
     if was not in ("pass", "fail"):
         return None
-    return Section.UNSUPPORTED if new.outcome == "unsupported" else Section.UNJUDGED
+    return Section.UNSUPPORTED if new.outcome == "unsupported" else Section.UNCHECKED
 
 
 def _words(case: CaseResult | None) -> str:

@@ -10,7 +10,7 @@ class Section(StrEnum):
     NEW_FAILURE = "New failures"
     SLOWER = "Slower"
     UNSUPPORTED = "Became unsupported"
-    UNJUDGED = "No longer judged"
+    UNCHECKED = "No longer checked"
     VANISHED = "Vanished"
     FIXED = "Fixed"
     FASTER = "Faster"
@@ -25,7 +25,7 @@ class Change:
     section: Section
     implementation: str
     subject: str
-    """A case's id, or a workload with its layout."""
+    """A case's id, or a workload with its world size and worker count."""
     old: str
     new: str
     detail: str = ""

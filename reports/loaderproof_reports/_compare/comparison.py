@@ -1,9 +1,9 @@
-"""`compare`: pairs each new result with the old ones that it can be judged against."""
+"""`compare`: pairs each new result with the old ones that it can be compared with."""
 
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from loaderproof_reports._analysis.current import SAME_NIGHT
+from loaderproof_reports._analysis.current import SAME_NIGHTLY_RUN
 from loaderproof_reports._compare.case_changes import case_changes
 from loaderproof_reports._compare.changes import Change, Section
 from loaderproof_reports._formats.benchmarks import BenchmarkResult
@@ -14,7 +14,7 @@ from loaderproof_reports._render.templating import render
 from loaderproof_reports._text import count
 
 THRESHOLD = 1.2  # Above what ratios move on a shared host, and below a slowdown of 30% by either measure.
-WINDOW = 7  # A week of nights evens out a single lucky one.
+WINDOW = 7  # A week of nightly runs evens out a single lucky one.
 
 
 @dataclass
@@ -70,12 +70,12 @@ def _preceding(candidates: list[Listed[Result]], new: Listed[Result]) -> list[Li
     return earlier or [listed for listed in candidates if listed.head != new.head] or candidates
 
 
-def _last_night(listings: list[Listed[ConformanceResult]]) -> list[Listed[ConformanceResult]]:
+def _last_nightly_run(listings: list[Listed[ConformanceResult]]) -> list[Listed[ConformanceResult]]:
     newest: dict[str, ConformanceResult] = {}
     kept: dict[object, Listed[ConformanceResult]] = {}
     for listed in listings:
         head = listed.head
-        if newest.setdefault(head.implementation.name, head).started - head.started < SAME_NIGHT:
+        if newest.setdefault(head.implementation.name, head).started - head.started < SAME_NIGHTLY_RUN:
             kept.setdefault((head.implementation, head.machine_id, head.scope), listed)
     return sorted(kept.values(), key=lambda listed: str(listed.head.implementation))
 
@@ -83,16 +83,16 @@ def _last_night(listings: list[Listed[ConformanceResult]]) -> list[Listed[Confor
 def _closest(
     candidates: list[Listed[ConformanceResult]], new: ConformanceResult
 ) -> Listed[ConformanceResult]:
-    """The newest whole result of that selection and machine; of that night's versions, the same one."""
+    """The newest whole result of that selection and machine; of that nightly run's versions, the same one."""
 
     def fit(listed: Listed[ConformanceResult]) -> tuple[bool, ...]:
         head = listed.head
         return head.complete, head.scope == new.scope, not head.scope, head.machine_id == new.machine_id
 
     best = max(map(fit, candidates))
-    night = _last_night([listed for listed in candidates if fit(listed) == best])
+    latest = _last_nightly_run([listed for listed in candidates if fit(listed) == best])
     return max(
-        night, key=lambda listed: (listed.head.implementation == new.implementation, listed.head.started)
+        latest, key=lambda listed: (listed.head.implementation == new.implementation, listed.head.started)
     )
 
 
@@ -102,7 +102,7 @@ def _compare_conformance(
     any_name: bool,
     comparison: Comparison,
 ) -> None:
-    for listed in _last_night(news):
+    for listed in _last_nightly_run(news):
         who = listed.head.implementation
         candidates = [old for old in olds if any_name or old.head.implementation.name == who.name]
         new = listed.read()
@@ -116,10 +116,10 @@ def _compare_conformance(
         against = f"{old.implementation} of {old.started:%Y-%m-%d %H:%M}"
         comparison.notes.append(f"{who}: {count(shared, 'case')} against {against}.")
     names = {new.head.implementation.name for new in news}
-    for listed in () if any_name else _last_night(olds):
+    for listed in () if any_name else _last_nightly_run(olds):
         if (
             listed.head.implementation.name not in names
-            and olds[0].head.started - listed.head.started < SAME_NIGHT
+            and olds[0].head.started - listed.head.started < SAME_NIGHTLY_RUN
         ):
             gone = Change(
                 Section.VANISHED, str(listed.head.implementation), "all conformance cases", "run", "absent"
@@ -138,7 +138,7 @@ def _compare_benchmarks(
     last_runs: dict[tuple[str, str], list[Listed[BenchmarkResult]]] = {}
     for listed in news:
         runs = last_runs.setdefault(listed.head.conditions, [])
-        if not runs or runs[0].head.started - listed.head.started < SAME_NIGHT:
+        if not runs or runs[0].head.started - listed.head.started < SAME_NIGHTLY_RUN:
             runs.append(listed)
     for (machine, settings), runs in last_runs.items():
         if not (candidates := [old for old in olds if old.head.conditions == (machine, settings)]):

@@ -74,7 +74,7 @@ def _status_change(earlier: list[Speed], speed: Speed) -> Iterator[Change]:
     elif was == "ok" and now == "unsupported":
         yield _change(Section.UNSUPPORTED, speed, *words, alarm=True)
     elif was == "ok" and now != "ok":  # A time limit or a failed install says nothing of the loader.
-        yield _change(Section.UNJUDGED, speed, *words)
+        yield _change(Section.UNCHECKED, speed, *words)
 
 
 def _metric_change(earlier: list[Speed], speed: Speed, metric: str, threshold: float) -> Iterator[Change]:
@@ -121,7 +121,7 @@ def _pooled(speeds: list[Speed], metric: str, relative: bool) -> list[float]:
 def _significant(old: list[float], new: list[float], threshold: float) -> bool:
     """Whether the ranks show a change of at least half the threshold.
 
-    A night has hundreds of cases. Tested against no change at all, one of them would pass by chance.
+    A nightly run has hundreds of cases. Tested against no change at all, one would pass by chance.
     """
     low, high = sorted((old, new), key=median)
     margin = math.sqrt(threshold)

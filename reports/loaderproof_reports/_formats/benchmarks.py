@@ -46,7 +46,7 @@ METRICS = {
     NEXT_P99: Metric("99th percentile wait in next", "s"),
     CPU_PER_SAMPLE: Metric("CPU time a sample", "s"),
     PEAK_PSS: Metric("peak memory (PSS)", "MB"),
-    STEP_WAIT: Metric("share of a training step spent waiting", "fraction"),
+    STEP_WAIT: Metric("fraction of a training step spent waiting", "fraction"),
 }
 
 Variant = Literal["default", "tuned", "ceiling"]
@@ -65,7 +65,7 @@ CSV_COLUMNS = (
 
 
 class Measurement(BaseModel):
-    """One implementation on one workload and layout, with the raw value of every round."""
+    """One implementation on one configuration, with the raw value of every round."""
 
     implementation: str = Field(min_length=1)
     version: str = ""
@@ -120,10 +120,10 @@ class BenchmarkResult(StoredResult):
     def _measurements_are_distinct(self) -> Self:
         seen = set()
         for m in self.measurements:
-            layout = (m.workload, m.world_size, m.workers, m.batch_size, m.device)
-            key = (m.implementation, m.version, m.variant, layout)
+            config = (m.workload, m.world_size, m.workers, m.batch_size, m.device)
+            key = (m.implementation, m.version, m.variant, config)
             if key in seen:
-                raise ValueError(f"{m.implementation!r} is measured twice on {m.workload!r} with one layout")
+                raise ValueError(f"{m.implementation!r} is measured twice on {m.workload!r}")
             seen.add(key)
         return self
 

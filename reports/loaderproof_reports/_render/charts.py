@@ -1,4 +1,4 @@
-"""The charts of one host: a small one for each workload, so that they reflow on a narrow page."""
+"""The charts of one testbed: a small one for each workload, so that they reflow on a narrow page."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter
 from matplotlib.transforms import Bbox
 
 from loaderproof_reports._analysis.speed import Speed, estimate, rounds_of
-from loaderproof_reports._analysis.testbeds import Host, Panel, TrendPoint
+from loaderproof_reports._analysis.testbeds import Panel, Testbed, TrendPoint
 from loaderproof_reports._formats.benchmarks import (
     FIRST_BATCH,
     NEXT_P50,
@@ -39,8 +39,8 @@ class Gallery:
     legend: dict[str, Pen] = field(default_factory=dict)
 
 
-def galleries(host: Host, words: SpeedWords) -> list[Gallery]:
-    painter = _Painter(host, words)
+def galleries(testbed: Testbed, words: SpeedWords) -> list[Gallery]:
+    painter = _Painter(testbed, words)
     kinds: list[tuple[str, str, Callable[[Panel], Axes | None]]] = [
         (
             "Throughput",
@@ -66,7 +66,7 @@ def galleries(host: Host, words: SpeedWords) -> list[Gallery]:
     with drawing.style():
         for title, explanation, paint in kinds:
             painter.legend, charts = {}, []
-            for panel in host.panels[:MAX_PANELS]:
+            for panel in testbed.panels[:MAX_PANELS]:
                 if axes := paint(panel):
                     caption = panel.title if paint == painter.scaling else _caption(panel)
                     charts.append((caption, drawing.inline_svg(axes)))
@@ -75,9 +75,9 @@ def galleries(host: Host, words: SpeedWords) -> list[Gallery]:
     return found
 
 
-def overview(host: Host, words: SpeedWords) -> str:
+def overview(testbed: Testbed, words: SpeedWords) -> str:
     """The throughput of every workload as one SVG file, for Markdown. Empty if nothing was measured."""
-    panels = [panel for panel in host.panels[:MAX_PANELS] if _measured(panel, SAMPLES_PER_SECOND)]
+    panels = [panel for panel in testbed.panels[:MAX_PANELS] if _measured(panel, SAMPLES_PER_SECOND)]
     if not panels:
         return ""
     columns = min(2, len(panels))
@@ -91,7 +91,7 @@ def overview(host: Host, words: SpeedWords) -> str:
             left, bottom = column * _OVERVIEW_WIDTH + 2.3, (rows - 1 - row) * height + 0.85
             place = Bbox.from_bounds(left, bottom, _OVERVIEW_WIDTH - 2.6, height - 0.9)
             axes = figure.add_axes(place.transformed(inches).bounds)
-            _Painter(host, words).throughput(panel, axes)
+            _Painter(testbed, words).throughput(panel, axes)
             axes.set_title(drawing.label(_caption(panel)), loc="left", fontsize=10, fontweight="bold")
         key = f"Dashed: torch's DataLoader. Dotted: no loader. {MUST_MARK} fails a must."
         figure.supxlabel(key, fontsize=9, color=MUTED)
@@ -112,11 +112,11 @@ def _estimates(speeds: list[Speed], metric: str) -> Any:
 
 
 class _Painter:
-    def __init__(self, host: Host, words: SpeedWords) -> None:
-        self.host, self.words = host, words
+    def __init__(self, testbed: Testbed, words: SpeedWords) -> None:
+        self.testbed, self.words = testbed, words
         names = sorted(
-            {speed.measurement.implementation for speed in host.speeds}
-            | {p.implementation for p in host.trend}
+            {speed.measurement.implementation for speed in testbed.speeds}
+            | {p.implementation for p in testbed.trend}
         )
         self.pens = dict(zip(names, drawing.pens(), strict=False))
         self.legend: dict[str, Pen] = {}
@@ -152,12 +152,12 @@ class _Painter:
     def latency(self, panel: Panel) -> Axes | None:
         if not (speeds := [s for s in _measured(panel, NEXT_P50) if rounds_of(s.measurement, NEXT_P99)]):
             return None
-        typical, tail = _estimates(speeds, NEXT_P50)[0], _estimates(speeds, NEXT_P99)[0]
+        typical, p99 = _estimates(speeds, NEXT_P50)[0], _estimates(speeds, NEXT_P99)[0]
         axes, places = self._rows(speeds), range(len(speeds))
-        axes.hlines(places, typical, tail, color=MUTED, linewidth=1)
-        axes.plot(tail, places, "|", color=INK, markeredgewidth=1.5)
+        axes.hlines(places, typical, p99, color=MUTED, linewidth=1)
+        axes.plot(p99, places, "|", color=INK, markeredgewidth=1.5)
         axes.plot(typical, places, "o", color=ACCENT, markersize=5)
-        drawing.scale(axes, axes.xaxis, [*typical, *tail], duration)
+        drawing.scale(axes, axes.xaxis, [*typical, *p99], duration)
         axes.set_xlabel("wait for a batch")
         return axes
 
@@ -187,7 +187,7 @@ class _Painter:
 
     def trend(self, panel: Panel) -> Axes | None:
         wanted = (panel.task, panel.workers, "default")
-        points = [p for p in reversed(self.host.trend) if (p.task, p.workers, p.variant) == wanted]
+        points = [p for p in reversed(self.testbed.trend) if (p.task, p.workers, p.variant) == wanted]
         if relative := len({p.started for p in points if p.to_baseline}) > 1:
             points = [p for p in points if p.to_baseline]
         if len({p.started for p in points}) < 2:
@@ -222,7 +222,7 @@ class _Painter:
         return axes
 
     def _rows(self, speeds: list[Speed], axes: Axes | None = None) -> Axes:
-        names = [drawing.label(self.words.name(speed, self.host)) for speed in speeds]
+        names = [drawing.label(self.words.name(speed, self.testbed)) for speed in speeds]
         axes = axes or drawing.new_axes(0.6 + _ROW * len(speeds), 0.3 + 0.063 * max(map(len, names)))
         # Plain text, since ticks cost several times as much to draw.
         axes.set(yticks=[], ylim=(len(speeds) - 0.4, -0.6))

@@ -25,7 +25,7 @@ class Chip:
 
 @dataclass(frozen=True)
 class Picture:
-    """Who got which sample: a label and chips for each share, then for those that nobody got."""
+    """Who got which sample: a label and chips for each shard, then for those that nobody got."""
 
     rows: list[tuple[str, list[Chip]]]
     hidden_rows: int
@@ -34,22 +34,22 @@ class Picture:
 
 
 def picture(evidence: dict[str, Any]) -> Picture | None:
-    shares = evidence.get("shares")
-    if not isinstance(shares, dict) or not shares or not all(isinstance(s, list) for s in shares.values()):
+    shards = evidence.get("shares")
+    if not isinstance(shards, dict) or not shards or not all(isinstance(s, list) for s in shards.values()):
         return None
     lost, repeated = _ids(evidence.get("lost")), set(_ids(evidence.get("repeated")))
     rows = [
-        (_label(label, share), _chips(_ids(share), repeated, "sample"))
-        for label, share in list(shares.items())[:MAX_ROWS]
+        (_label(label, shard), _chips(_ids(shard), repeated, "sample"))
+        for label, shard in list(shards.items())[:MAX_ROWS]
     ]
     if lost:
         rows.append((_label("nobody", lost), _chips(lost, set(), "lost")))
-    return Picture(rows, max(0, len(shares) - MAX_ROWS), bool(lost), bool(repeated))
+    return Picture(rows, max(0, len(shards) - MAX_ROWS), bool(lost), bool(repeated))
 
 
-def _label(label: str, share: list[Any]) -> str:
-    """A long share may have been cut before it was recorded, so only a short one is counted."""
-    return clip(label, 60) + (f" ({len(share)})" if len(share) <= MAX_SAMPLES else "")
+def _label(label: str, shard: list[Any]) -> str:
+    """A long shard may have been cut before it was recorded, so only a short one is counted."""
+    return clip(label, 60) + (f" ({len(shard)})" if len(shard) <= MAX_SAMPLES else "")
 
 
 def _ids(value: object) -> list[str]:
@@ -57,7 +57,7 @@ def _ids(value: object) -> list[str]:
 
 
 def _chips(ids: list[str], repeated: set[str], kind: str) -> list[Chip]:
-    """A long share keeps its repeated samples before its first ones."""
+    """A long shard keeps its repeated samples before its first ones."""
     kept = sorted(sorted(range(len(ids)), key=lambda at: ids[at] not in repeated)[:MAX_SAMPLES])
     chips, expected = [], 0
     for at in [*kept, len(ids)]:

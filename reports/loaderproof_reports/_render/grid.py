@@ -47,7 +47,7 @@ class Cell:
 
     @property
     def reasons(self) -> list[tuple[Standing, str]]:
-        """Why cases were not judged, and what an audit says of a pass; each reason once."""
+        """Why cases have no verdict, and what an audit says of a pass; each reason once."""
         remarked = (case for case in self.cases if case.outcome != "fail" and case.message)
         return list(dict.fromkeys((case_standing(case), case.message) for case in remarked))
 

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from loaderproof_reports._analysis.current import Checked
 from loaderproof_reports._analysis.speed import Speed
-from loaderproof_reports._analysis.testbeds import Host
+from loaderproof_reports._analysis.testbeds import Testbed
 from loaderproof_reports._analysis.verdict import (
     ProfileStanding,
     Standing,
@@ -40,14 +40,14 @@ class Answer:
         return self.failures.get(Standing(standing), [])
 
 
-def answers(shown: list[Checked], hosts: list[Host]) -> list[Answer]:
+def answers(shown: list[Checked], testbeds: list[Testbed]) -> list[Answer]:
     """Those that meet the most profiles come first, then those that break the fewest promises."""
     found = [_answer(checked) for checked in shown]
     found.sort(
         key=lambda a: (-sum(s.met for s in a.profiles.values()), len(a.requirements(Standing.BROKEN_PROMISE)))
     )
     checked = {answer.implementation for answer in found}
-    return found + [Answer(timed, None, {}, {}) for timed in timed_loaders(hosts) if timed not in checked]
+    return found + [Answer(timed, None, {}, {}) for timed in timed_loaders(testbeds) if timed not in checked]
 
 
 def _answer(checked: Checked) -> Answer:
@@ -59,8 +59,8 @@ def _answer(checked: Checked) -> Answer:
     return Answer(checked.result.implementation, checked, profile_standings(checked.result), failures)
 
 
-def timed_loaders(hosts: list[Host]) -> list[Implementation]:
-    loaders = {speed.implementation for host in hosts for panel in host.panels for speed in panel.loaders}
+def timed_loaders(testbeds: list[Testbed]) -> list[Implementation]:
+    loaders = {speed.implementation for each in testbeds for panel in each.panels for speed in panel.loaders}
     return sorted(loaders, key=str)
 
 
@@ -82,26 +82,26 @@ class SpeedWords:
     def mark(self, implementation: Implementation) -> str:
         return f"\N{NO-BREAK SPACE}{MUST_MARK}" if implementation in self.failing else ""
 
-    def name(self, speed: Speed, host: Host) -> str:
+    def name(self, speed: Speed, testbed: Testbed) -> str:
         m = speed.measurement
         versions = {
-            s.measurement.version for s in host.speeds if s.measurement.implementation == m.implementation
+            s.measurement.version for s in testbed.speeds if s.measurement.implementation == m.implementation
         }
         name = str(speed.implementation) if len(versions) > 1 else m.implementation
         traits = [trait for trait in (m.variant, m.kind) if trait in ("tuned", "threads")]
         return name + (f" ({', '.join(traits)})" if traits else "") + self.mark(speed.implementation)
 
-    def overall(self, implementation: Implementation, host: Host, variant: str) -> str:
+    def overall(self, implementation: Implementation, testbed: Testbed, variant: str) -> str:
         """The geometric mean of the ratios to the baseline, saying so where it lacks workloads."""
         speeds = [
             speed
-            for panel in host.panels
+            for panel in testbed.panels
             for speed in panel.side_by_side
             if speed.measurement.variant == variant and speed.implementation == implementation
         ]
         ratios = [ratio for speed in speeds if (ratio := speed.to_baseline())]
         failed = sum(speed.measurement.status in FAILED for speed in speeds)
-        notes = [f"{len(ratios)} of {len(host.panels)}"] if 0 < len(ratios) < len(host.panels) else []
+        notes = [f"{len(ratios)} of {len(testbed.panels)}"] if 0 < len(ratios) < len(testbed.panels) else []
         notes += [f"{failed} failed"] if failed else []
         if ratios:
             mean = times(geometric_mean(ratios)) + self.mark(implementation)

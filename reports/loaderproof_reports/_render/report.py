@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from loaderproof_reports._analysis.current import Checked, current_results
 from loaderproof_reports._analysis.tables import tables
-from loaderproof_reports._analysis.testbeds import Host, hosts_of
+from loaderproof_reports._analysis.testbeds import Testbed, group_by_testbed
 from loaderproof_reports._formats import benchmarks
 from loaderproof_reports._formats.files import csv_text, write_atomically
 from loaderproof_reports._formats.inputs import Paths, list_results
@@ -30,7 +30,7 @@ from loaderproof_reports._render.templating import render
 if TYPE_CHECKING:
     from loaderproof_reports._render.charts import Gallery
 
-CHARTED_HOSTS = 3  # A host's charts cost seconds and about 1 MB. Further hosts get their tables.
+CHARTED_TESTBEDS = 3  # A testbed's charts cost seconds and about 1 MB. Further testbeds get their tables.
 
 
 def write_report(paths: Paths, out_dir: str | Path) -> Path:
@@ -40,10 +40,10 @@ def write_report(paths: Paths, out_dir: str | Path) -> Path:
     """
     out_dir = Path(out_dir)
     inputs = list_results(paths)
-    shown, hosts = current_results(inputs.conformance), hosts_of(inputs.benchmarks)
+    shown, testbeds = current_results(inputs.conformance), group_by_testbed(inputs.benchmarks)
     words = SpeedWords(failing_a_must(shown))
-    galleries, overview = _draw(hosts, words)
-    context = _context(shown, hosts, out_dir) | {
+    galleries, overview = _draw(testbeds, words)
+    context = _context(shown, testbeds, out_dir) | {
         "words": words,
         "superseded": len(inputs.conformance) - len(shown),
     }
@@ -54,7 +54,7 @@ def write_report(paths: Paths, out_dir: str | Path) -> Path:
     )
     markdown = render("report.md.j2", **context, overview=bool(overview))
 
-    for name, table in tables([checked.result for checked in shown], hosts).items():
+    for name, table in tables([checked.result for checked in shown], testbeds).items():
         write_atomically(out_dir / f"{name}.csv", csv_text(*table))
     if overview:
         write_atomically(out_dir / "throughput.svg", overview)
@@ -62,16 +62,17 @@ def write_report(paths: Paths, out_dir: str | Path) -> Path:
     return write_atomically(out_dir / "index.html", page)
 
 
-def _draw(hosts: list[Host], words: SpeedWords) -> tuple[list[list["Gallery"]], str]:
-    if not hosts:
+def _draw(testbeds: list[Testbed], words: SpeedWords) -> tuple[list[list["Gallery"]], str]:
+    if not testbeds:
         return [], ""
     from loaderproof_reports._render import charts
 
-    return [charts.galleries(host, words) for host in hosts[:CHARTED_HOSTS]], charts.overview(hosts[0], words)
+    galleries = [charts.galleries(testbed, words) for testbed in testbeds[:CHARTED_TESTBEDS]]
+    return galleries, charts.overview(testbeds[0], words)
 
 
-def _context(shown: list[Checked], hosts: list[Host], out_dir: Path) -> dict[str, object]:
-    ranked = answers(shown, hosts)
+def _context(shown: list[Checked], testbeds: list[Testbed], out_dir: Path) -> dict[str, object]:
+    ranked = answers(shown, testbeds)
     columns = [answer.checked for answer in ranked if answer.checked]
     rows = grid_rows(columns)
     return {
@@ -80,10 +81,10 @@ def _context(shown: list[Checked], hosts: list[Host], out_dir: Path) -> dict[str
         "rows": rows,
         "profiles": list(dict.fromkeys(row.requirement.profile for row in rows)),
         "findings": [[row.cells[at] for row in rows if row.cells[at].finding] for at in range(len(columns))],
-        "hosts": hosts,
-        "timed": timed_loaders(hosts),
+        "testbeds": testbeds,
+        "timed": timed_loaders(testbeds),
         "newest": max(
-            [checked.result.started for checked in shown] + [host.newest.started for host in hosts]
+            [checked.result.started for checked in shown] + [testbed.newest.started for testbed in testbeds]
         ),
         "bench": benchmarks,
         "evidence": evidence,
