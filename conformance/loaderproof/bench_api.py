@@ -10,7 +10,7 @@ from loaderproof._adapters.loading import AdapterError, import_named
 from loaderproof._adapters.tuning import Groups, stack_arrays
 from loaderproof._harness.errors import HarnessError
 from loaderproof._harness.target import Target
-from loaderproof._history import Event
+from loaderproof._history.events import Done, Event, Raised, Started
 from loaderproof._probes.touches import wait_until
 from loaderproof._scenarios.base import Scenario
 from loaderproof._util.errors import UsageError
@@ -19,17 +19,32 @@ if TYPE_CHECKING:
     from loaderproof._adapters.torch_map import TorchMap
     from loaderproof._harness.controller.harness import Harness
     from loaderproof._harness.controller.job import Job
-    from loaderproof._harness.remote.rank import Rank
+    from loaderproof._remote.rank import Rank
 
 __all__ = [
-    "AdapterError", "Event", "Groups", "Harness", "HarnessError", "Job", "Rank", "Scenario", "Target",
-    "TorchMap", "UsageError", "import_named", "stack_arrays", "wait_until",
+    "AdapterError",
+    "Done",
+    "Event",
+    "Groups",
+    "Harness",
+    "HarnessError",
+    "Job",
+    "Raised",
+    "Rank",
+    "Scenario",
+    "Started",
+    "Target",
+    "TorchMap",
+    "UsageError",
+    "import_named",
+    "stack_arrays",
+    "wait_until",
 ]  # fmt: skip
 
 _ON_FIRST_USE = {
     "Harness": "_harness.controller.harness",
     "Job": "_harness.controller.job",
-    "Rank": "_harness.remote.rank",
+    "Rank": "_remote.rank",
     "TorchMap": "_adapters.torch_map",
 }
 

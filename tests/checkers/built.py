@@ -1,33 +1,40 @@
 """Hand-built histories."""
 
+from dataclasses import replace
+
 from loaderproof import Promises
 from loaderproof._history import History
+from loaderproof._history.events import EpochEnded, EpochStarted, Sample, Step
 from loaderproof._scenarios.base import Scenario
 
 
 def sample(id, **fields):
-    return {"id": id, "pid": 100, "thread": 100, **fields}
+    return Sample(id, **{"pid": 100, "thread": 100, **fields})
+
+
+def reads(steps, epoch=0, rank=0, loader="main", ended=True):
+    """One rank's epoch. A step is an id, a sample, a list of either, or a `Step`."""
+    events = [EpochStarted(epoch, loader, thread=rank + 1)]
+    for step in steps:
+        if not isinstance(step, Step):
+            batched = isinstance(step, list)
+            samples = [
+                sample(each) if isinstance(each, int) else each for each in (step if batched else [step])
+            ]
+            step = Step(samples, batched, loader=loader)
+        events.append(step)
+    return [replace(event, rank=rank, pid=rank + 1) for event in events + [EpochEnded(loader)] * ended]
 
 
 def history(*epochs, promises=None, extra=(), ended=True, scenario=None, **settings):
-    """Each epoch is a list of the ranks' steps; a step is an id, a sample, or a list of either."""
-    events = []
-    for number, ranks in enumerate(epochs):
-        for rank, steps in enumerate(ranks):
-            common = {"pid": rank + 1, "rank": rank, "epoch": number, "loader": "main"}
-            events.append({"event": "epoch", "thread": rank + 1, **common})
-            for step in steps:
-                batched = isinstance(step, list)
-                samples = [
-                    sample(s) if isinstance(s, int) else dict(s) for s in (step if batched else [step])
-                ]
-                padding = sum(each.pop("padding", False) for each in samples)
-                events.append(
-                    {"event": "step", "samples": samples, "batched": batched, "padding": padding, **common}
-                )
-            if ended:
-                events.append({"event": "end", **common})
-    events += [{"pid": 1, "rank": 0, **event} for event in extra]
+    """Each epoch is a list of the ranks' steps."""
+    events = [
+        event
+        for number, ranks in enumerate(epochs)
+        for rank, steps in enumerate(ranks)
+        for event in reads(steps, number, rank, ended=ended)
+    ]
+    events += [replace(event, rank=0, pid=1) for event in extra]
     scenario = scenario or Scenario(ranks=len(epochs[0]) if epochs else 1, **settings)
     return History(scenario, promises or Promises(), events)
 

@@ -6,7 +6,8 @@ from loaderproof._checkers import parity, placement
 from loaderproof._checkers.observed import Observed, contrast
 from loaderproof._contract import Promises
 from loaderproof._history import History
-from loaderproof._scenarios.exercise import Exercise
+from loaderproof._history.events import Started
+from loaderproof._scenarios.exercise import Exercise, Seen
 
 MAIN = 100
 DROPS = Promises(tail="drop")
@@ -14,11 +15,11 @@ DROPS = Promises(tail="drop")
 
 def observed(*ranks, promises=DROPS, calls=(), **fields):
     """A dict of observations for each rank; `calls` are (what, pid, value) on rank 0."""
-    events = [{"event": "seen", "rank": 0, "what": what, "pid": pid, "value": v} for what, pid, v in calls]
+    events = [Seen(what, v, rank=0, pid=pid) for what, pid, v in calls]
     for rank, values in enumerate(ranks):
         origin = {"rank": rank, "pid": MAIN + rank}
-        events.append({"event": "started", **origin})
-        events += [{"event": "seen", "what": what, "value": v, **origin} for what, v in values.items()]
+        events.append(Started(**origin))
+        events += [Seen(what, v, **origin) for what, v in values.items()]
     return Observed(History(Exercise(ranks=len(ranks), **fields), promises, events))
 
 

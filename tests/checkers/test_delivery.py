@@ -2,6 +2,7 @@ import pytest
 
 from loaderproof import Promises
 from loaderproof._checkers import delivery, steps
+from loaderproof._history.events import Length, Notice, Step
 from loaderproof_reports._text import count, listing
 from tests.checkers.built import history, said, sample
 
@@ -67,7 +68,7 @@ def test_even_split_names_the_lost_samples():
 
 
 def test_only_marked_padding_is_excused_in_evaluation():
-    marked = history([[[0, 1]], [[2, sample(0, padding=True)]]], size=3)
+    marked = history([[[0, 1]], [Step([sample(2), sample(0)], True, padding=1)]], size=3)
     assert said(delivery.once_but_for_marked_padding(marked)) is None
     unmarked = history([[[0, 1]], [[2, 0]]], size=3, promises=PAD)
     assert "0 was delivered more than once" in said(delivery.once_but_for_marked_padding(unmarked))
@@ -80,7 +81,7 @@ def test_source_order_leaves_losses_and_repeats_to_others():
 
 def test_a_warning_counts_only_if_the_control_lacks_it():
     def run(ids, *texts):
-        return history([ids], size=1, extra=[{"event": "notice", "text": text} for text in texts])
+        return history([ids], size=1, extra=[Notice(text) for text in texts])
 
     control = run([0], "process 12 is slow")
     assert "no warning" in said(delivery.no_silent_repeats(run([0, 0], "process 345 is slow"), control))
@@ -109,7 +110,7 @@ def test_batch_sizes(batches, settings, message):
 
 def test_length_is_compared_with_finished_epochs_only():
     def run(length, ended=True):
-        return history([[0, 1]], ended=ended, extra=[{"event": "length", "epoch": 0, "length": length}])
+        return history([[0, 1]], ended=ended, extra=[Length(0, length)])
 
     assert said(steps.true_length(run(2))) is None
     assert said(steps.true_length(run(3, ended=False))) is None

@@ -3,26 +3,21 @@ import pytest
 from loaderproof._checkers import faults
 from loaderproof._contract import Promises
 from loaderproof._history import Breakdown, History
+from loaderproof._history.events import Caught, Fired
 from loaderproof._scenarios.faults import Faulty
+from tests.checkers.built import reads
 
 TRACE = 'File "t.py", in decode_sample\nCorruptSample: sample 2 is corrupt'
 HUNG = Breakdown("hung", "the loader hung", 0, {"stacks": "..."})
 DIED = Breakdown("died", "rank 1 was killed by SIGKILL", 0)
 
 
-def reads(ids, rank=0, ended=True):
-    who = {"pid": 100 + rank, "rank": rank, "epoch": 0, "loader": "main"}
-    steps = [{"event": "step", "samples": [{"id": i}], "batched": False, "padding": 0, **who} for i in ids]
-    return [{"event": "epoch", "thread": 1, **who}, *steps, *[{"event": "end", **who}] * ended]
-
-
 def caught(kind="CorruptSample", trace=TRACE, wraps=(), message=""):
-    fields = {"type": kind, "types": [kind, *wraps], "traceback": trace, "message": message}
-    return {"event": "caught", "pid": 100, "rank": 0, "epoch": 0, **fields}
+    return Caught(kind, message, trace, epoch=0, types=[kind, *wraps], rank=0)
 
 
 def history(events, breakdown=None, **fields):
-    fired = {"event": "fired", "pid": 200, "victim": fields.get("ranks", 1) - 1}
+    fired = Fired(rank=fields.get("ranks", 1) - 1)
     return History(Faulty(size=4, at=2, **fields), Promises(), [fired, *events], breakdown)
 
 

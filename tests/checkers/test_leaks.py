@@ -6,7 +6,10 @@ from loaderproof._checkers import leaks
 from loaderproof._checkers.leaks import MIB
 from loaderproof._contract import Promises
 from loaderproof._history import Breakdown, History
+from loaderproof._history.events import Caught, Exited
+from loaderproof._history.resources import Load, SegmentsLeft, Snapshot, Survivors
 from loaderproof._scenarios.base import Scenario
+from loaderproof._scenarios.moments import Interrupted, ScriptEnded
 
 
 def said(judge, events, *arguments, breakdown=None, ranks=1):
@@ -14,23 +17,23 @@ def said(judge, events, *arguments, breakdown=None, ranks=1):
     return "; ".join(finding.message for finding in judge(history, *arguments))
 
 
-def census(threads=1, descriptors=5, segments=0, rank=0, worker=0, unmapped=0):
+def snapshot(threads=1, descriptors=5, segments=0, rank=0, worker=0, unmapped=0):
     processes = [
         {"role": "rank", "threads": threads, "descriptors": descriptors, "memory": rank * MIB},
         {"role": "worker", "threads": 9, "descriptors": 9, "memory": worker * MIB},
     ]
-    return {"event": "census", "processes": processes, "segments": segments, "unmapped": unmapped * MIB}
+    return Snapshot(processes, segments, unmapped * MIB)
 
 
 def exit_with(code):
-    return {"event": "job-exit", "process": 0, "code": code}
+    return Exited(code)
 
 
 def test_survivors_and_named_segments_are_left_over():
-    survivors = {"event": "survivors", "pids": [7, 8], "stacks": ""}
+    survivors = Survivors([7, 8])
     assert said(leaks.none_left, [survivors], "at exit") == "2 processes lived on at exit (2 workers)"
-    assert "/dev/shm/a" in said(leaks.none_left, [{"event": "remains", "named": ["/dev/shm/a"]}], "at exit")
-    assert not said(leaks.none_left, [{"event": "remains", "named": []}], "at exit")
+    assert "/dev/shm/a" in said(leaks.none_left, [SegmentsLeft(["/dev/shm/a"])], "at exit")
+    assert not said(leaks.none_left, [SegmentsLeft([])], "at exit")
 
 
 @pytest.mark.parametrize(
@@ -38,13 +41,13 @@ def test_survivors_and_named_segments_are_left_over():
     [("threads", "threads"), ("descriptors", "descriptors"), ("segments", "shared memory segments")],
 )
 def test_what_grows_with_every_loader_is_a_leak(what, noun):
-    censuses = [census(**{what: value}) for value in (10, 12, 15)]
-    assert f"each loader left 2 {noun} behind" in said(leaks.nothing_accumulates, censuses, "on close")
+    snapshots = [snapshot(**{what: value}) for value in (10, 12, 15)]
+    assert f"each loader left 2 {noun} behind" in said(leaks.nothing_accumulates, snapshots, "on close")
 
 
 @pytest.mark.parametrize("threads", [(3, 3, 3), (1, 2, 2), (1, 1, 2), (3, 4, 3), (1, 2), (5,), ()])
 def test_what_is_started_once_is_no_leak(threads):
-    assert not said(leaks.nothing_accumulates, [census(threads=each) for each in threads], "on close")
+    assert not said(leaks.nothing_accumulates, [snapshot(threads=each) for each in threads], "on close")
 
 
 def test_an_exit_is_prompt_and_clean():
@@ -60,8 +63,8 @@ def test_an_abort_beside_a_process_group_is_not_charged_to_the_loader():
 
 
 def test_ctrl_c_must_reach_the_consumer_as_some_exception():
-    leaving, caught = {"event": "leaving", "rank": 0}, {"event": "caught", "rank": 0}
-    assert not said(leaks.interrupted, [{"event": "interrupted", "rank": 0}, exit_with(-2)], "on Ctrl-C")
+    leaving, caught = ScriptEnded(rank=0), Caught("RuntimeError", rank=0)
+    assert not said(leaks.interrupted, [Interrupted(rank=0), exit_with(-2)], "on Ctrl-C")
     assert not said(leaks.interrupted, [caught, leaving, exit_with(0)], "on Ctrl-C")
     assert "no exception" in said(leaks.interrupted, [leaving, exit_with(0)], "on Ctrl-C")
     assert "SIGABRT" in said(leaks.interrupted, [caught, exit_with(-signal.SIGABRT)], "on Ctrl-C")
@@ -69,8 +72,8 @@ def test_ctrl_c_must_reach_the_consumer_as_some_exception():
 
 @pytest.mark.parametrize("holder", ["rank", "worker", "unmapped"])
 def test_steady_growth_anywhere_does_not_level_off(holder):
-    censuses = [census(**{holder: 100 + epoch / 2}) for epoch in range(16)]
-    assert "grew by 0.5 MiB an epoch" in said(leaks.levels_off, censuses)
+    snapshots = [snapshot(**{holder: 100 + epoch / 2}) for epoch in range(16)]
+    assert "grew by 0.5 MiB an epoch" in said(leaks.levels_off, snapshots)
 
 
 @pytest.mark.parametrize(
@@ -85,18 +88,18 @@ def test_steady_growth_anywhere_does_not_level_off(holder):
     ids=["flat", "a pool fills", "one step", "queues fill and drain", "a trickle"],
 )
 def test_other_growth_does(mebibytes):
-    assert not said(leaks.levels_off, [census(rank=each) for each in mebibytes])
+    assert not said(leaks.levels_off, [snapshot(rank=each) for each in mebibytes])
 
 
 def test_only_steady_growth_of_the_workers_counts_within_an_epoch():
-    assert "by 6.0 MiB" in said(leaks.workers_stay_flat, [census(worker=each) for each in (10, 12, 14, 16)])
-    assert not said(leaks.workers_stay_flat, [census(worker=each) for each in (10, 30, 30, 30)])
-    assert not said(leaks.workers_stay_flat, [census(rank=each) for each in (10, 20, 30, 40)])
+    assert "by 6.0 MiB" in said(leaks.workers_stay_flat, [snapshot(worker=each) for each in (10, 12, 14, 16)])
+    assert not said(leaks.workers_stay_flat, [snapshot(worker=each) for each in (10, 30, 30, 30)])
+    assert not said(leaks.workers_stay_flat, [snapshot(rank=each) for each in (10, 20, 30, 40)])
 
 
 def test_the_calmest_window_decides_whether_a_loader_rests():
     def loads(*cores):
-        return [{"event": "load", "cores": each, "seconds": {}} for each in cores]
+        return [Load(each, {}) for each in cores]
 
     assert not said(leaks.rests, loads(0.9, 0.01), "at rest")
     assert (

@@ -15,31 +15,25 @@ from loaderproof._checkers.resume import (
 )
 from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
 from loaderproof._contract import Promises
-from loaderproof._history import Breakdown, Epoch, History, Sample, Step
+from loaderproof._history import Breakdown, History
+from loaderproof._history.epochs import ProbedEpoch
+from loaderproof._history.events import Raised, Sample, Step
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.restart import Restart
+from loaderproof._scenarios.restart import LifeBegan, LifeEnded, Restart
+from loaderproof._scenarios.resume import Weighed
+from tests.checkers.built import reads
 
 SIX = Scenario(size=6)
 
 
-def one_pass(ids, epoch=0, rank=0):
-    return Epoch(rank, epoch, [Step([Sample(each, draws=(1, 2, 3))]) for each in ids])
+def one_epoch(ids, epoch=0, rank=0):
+    return ProbedEpoch(
+        rank=rank, number=epoch, steps=[Step([Sample(each, random=(1, 2, 3))]) for each in ids]
+    )
 
 
 def journey(*attempts):
-    return Journey(SIX, [[one_pass(ids)] for ids in attempts], "resumed")
-
-
-def pass_events(batches, epoch=0, rank=0, loader="main"):
-    common = {"pid": rank, "rank": rank, "epoch": epoch, "loader": loader}
-    steps = [
-        {"samples": [{"id": each} for each in batch], "batched": True, "padding": 0} for batch in batches
-    ]
-    return [
-        {"event": "epoch", "thread": 0, **common},
-        *({"event": "step", **common, **step} for step in steps),
-        {"event": "end", **common},
-    ]
+    return Journey(SIX, [[one_epoch(ids)] for ids in attempts], "resumed")
 
 
 def messages(findings):
@@ -76,12 +70,12 @@ def test_the_evidence_tells_the_jobs_apart():
     assert finding.evidence == {"shares": shares, "lost": [2], "repeated": [1]}
 
 
-def test_slack_is_what_is_stated_or_happens_anyway():
+def test_tolerance_is_what_is_stated_or_happens_anyway():
     three = Scenario(size=6, ranks=3)
     assert stated_tolerance(three, Promises(tail="drop")) == Tolerance(lost=2)
     assert stated_tolerance(three, Promises(tail="pad", tail_bound=1)) == Tolerance(repeated=1)
     assert stated_tolerance(three, Promises()) == stated_tolerance(SIX, Promises(tail="drop")) == Tolerance()
-    events = pass_events([[0, 1, 2, 3]]) + pass_events([[0, 0, 1, 2, 3, 4, 5]], epoch=1)
+    events = reads([[0, 1, 2, 3]]) + reads([[0, 0, 1, 2, 3, 4, 5]], epoch=1)
     assert usual_tolerance(History(SIX, Promises(), events)) == Tolerance(lost=2, repeated=1)
 
 
@@ -95,29 +89,29 @@ def test_slack_is_what_is_stated_or_happens_anyway():
     ],
 )
 def test_the_first_step_that_differs_is_named(rest, said):
-    found = messages(same_steps(journey([0, 1], rest), [0], [one_pass(range(4))]))
+    found = messages(same_steps(journey([0, 1], rest), [0], [one_epoch(range(4))]))
     assert found == ([f"resumed, {said} (no workers, epoch 0)"] if said else [])
 
 
 def test_the_generator_whose_draws_differ_is_named():
-    resumed, whole = journey([0], [1]), [one_pass([0, 1])]
+    resumed, whole = journey([0], [1]), [one_epoch([0, 1])]
     assert not messages(same_draws(resumed, [0], whole))
-    resumed.attempts[1][0].steps[0] = Step([Sample(1, draws=(1, 9, 3))])
+    resumed.attempts[1][0].steps[0] = Step([Sample(1, random=(1, 9, 3))])
     (message,) = messages(same_draws(resumed, [0], whole))
     assert "sample 1 of step 2 got other draws from numpy than" in message
 
 
 def test_a_checkpoint_commits_only_the_steps_before_it():
-    whole = [one_pass(range(3), epoch) for epoch in range(3)]
+    whole = [one_epoch(range(3), epoch) for epoch in range(3)]
     assert [each.ids for each in committed(whole, 1, 2)] == [[0, 1, 2], [0, 1]]
     assert [each.ids for each in committed(whole, 0, None)] == [[0, 1, 2]]
     assert begins(whole, committed(whole, 1, 2))
-    assert not begins(whole, [one_pass([1])])
+    assert not begins(whole, [one_epoch([1])])
 
 
 def test_a_life_commits_what_its_checkpoint_covers():
     steps = [[0], [1], [2], [3]]
-    events = [*pass_events(steps, loader="life 0"), *pass_events(steps, epoch=1, loader="life 1")]
+    events = [*reads(steps, loader="life 0"), *reads(steps, epoch=1, loader="life 1")]
     assert [each.ids for each in committed_by(History(Restart(), Promises(), events), 1)] == [[0, 1]]
 
 
@@ -132,23 +126,27 @@ def test_a_life_commits_what_its_checkpoint_covers():
     ],
 )
 def test_a_refusal_is_an_exception_before_any_batch(kind, error, delivering_rank, expected):
-    events = [] if delivering_rank is None else pass_events([[0]], rank=delivering_rank)
-    events.append({"event": "raised", "rank": 0, "type": error})
+    events = [] if delivering_rank is None else reads([[0]], rank=delivering_rank)
+    events.append(Raised(error, rank=0))
     assert refused(History(SIX, Promises(), events, Breakdown(kind, ""))) is expected
 
 
 @pytest.mark.parametrize(
     ("events", "expected"),
-    [([], True), (["life"], False), (["life", "life-over"], True), (["life", "life-over", "life"], False)],
+    [
+        ([], True),
+        ([LifeBegan()], False),
+        ([LifeBegan(), LifeEnded()], True),
+        ([LifeBegan(), LifeEnded(), LifeBegan()], False),
+    ],
 )
 def test_a_breakdown_between_lives_is_the_launchers(events, expected):
-    events = [{"event": kind} for kind in events]
     assert launcher_failed(History(Restart(), Promises(), events, Breakdown("hung", ""))) is expected
     assert not launcher_failed(History(Restart(), Promises(), events))
 
 
 def weighed(size, *sizes, refusal=None):
-    events = [{"event": "weighed", "bytes": each, "refusal": refusal} for each in sizes]
+    events = [Weighed(each, refusal) for each in sizes]
     return History(Scenario(size=size), Promises(), events)
 
 
@@ -169,10 +167,10 @@ def test_a_resume_may_transform_a_little_again_and_read_ahead():
 
 
 def test_global_batches_are_compared_as_sets_and_without_the_tail():
-    alone = History(Scenario(size=5, batch_size=2), Promises(), pass_events([[0, 1], [2, 3], [4]]))
+    alone = History(Scenario(size=5, batch_size=2), Promises(), reads([[0, 1], [2, 3], [4]]))
 
     def shared(first, second):
-        events = pass_events(first) + pass_events(second, rank=1)
+        events = reads(first) + reads(second, rank=1)
         return History(Scenario(size=5, ranks=2, batch_size=1), Promises(), events)
 
     assert not messages(same_global_batches(alone, shared([[1], [2]], [[0], [3]])))

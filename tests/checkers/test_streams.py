@@ -1,7 +1,8 @@
 from loaderproof import Promises
 from loaderproof._checkers import contents, randomness, streams, workers
-from loaderproof._scenarios.core import Holding, Payloads
-from loaderproof._scenarios.mp import SlowLaterItem
+from loaderproof._scenarios.core import Held, Holding, Payloads, PayloadSeen
+from loaderproof._scenarios.mp import HeldBack, SlowLaterItem, Stalled
+from loaderproof._scenarios.seed import GeneratorsSeen
 from tests.checkers.built import history, said, sample
 
 UP, DOWN = list(range(12)), list(range(12))[::-1]
@@ -9,7 +10,7 @@ MIXED = UP[1::2] + UP[::2]
 
 
 def drew(id, *draws, **fields):
-    return sample(id, draws=list(draws), **fields)
+    return sample(id, random=list(draws), **fields)
 
 
 def test_same_order_sees_another_batch_and_a_missing_one():
@@ -100,7 +101,7 @@ def test_workers_are_counted_and_may_be_replaced():
 
 def test_read_ahead_is_held_to_the_stated_bound_and_to_half_the_data():
     def found(ahead, stated):
-        stall = {"event": "stalled", "delivered": 3, "transformed": 3 + ahead}
+        stall = Stalled(3, 3 + ahead)
         return said(
             workers.bounded_read_ahead(history(size=100, extra=[stall], promises=Promises(read_ahead=stated)))
         )
@@ -111,13 +112,13 @@ def test_read_ahead_is_held_to_the_stated_bound_and_to_half_the_data():
 
 
 def test_findings_that_the_rank_recorded():
-    held = {"event": "held", "when": "later", "batches": 5, "changed": [[3]]}
+    held = Held("later", 5, [[3]])
     assert "1 of 5 held batches" in said(
         contents.unchanged_while_held(history(scenario=Holding(), extra=[held]))
     )
-    payload = {"event": "payload", "id": 0, "made": {"p": "a tuple"}, "came": {"p": "a list"}}
+    payload = PayloadSeen(0, {"p": "a tuple"}, {"p": "a list"})
     assert "came as a list" in said(contents.faithful_payloads(history(scenario=Payloads(), extra=[payload])))
-    late = history(scenario=SlowLaterItem(), extra=[{"event": "held-back", "ids": [100]}])
+    late = history(scenario=SlowLaterItem(), extra=[HeldBack([100], [])])
     assert "100 was held back" in said(workers.prompt_handover(late))
-    moved = history(extra=[{"event": "generators", "when": "step 1", "changed": ["torch"]}])
+    moved = history(extra=[GeneratorsSeen("step 1", ["torch"])])
     assert "state of torch had changed" in said(randomness.untouched_generators(moved))

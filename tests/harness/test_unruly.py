@@ -10,6 +10,7 @@ import pytest
 
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.target import Target
+from loaderproof._history.events import Step
 from loaderproof._probes.touches import wait_until
 from loaderproof._scenarios.base import Scenario
 
@@ -43,21 +44,21 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_lab(folder):
+def shared_harness(folder):
     with Harness(Target(SPEC, env={"UNRULY_FOLDER": str(folder)})) as harness:
         yield harness
 
 
 @pytest.fixture
-def harness(shared_lab, folder):
+def harness(shared_harness, folder):
     """After each test, no process of the loader is left and the next run is sound."""
     (folder / "roll").write_text("")
-    shared_lab.forget()
-    yield shared_lab
+    shared_harness.forget()
+    yield shared_harness
     assert signed(folder)
     assert all_go(signed(folder))
-    shared_lab.timeout_scale = 1.0
-    assert shared_lab.run(ORDERLY).epochs[0].ids == list(range(6))
+    shared_harness.timeout_scale = 1.0
+    assert shared_harness.run(ORDERLY).epochs[0].ids == list(range(6))
 
 
 def begin(harness, folder, act):
@@ -68,7 +69,7 @@ def begin(harness, folder, act):
 def attempt(harness, folder, act, hangs=False):
     harness.timeout_scale = PATIENCE_SCALE if hangs else 1.0
     with begin(harness, folder, act) as job:
-        assert job.wait(lambda: len(job.of("step")) >= 2, patience=GENEROUS / harness.timeout_scale)
+        assert job.wait(lambda: len(job.of(Step)) >= 2, patience=GENEROUS / harness.timeout_scale)
         return job.history()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from loaderproof import Unsupported
-from loaderproof.bench_api import HarnessError, Job, wait_until
+from loaderproof.bench_api import Done, HarnessError, Job, Raised, wait_until
 from loaderproof_bench._remote.consumer import Misread
 from loaderproof_bench._remote.round import Round
 from loaderproof_reports._formats.benchmarks import Measurement, Status
@@ -21,18 +21,14 @@ class RowFailed(Exception):
 
 def finish(job: Job[Round], patience: float) -> None:
     """Raises Unsupported, HarnessError or RowFailed unless every rank did all its work."""
-
-    def all_ranks(event: str) -> bool:
-        job.read()
-        return len(job.of(event)) == job.scenario.ranks
-
-    if job.wait(lambda: all_ranks("done"), patience) or all_ranks("done"):
-        wait_until(lambda: all_ranks("closed") or bool(job.of("over")), _CLOSE_SECONDS)
+    job.wait(patience=patience)
+    if job.all_ranks(Done):
+        wait_until(job.closed, _CLOSE_SECONDS)
         return
     if breakdown := job.history().breakdown:
         print(breakdown.message, *breakdown.evidence.values(), sep="\n")  # into pytest's log
-        if misread := [event for event in job.of("raised") if event["type"] == Misread.__name__]:
-            raise RowFailed("wrong_checksum", misread[0]["message"])
+        if misread := [event for event in job.of(Raised) if event.type == Misread.__name__]:
+            raise RowFailed("wrong_checksum", misread[0].message)
         raise RowFailed("hang" if breakdown.kind == "hung" else "crash", breakdown.message)
 
 

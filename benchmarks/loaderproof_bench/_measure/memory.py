@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import psutil
 
-from loaderproof.bench_api import Job
-from loaderproof_bench._remote.round import RELEASED, Round
+from loaderproof.bench_api import Job, Started
+from loaderproof_bench._remote.round import RELEASED, Filling, Holding, Round
 
 _PAUSE_SECONDS = 0.02
 _GROWTH = 1.005
@@ -20,9 +20,9 @@ def watch_memory(job: Job[Round], patience: float) -> float | None:
 
     def holding() -> bool:
         nonlocal peak
-        if job.of("filling") and not peak:  # just once, since a reading takes tens of milliseconds
+        if job.of(Filling) and not peak:  # just once, since a reading takes tens of milliseconds
             peak = _pss(job)
-        return len(job.of("holding")) == ranks
+        return len(job.of(Holding)) == ranks
 
     if job.wait(holding, patience):
         deadline, before = time.monotonic() + _MOST_SECONDS, 0.0
@@ -39,7 +39,7 @@ def _pss(job: Job[Round]) -> float:
     processes, total = job.processes(), 0.0
     with suppress(psutil.Error):
         # The two that the ranks were forked from hold a part of the imports that a script would hold alone.
-        processes += psutil.Process(job.of("started")[0]["pid"]).parents()[:2]
+        processes += psutil.Process(job.of(Started)[0].pid).parents()[:2]
     for process in processes:
         with suppress(psutil.Error):
             total += process.memory_full_info().pss

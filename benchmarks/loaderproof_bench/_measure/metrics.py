@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from loaderproof.bench_api import Event
+from loaderproof_bench._remote.round import Figures
 from loaderproof_reports._formats import benchmarks as names
 
 MB = 1e6
 
 
-def window_seconds(ranks: Sequence[Event]) -> float:
+def window_seconds(ranks: Sequence[Figures]) -> float:
     """Until the last rank ends. A sum of the ranks' rates would count twice the cores that it inherits."""
     return float(max(rank["end"] for rank in ranks) - fmean(rank["start"] for rank in ranks))
 
 
-def round_metrics(ranks: Sequence[Event]) -> dict[str, float]:
+def round_metrics(ranks: Sequence[Figures]) -> dict[str, float]:
     """Rates and CPU time are the host's; each wait is that of the rank where it was longest."""
     samples = sum(rank["samples"] for rank in ranks)
     rate = samples / window_seconds(ranks)

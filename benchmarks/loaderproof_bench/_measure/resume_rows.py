@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from loaderproof.bench_api import Event
 from loaderproof_bench._measure.failures import RowFailed, finish, recording_failure
 from loaderproof_bench._measure.plan import Configuration, Plan
 from loaderproof_bench._measure.row import Candidate, Row
 from loaderproof_bench._remote.resume import Resume
+from loaderproof_bench._remote.round import Figures, Measured
 from loaderproof_reports._formats.benchmarks import FIRST_BATCH
 
 STATE, RESUME = "tokens+state", "tokens+resume"
@@ -54,8 +54,8 @@ class ResumeRow(Row):
             self.measurement.rounds.setdefault(FIRST_BATCH, []).append(batch["seconds"])
             self.measurement.status = "ok"
 
-    def _next_batch(self, *, resumed: bool) -> Event:
+    def _next_batch(self, *, resumed: bool) -> Figures:
         with self.harness.start(self.round, inputs=resumed or None, workdir=self.workdir) as job:
             self.workdir = job.run_spec.workdir
             finish(job, _PATIENCE)
-        return job.of("next")[0]
+        return job.of(Measured)[0].figures

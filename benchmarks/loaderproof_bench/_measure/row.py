@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from loaderproof import Unsupported
-from loaderproof.bench_api import Event, Harness, HarnessError
+from loaderproof.bench_api import Harness, HarnessError
 from loaderproof_bench._measure.calibration import Trial, smallest_size
 from loaderproof_bench._measure.checksum import checksum_fault
 from loaderproof_bench._measure.failures import RowFailed, finish, recording_failure
 from loaderproof_bench._measure.memory import watch_memory
 from loaderproof_bench._measure.metrics import MB, ceiling_metrics, round_metrics, window_seconds
 from loaderproof_bench._measure.plan import Configuration, Plan
-from loaderproof_bench._remote.round import Round
+from loaderproof_bench._remote.round import Contents, Figures, Measured, Round
 from loaderproof_reports._formats.benchmarks import PEAK_PSS, Measurement, Variant
 from loaderproof_reports._formats.machine import usable_cores
 
@@ -146,7 +146,7 @@ class Row:
             self._resize(size)
         return trial.size / trial.timed, self.round, ranks[0]["first_batch"] > _SLOW_START_SECONDS
 
-    def _trial(self, ranks: list[Event]) -> Trial:
+    def _trial(self, ranks: list[Figures]) -> Trial:
         timed = window_seconds(ranks)
         # A quick row's warm-up may be one batch from each worker, which always come together.
         warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
@@ -169,7 +169,7 @@ class Row:
             return None
         return "training" if number % 2 else "memory"
 
-    def _run(self, scenario: Round) -> tuple[list[Event], float | None]:
+    def _run(self, scenario: Round) -> tuple[list[Figures], float | None]:
         """What each rank timed, and the peak memory if this round reads it."""
         # Ranks are silent while they are timed, and a sleeping transform or step looks like a hang.
         silence = 4 * self.plan.round_seconds + scenario.training_steps * scenario.step_seconds
@@ -178,11 +178,11 @@ class Row:
             self.workdir = job.run_spec.workdir
             memory = watch_memory(job, patience) if scenario.second_epoch == "memory" else None
             finish(job, patience)
-        ranks = sorted(job.of("timing"), key=lambda event: event["rank"])
-        tallies = [(job.run_spec.folder / f"seen.{event['rank']}").read_bytes() for event in ranks]
+        ranks = [event.figures for event in sorted(job.of(Measured), key=lambda event: event.rank)]
+        tallies = [(job.run_spec.folder / f"seen.{rank}").read_bytes() for rank in range(len(ranks))]
         shutil.rmtree(job.run_spec.folder, ignore_errors=True)
-        if learned := job.of("contents"):
-            self._contents = learned[0]["contents"]
+        if learned := job.of(Contents):
+            self._contents = learned[0].contents
         steps, content = [rank["steps"] for rank in ranks], sum(rank["content"] for rank in ranks)
         if fault := checksum_fault(tallies, steps, content, self._contents):
             raise RowFailed("wrong_checksum", fault)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loaderproof_bench._remote.consumer import Consumer
-from loaderproof_bench._remote.round import Round, state_method
+from loaderproof_bench._remote.round import Filling, Measured, Round, state_method
 
 if TYPE_CHECKING:
     from loaderproof.bench_api import Rank
@@ -39,9 +39,9 @@ class Resume(Round):
             batches = iter(reader.epoch(0))
             for done in range(0, cut, _STEPS_BETWEEN_SIGNS_OF_LIFE):
                 consumer.consume(batches, min(_STEPS_BETWEEN_SIGNS_OF_LIFE, cut - done))
-                rank.record("progress")
+                rank.record(Filling())
             (rank.run_spec.workdir / "resume.pickle").write_bytes(pickle.dumps(state()))
-            rank.record("next", ids=_next_ids(batches, self._consumer())[0])
+            rank.record(Measured({"ids": _next_ids(batches, self._consumer())[0]}))
 
     def _resume(self, rank: "Rank") -> None:
         consumer, setup = self._consumer(), rank.setup
@@ -50,7 +50,7 @@ class Resume(Round):
         reader = rank.open(setup, [state])
         with rank.calling("next", 0):
             ids, arrived = _next_ids(iter(reader.epoch(0)), consumer)
-        rank.record("next", ids=ids, seconds=arrived - started)
+        rank.record(Measured({"ids": ids, "seconds": arrived - started}))
 
 
 def _next_ids(batches: Iterator[Any], consumer: Consumer) -> tuple[list[int], float]:

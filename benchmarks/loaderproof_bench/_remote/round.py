@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from loaderproof import Reader, Setup, Unsupported
-from loaderproof.bench_api import Scenario, wait_until
+from loaderproof.bench_api import Event, Scenario, wait_until
 from loaderproof_bench._remote.consumer import Consumer, content_of, sample_bytes
 from loaderproof_bench._remote.cpu import tree_cpu_seconds
 from loaderproof_bench._workloads.base import Indices, Workload
@@ -22,6 +22,25 @@ if TYPE_CHECKING:
 
 RELEASED = "released"
 """The file by which the ranks learn that their memory has been read."""
+
+
+Figures = dict[str, Any]
+
+
+class Measured(Event):
+    figures: Figures
+
+
+class Contents(Event):
+    contents: list[float]
+
+
+class Filling(Event):
+    """The loader's buffers begin to fill."""
+
+
+class Holding(Event):
+    """The rank holds a batch and waits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +79,7 @@ class Round(Scenario):
         example = workload.transform({"id": 0})  # this also fills the workload's caches, off the clock
         if workload.period and rank.run_spec.inputs is None and rank.index == 0:
             samples = (workload.transform({"id": index}) for index in range(workload.period))
-            rank.record("contents", contents=[content_of(sample, workload.key) for sample in samples])
+            rank.record(Contents([content_of(sample, workload.key) for sample in samples]))
         self._claim_device()
         batched = self.batch_size is not None
         first, second = (
@@ -79,7 +98,7 @@ class Round(Scenario):
             with rank.calling("next", 1):
                 timing |= self._second_epoch(rank, reader, second)
         (rank.folder / f"seen.{rank.index}").write_bytes(first.seen)
-        rank.record("timing", content=first.content, sample_bytes=sample_bytes(example), **timing)
+        rank.record(Measured(timing | {"content": first.content, "sample_bytes": sample_bytes(example)}))
 
     def _claim_device(self) -> None:
         if self.device == "cuda":
@@ -132,10 +151,10 @@ class Round(Scenario):
         timing = {"restart": time.monotonic() - started}
         if self.second_epoch == "training":
             return timing | self._train(batches, consumer)
-        rank.record("filling")
+        rank.record(Filling())
         consumer.consume(batches, self.steps // 8)
         held = next(batches, None)  # a training loop holds one batch while the buffers fill
-        rank.record("holding")
+        rank.record(Holding())
         wait_until((rank.folder / RELEASED).exists, 600)
         del held
         return timing

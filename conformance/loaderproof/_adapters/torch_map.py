@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from loaderproof._adapters.tuning import TUNING_FEATURES, Groups, is_chunked, stack_for_torch, unchunk
-from loaderproof._contract import Adapter, Promises, Setup, Unsupported
+from loaderproof._contract import Adapter, Promises, Reader, Setup, Unsupported
 
 DOCS = "https://docs.pytorch.org/docs/stable/data.html"
 _SHARING = "https://docs.pytorch.org/docs/stable/multiprocessing.html"
@@ -85,7 +85,7 @@ class TorchMap(Adapter):
             limits=SEED_LIMITS | RESOURCE_LIMITS,
         )
 
-    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> TorchReader:
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> Reader:
         if states is not None:
             raise Unsupported("a DataLoader has no state")
         return TorchReader(DataLoader(**self.arguments(setup)), is_chunked(setup))

@@ -60,8 +60,8 @@ def assert_sound(
             judged = judge_folder(Path(subject), options, lambda text: None)
         else:
             validate(subject, options)
-            with servers(via, os.fspath(python) if python else None, [*roots, *import_paths()]) as harnesses:
-                runs = FactoryRuns(harnesses, subject, options, lambda text: None)
+            with servers(via, os.fspath(python) if python else None, [*roots, *import_paths()]) as harness:
+                runs = FactoryRuns(harness, subject, options, lambda text: None)
                 runs.perform()
             judged = [Judged.of(name_of(subject), runs.study)]
     except (AdapterError, InputError, UsageError) as error:

@@ -39,8 +39,8 @@ def audit_factory(
 ) -> Exit:
     validate(factory, options)
     complete = True
-    with showing_progress(f"Auditing {factory}") as progress, servers(options.via, python) as harnesses:
-        runs = FactoryRuns(harnesses, factory, options, progress)
+    with showing_progress(f"Auditing {factory}") as progress, servers(options.via, python) as harness:
+        runs = FactoryRuns(harness, factory, options, progress)
         try:
             runs.perform()
         except KeyboardInterrupt:
@@ -49,7 +49,7 @@ def audit_factory(
             complete = False
         progress("judging")
         judged = Judged.of(name_of(factory), runs.study)
-    versions = dict(harnesses[0].description)
+    versions = dict(harness.description)
     if options.via:
         versions[options.via] = versions["version"]
     return _conclude([judged], versions, out, rerun, complete=complete)

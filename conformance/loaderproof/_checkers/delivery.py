@@ -1,62 +1,14 @@
 """Was each sample delivered once?"""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 from itertools import pairwise
-from typing import Any
 
+from loaderproof._checkers.counts import Tally, tally
 from loaderproof._checkers.finding import Finding, Findings, where
-from loaderproof._history import Epoch, History
+from loaderproof._history import History
+from loaderproof._history.events import Notice
 from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import count, listing, were
-
-_MOST_IDS_IN_EVIDENCE = 1000
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What some shares hold, against the samples that they should."""
-
-    shares: dict[str, list[int]]
-    lost: list[int]
-    repeated: list[int]
-    surplus: int
-    """Deliveries beyond each sample's first."""
-    foreign: list[int]
-
-    @classmethod
-    def of(cls, shares: dict[str, list[int]], expected: Collection[int]) -> "Tally":
-        seen = Counter(each for share in shares.values() for each in share)
-        return cls(
-            shares,
-            lost=sorted(set(expected) - set(seen)),
-            repeated=sorted(each for each, times in seen.items() if times > 1),
-            surplus=seen.total() - len(seen),
-            foreign=sorted(set(seen) - set(expected)),
-        )
-
-    @property
-    def exact(self) -> bool:
-        return not (self.lost or self.repeated or self.foreign)
-
-    @property
-    def evidence(self) -> dict[str, Any]:
-        most = _MOST_IDS_IN_EVIDENCE
-        shares = {label: share[:most] for label, share in self.shares.items()}
-        return {"shares": shares, "lost": self.lost[:most], "repeated": self.repeated[:most]}
-
-    def __str__(self) -> str:
-        faults = {
-            "never delivered": self.lost,
-            "delivered more than once": self.repeated,
-            "delivered though not in the data": self.foreign,
-        }
-        return ", and ".join(f"{were(ids)} {fault}" for fault, ids in faults.items() if ids)
-
-
-def tally(ranks: Sequence[Epoch], expected: Collection[int]) -> Tally:
-    return Tally.of({f"rank {epoch.rank}": epoch.ids for epoch in ranks}, expected)
 
 
 def tail_bound(history: History[Scenario]) -> int:
@@ -83,7 +35,7 @@ def whole_epochs(
             continue
         found = tally(ranks, expected)
         may_lose, may_repeat = bound * (tail == "drop"), bound * (tail == "pad")
-        if len(found.lost) > may_lose or found.surplus > may_repeat or found.foreign:
+        if not found.within(may_lose, may_repeat):
             data, excuse = count(len(expected), "sample"), ""
             if scenario.ranks > 1:
                 data += f" on {scenario.ranks} ranks"
@@ -102,7 +54,7 @@ def even_split(history: History[Scenario]) -> Findings:
     premise = f"{count(scenario.size, 'sample')} divide evenly over {scenario.ranks} ranks, but"
     for number, ranks in history.finished().items():
         found, sizes = tally(ranks, scenario.expected_ids), [len(rank.ids) for rank in ranks]
-        if not found.exact:
+        if not found.within():
             yield Finding(f"{premise} {found} {where(scenario, number)}", found.evidence)
         elif len(set(sizes)) > 1:
             yield Finding(f"{premise} they got {listing(sizes)} {where(scenario, number)}", found.evidence)
@@ -119,7 +71,7 @@ def once_but_for_marked_padding(history: History[Scenario]) -> Findings:
             ]
             for rank in ranks
         }
-        if not (found := Tally.of(shares, scenario.expected_ids)).exact:
+        if not (found := Tally(shares, scenario.expected_ids)).within():
             premise = f"in evaluation on {scenario.ranks} ranks, marked padding aside"
             yield Finding(f"{premise}, {found} {where(scenario, number)}", found.evidence)
 
@@ -138,11 +90,11 @@ def no_silent_repeats(history: History[Scenario], control: History[Scenario]) ->
 
     def notices(run: History[Scenario]) -> set[str]:
         # Without digits, since process ids and addresses differ from run to run.
-        return {"".join(c for c in event["text"] if not c.isdigit()) for event in run.of("notice")}
+        return {"".join(c for c in event.text if not c.isdigit()) for event in run.of(Notice)}
 
     if notices(history) - notices(control):
         return
     for number, ranks in history.finished().items():
-        if (found := tally(ranks, history.scenario.expected_ids)).repeated:
+        if (found := tally(ranks, history.scenario.expected_ids)).surplus:
             message = f"with nothing to shard the stream, {found}, and no warning was given"
             yield Finding(f"{message} {where(history.scenario, number)}", found.evidence)

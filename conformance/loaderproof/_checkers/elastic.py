@@ -2,9 +2,11 @@
 
 from loaderproof._checkers.finding import Finding, Findings
 from loaderproof._checkers.resume import Attempt, committed, ids
-from loaderproof._history import Epoch, History
+from loaderproof._history import History
+from loaderproof._history.epochs import ProbedEpoch
+from loaderproof._history.events import Raised
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.restart import COMMITTED_STEPS, Restart, life_name
+from loaderproof._scenarios.restart import COMMITTED_STEPS, LifeBegan, LifeEnded, Restart, life_name
 from loaderproof_reports._text import count, listing
 
 
@@ -21,8 +23,8 @@ def committed_by(history: History[Restart], life: int) -> Attempt:
 
 def launcher_failed(history: History[Restart]) -> bool:
     """Whether the job broke down between lives, when no loader was at work."""
-    marks = [event["event"] for event in history.events if event["event"] in ("life", "life-over")]
-    return history.breakdown is not None and not history.of("raised") and marks[-1:] != ["life"]
+    marks = [type(event) for event in history.events if isinstance(event, LifeBegan | LifeEnded)]
+    return history.breakdown is not None and not history.of(Raised) and marks[-1:] != [LifeBegan]
 
 
 def same_global_batches(one: History[Scenario], other: History[Scenario]) -> Findings:
@@ -40,7 +42,7 @@ def same_global_batches(one: History[Scenario], other: History[Scenario]) -> Fin
                 return
 
 
-def _global_batch(ranks: list[Epoch], step: int) -> list[int]:
+def _global_batch(ranks: list[ProbedEpoch], step: int) -> list[int]:
     return sorted(id for rank in ranks for each in rank.steps[step : step + 1] for id in ids(each))
 
 

@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 from loaderproof._checkers.finding import Finding, Findings, where
-from loaderproof._history import Epoch, History
+from loaderproof._history import History
+from loaderproof._history.epochs import ProbedEpoch
+from loaderproof._history.events import Caught, Fired
 from loaderproof._probes.faults import ERRORS, complaint, decode_sample
 from loaderproof._scenarios.faults import Faulty
 from loaderproof_reports._text import count
@@ -19,9 +21,9 @@ def survived(history: History[Any], when: str) -> Findings:
     if breakdown := history.breakdown:
         place = where(history.scenario, breakdown.epoch)
         yield Finding(f"{when}, {breakdown.message} {place}", breakdown.evidence)
-    for caught in history.of("caught"):
-        if caught["type"] == "Misdelivery":
-            yield Finding(f"{when}, {caught['message']} {where(history.scenario, caught['epoch'])}")
+    for caught in history.of(Caught):
+        if caught.type == "Misdelivery":
+            yield Finding(f"{when}, {caught.message} {where(history.scenario, caught.epoch)}")
 
 
 def noticed(history: History[Any], cause: str, excused: int | None = None) -> Findings:
@@ -40,7 +42,7 @@ def noticed(history: History[Any], cause: str, excused: int | None = None) -> Fi
 
 def raised(history: History[Any], cause: str) -> Findings:
     yield from noticed(history, cause)
-    if not history.of("caught"):
+    if not history.of(Caught):
         yield Finding(f"the loader raised nothing after {cause} {where(history.scenario)}")
 
 
@@ -48,37 +50,37 @@ def handed_on(history: History[Faulty]) -> Findings:
     scenario = history.scenario
     name = type(ERRORS[scenario.fault]("")).__name__
     yield from raised(history, f"a transform raised {name}")
-    for caught in history.of("caught"):
-        text = caught["traceback"]
+    for caught in history.of(Caught):
+        text = caught.traceback
         kept = {
-            "type": name in (text if scenario.fault in _NAME_SUFFICES else caught["types"]),
+            "type": name in (text if scenario.fault in _NAME_SUFFICES else caught.types),
             "message": complaint(scenario.at) in text,
             "traceback": decode_sample.__name__ in text,
         }
         if lost := [part for part, present in kept.items() if not present]:
             yield Finding(
-                f"a transform raised {name}, but the consumer got {caught['type']} without its "
-                f"{' or '.join(lost)} {where(scenario, caught['epoch'])}",
+                f"a transform raised {name}, but the consumer got {caught.type} without its "
+                f"{' or '.join(lost)} {where(scenario, caught.epoch)}",
                 {"traceback": text[-8000:]},
             )
 
 
 def ran_or_refused(history: History[Any]) -> Findings:
     yield from noticed(history, "it was given a lambda")
-    for caught in history.of("caught"):
+    for caught in history.of(Caught):
         # Frames are indented, and one that merely lies in pickle.py explains nothing.
-        messages = [line for line in caught["traceback"].splitlines() if not line.startswith("  ")]
+        messages = [line for line in caught.traceback.splitlines() if not line.startswith("  ")]
         if not any(map(_NAMES_THE_CAUSE.search, messages)):
             yield Finding(
-                f"given a lambda, the loader raised {caught['type']}, which mentions neither the lambda "
+                f"given a lambda, the loader raised {caught.type}, which mentions neither the lambda "
                 f"nor pickling {where(history.scenario)}",
-                {"traceback": caught["traceback"][-8000:]},
+                {"traceback": caught.traceback[-8000:]},
             )
 
 
 def others_not_misled(history: History[Any], undisturbed: History[Any], what: str) -> Findings:
     """Each other rank raised, or had as many samples as it has when nothing fails."""
-    victim = history.of("fired")[0]["victim"]
+    victim = history.of(Fired)[0].rank
     cause = f"rank {victim} {what}"
     # The victim's death is the fault itself, and another rank that dies of it is at least not misled.
     if history.breakdown is None or history.breakdown.kind != "died":
@@ -90,7 +92,7 @@ def others_not_misled(history: History[Any], undisturbed: History[Any], what: st
             yield _cut_short(history, epoch, share, cause)
 
 
-def _cut_short(history: History[Any], epoch: Epoch, share: int, cause: str) -> Finding:
+def _cut_short(history: History[Any], epoch: ProbedEpoch, share: int, cause: str) -> Finding:
     return Finding(
         f"{cause}, and rank {epoch.rank} took it for the end of the epoch after {len(epoch.ids)} of its "
         f"{count(share, 'sample')} {where(history.scenario, epoch.number)}",

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from loaderproof._checkers.finding import Finding, Findings, where
-from loaderproof._history import Event, History
-from loaderproof._scenarios.exercise import Exercise
+from loaderproof._history import History
+from loaderproof._history.events import (
+    Started,
+)
+from loaderproof._scenarios.exercise import Exercise, Seen
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist, _BRIEF.maxstring = 12, 60
@@ -29,16 +32,16 @@ class Observed:
     def ranks(self) -> range:
         return range(self.scenario.ranks)
 
-    def events(self, what: str, rank: int = 0) -> list[Event]:
-        return [event for event in self.history.of("seen") if (event["what"], event["rank"]) == (what, rank)]
+    def events(self, what: str, rank: int = 0) -> list[Seen]:
+        return [event for event in self.history.of(Seen) if (event.what, event.rank) == (what, rank)]
 
     def value(self, what: str, rank: int = 0) -> Any:
         if len(events := self.events(what, rank)) != 1:
             raise LookupError(f"rank {rank} recorded {what!r} {len(events)} times instead of once")
-        return events[0]["value"]
+        return events[0].value
 
     def main_pid(self, rank: int = 0) -> int:
-        return next(int(event["pid"]) for event in self.history.of("started") if event["rank"] == rank)
+        return next(event.pid for event in self.history.of(Started) if event.rank == rank)
 
     def finding(self, message: str, /, rank: int = 0, epoch: int | None = None, **evidence: Any) -> Finding:
         return Finding(f"{message} {where(self.scenario, epoch, rank)}", evidence)

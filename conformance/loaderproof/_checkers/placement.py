@@ -25,7 +25,7 @@ def _whole(seen: Observed) -> Findings:
 def _calls_by_process(seen: Observed, what: str, rank: int) -> dict[int, list[Any]]:
     calls = defaultdict(list)
     for event in seen.events(what, rank):
-        calls[event["pid"]].append(event["value"])
+        calls[event.pid].append(event.value)
     return calls
 
 
@@ -116,7 +116,7 @@ def prefetch_within_counts(seen: Observed) -> Findings:
     workers = seen.scenario.workers
     main, each = seen.scenario.main_prefetch or 0, seen.scenario.worker_prefetch or 0
     most = main + each * workers + 2 * (workers + 1)
-    for stall in (event["value"] for event in seen.events("stall")):
+    for stall in (event.value for event in seen.events("stall")):
         when = f"while the consumer stalled after {count(stall['delivered'], 'item')}"
         if stall["ahead"] <= 0:
             yield seen.finding(f"nothing was prefetched {when}", **stall)

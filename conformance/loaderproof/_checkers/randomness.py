@@ -1,18 +1,21 @@
 """The global generators: what a transform draws from them, and what the caller finds in them."""
 
 from loaderproof._checkers.finding import Finding, Findings, where
-from loaderproof._history import Epoch, History, Sample
+from loaderproof._history import History
+from loaderproof._history.epochs import ProbedEpoch
+from loaderproof._history.events import Sample
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
+from loaderproof._scenarios.seed import GeneratorsSeen
 from loaderproof_reports._text import listing
 
 
 def distinct_draws(history: History[Scenario]) -> Findings:
     """Draws have 53 bits, so one that comes twice means that a generator's state came twice."""
-    first_seen: dict[tuple[str, int], tuple[Epoch, Sample]] = {}
+    first_seen: dict[tuple[str, int], tuple[ProbedEpoch, Sample]] = {}
     for epoch in sorted(history.epochs, key=lambda epoch: (epoch.number, epoch.rank)):
         for sample in epoch.samples:
-            draws = list(zip(GENERATORS, sample.draws, strict=True))
+            draws = list(zip(GENERATORS, sample.random, strict=True))
             earlier = {name: first_seen.setdefault((name, draw), (epoch, sample)) for name, draw in draws}
             # A sample that comes again in its epoch, as padding, may keep its draws.
             repeats = {
@@ -26,7 +29,7 @@ def distinct_draws(history: History[Scenario]) -> Findings:
                 yield Finding(message, {"samples": [other.id, sample.id], "draws": dict(draws)})
 
 
-def _between(epoch: Epoch, sample: Sample, later_epoch: Epoch, later: Sample) -> str:
+def _between(epoch: ProbedEpoch, sample: Sample, later_epoch: ProbedEpoch, later: Sample) -> str:
     if epoch.number != later_epoch.number:
         return f"epochs {epoch.number} and {later_epoch.number}"
     if epoch.rank != later_epoch.rank:
@@ -35,7 +38,7 @@ def _between(epoch: Epoch, sample: Sample, later_epoch: Epoch, later: Sample) ->
 
 
 def untouched_generators(history: History[Scenario]) -> Findings:
-    for event in history.of("generators"):
-        if event["changed"]:
-            message = f"after {event['when']}, the caller's state of {listing(event['changed'])} had changed"
-            yield Finding(f"{message} {where(history.scenario, rank=event['rank'])}")
+    for event in history.of(GeneratorsSeen):
+        if event.changed:
+            message = f"after {event.when}, the caller's state of {listing(event.changed)} had changed"
+            yield Finding(f"{message} {where(history.scenario, rank=event.rank)}")

@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
-from loaderproof._checkers.delivery import Tally, tail_bound, tally
+from loaderproof._checkers.counts import Tally, tally
+from loaderproof._checkers.delivery import tail_bound
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._contract import Promises
-from loaderproof._history import Epoch, History, Step
+from loaderproof._history import History
+from loaderproof._history.epochs import ProbedEpoch
+from loaderproof._history.events import Raised, Step
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import count, listing
 
-Attempt = Sequence[Epoch]
+Attempt = Sequence[ProbedEpoch]
 """The passes that one job committed."""
 View = Callable[[Step], Any]
 
@@ -23,7 +26,7 @@ def ids(step: Step) -> list[int]:
 
 
 def draws(step: Step) -> list[list[int]]:
-    return [[sample.id, *sample.draws] for sample in step.samples]
+    return [[sample.id, *sample.random] for sample in step.samples]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Journey:
     told: str
     """As in "resumed from a state taken after step 2 of epoch 0"."""
 
-    def passes(self, epoch: int) -> list[Epoch]:
+    def passes(self, epoch: int) -> list[ProbedEpoch]:
         return [each for attempt in self.attempts for each in attempt if each.number == epoch]
 
 
@@ -66,7 +69,7 @@ def usual_tolerance(uninterrupted: History[Scenario]) -> Tolerance:
     return tolerance
 
 
-def committed(passes: Iterable[Epoch], epoch: int, steps: int | None) -> Attempt:
+def committed(passes: Iterable[ProbedEpoch], epoch: int, steps: int | None) -> Attempt:
     """What a checkpoint covers that was taken after `steps` steps of `epoch`, or after all of them."""
     return [
         replace(each, steps=each.steps[:steps]) if each.number == epoch else each
@@ -75,7 +78,7 @@ def committed(passes: Iterable[Epoch], epoch: int, steps: int | None) -> Attempt
     ]
 
 
-def stream(passes: Iterable[Epoch], view: View = ids) -> dict[tuple[int, int], list[Any]]:
+def stream(passes: Iterable[ProbedEpoch], view: View = ids) -> dict[tuple[int, int], list[Any]]:
     """The steps of each epoch and rank, joined over the jobs."""
     joined: dict[tuple[int, int], list[Any]] = {}
     for each in passes:
@@ -83,7 +86,7 @@ def stream(passes: Iterable[Epoch], view: View = ids) -> dict[tuple[int, int], l
     return joined
 
 
-def begins(whole: Iterable[Epoch], attempt: Attempt) -> bool:
+def begins(whole: Iterable[ProbedEpoch], attempt: Attempt) -> bool:
     """Whether each pass of `attempt` is the beginning of the same pass of `whole`."""
     full = stream(whole)
     return all(full.get(key, [])[: len(steps)] == steps for key, steps in stream(attempt).items())
@@ -93,9 +96,11 @@ def each_sample_once(
     journey: Journey, epochs: Iterable[int], expected: Collection[int], tolerance: Tolerance
 ) -> Findings:
     for epoch in epochs:
-        found = Tally.of(_shares(journey, epoch), expected)
-        if len(found.lost) > tolerance.lost or found.surplus > tolerance.repeated or found.foreign:
-            noun = "sample" if len(found.lost or found.repeated or found.foreign) == 1 else "samples"
+        found = Tally(_shares(journey, epoch), expected)
+        if not found.within(tolerance.lost, tolerance.repeated):
+            noun = (
+                "sample" if (len(found.lost) or len(found.repeated) or len(found.foreign)) == 1 else "samples"
+            )
             what = _gist(journey, epoch) or f"{noun} {found}"
             yield Finding(f"{journey.told}, {what} {where(journey.scenario, epoch)}", found.evidence)
 
@@ -122,18 +127,18 @@ def _shares(journey: Journey, epoch: int) -> dict[str, list[int]]:
     }
 
 
-def same_steps(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[Epoch]) -> Findings:
+def same_steps(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch]) -> Findings:
     for epoch, rank, step, wanted, got in _differences(journey, epochs, uninterrupted, ids):
         said = [listing(each) if each else "nothing" for each in (got, wanted)]
         message = f"{journey.told}, step {step} gave {said[0]} where the uninterrupted run gives {said[1]}"
         theirs = {
             f"uninterrupted, rank {each.rank}": each.ids for each in uninterrupted if each.number == epoch
         }
-        evidence = {"shares": Tally.of(_shares(journey, epoch) | theirs, ()).evidence["shares"]}
+        evidence = {"shares": Tally(_shares(journey, epoch) | theirs, ()).evidence["shares"]}
         yield Finding(f"{message} {where(journey.scenario, epoch, rank)}", evidence)
 
 
-def same_draws(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[Epoch]) -> Findings:
+def same_draws(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch]) -> Findings:
     """Assumes the same steps."""
     for epoch, rank, step, wanted, got in _differences(journey, epochs, uninterrupted, draws):
         theirs, ours = next((a, b) for a, b in zip(wanted, got, strict=True) if a != b)
@@ -146,7 +151,7 @@ def same_draws(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[
 
 
 def _differences(
-    journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[Epoch], view: View
+    journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch], view: View
 ) -> Iterable[tuple[int, int, int, Any, Any]]:
     """The first step that differs in each pass, counted from 1."""
     whole = stream(uninterrupted, view)
@@ -164,6 +169,6 @@ def refused(history: History[Scenario]) -> bool:
     """Whether a rank's loader raised before it had delivered anything."""
     if history.breakdown is None or history.breakdown.kind != "raised":
         return False
-    first = history.of("raised")[0]
-    delivered = any(step["rank"] == first["rank"] for step in history.of("step"))
-    return not delivered and first["type"] != "Misdelivery"
+    first = history.of(Raised)[0]
+    delivered = any(step.rank == first.rank for step in history.of(Step))
+    return not delivered and first.type != "Misdelivery"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from loaderproof._checkers.finding import Finding, Findings
 from loaderproof._history import History
 from loaderproof._scenarios.base import Scenario
+from loaderproof._scenarios.resume import Weighed
 from loaderproof_reports._text import count
 
 # Larger numbers take more digits, also those of the samples in a buffer of fixed length.
@@ -13,14 +14,14 @@ _SPARE_SHARE = 0.05
 
 
 def loads_safely(history: History[Scenario]) -> Findings:
-    for event in history.of("weighed"):
-        if refusal := event["refusal"]:
+    for event in history.of(Weighed):
+        if refusal := event.refusal:
             yield Finding("torch.load(weights_only=True) refuses the state", {"error": refusal})
             return
 
 
 def does_not_grow(small: History[Scenario], large: History[Scenario]) -> Findings:
-    light, heavy = (max(event["bytes"] for event in each.of("weighed")) for each in (small, large))
+    light, heavy = (max(event.bytes for event in each.of(Weighed)) for each in (small, large))
     if heavy > light * (1 + _SPARE_SHARE) + _SPARE_BYTES:
         yield Finding(
             f"the state takes {count(light, 'byte')} for {count(small.scenario.size, 'sample')} "

@@ -1,8 +1,9 @@
 """The sizes of batches, and how many there are."""
 
-from loaderproof._checkers.delivery import tally
+from loaderproof._checkers.counts import contradicts_length, tally, unequal_steps
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
+from loaderproof._history.events import Length
 from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import count, listing
 
@@ -34,22 +35,19 @@ def batch_sizes(history: History[Scenario]) -> Findings:
 
 
 def true_length(history: History[Scenario]) -> Findings:
-    steps = {(epoch.rank, epoch.number): len(epoch.steps) for epoch in history.epochs if epoch.ended}
-    for event in history.of("length"):
-        taken = steps.get((event["rank"], event["epoch"]))
-        if taken is not None and event["length"] != taken:
-            said = (
-                f"is {event['length']}" if isinstance(event["length"], int) else f"raised {event['length']}"
-            )
-            place = where(history.scenario, event["epoch"], event["rank"])
-            yield Finding(f"len {said}, but the epoch had {count(taken, 'step')} {place}")
+    ended = {(epoch.rank, epoch.number): epoch for epoch in history.epochs if epoch.ended}
+    for event in history.of(Length):
+        epoch, raised = ended.get((event.rank, event.epoch)), not isinstance(event.length, int)
+        if epoch and (raised or contradicts_length(epoch, event.length)):
+            said = f"len {'raised' if raised else 'is'} {event.length}"
+            place = where(history.scenario, event.epoch, event.rank)
+            yield Finding(f"{said}, but the epoch had {count(len(epoch.steps), 'step')} {place}")
 
 
 def equal_steps(history: History[Scenario]) -> Findings:
     scenario = history.scenario
     for number, ranks in history.finished().items():
-        steps = [len(rank.steps) for rank in ranks]
-        if len(set(steps)) > 1:
+        if steps := unequal_steps(ranks):
             data = count(scenario.size, "sample") + (" and a filter" if scenario.filter else "")
             message = f"with {data}, the ranks took {listing(steps)} steps {where(scenario, number)}"
             yield Finding(message, {"steps": steps, "shares": tally(ranks, ()).evidence["shares"]})

@@ -5,12 +5,11 @@ from itertools import combinations, zip_longest
 from typing import Any
 
 from loaderproof._checkers.finding import Finding, Findings, where
-from loaderproof._history import Epoch, History
+from loaderproof._history import History
+from loaderproof._history.epochs import ProbedEpoch
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import listing
-
-Run = History[Scenario]
 
 # Two shuffles of this many samples agree by chance once in 479 million.
 TELLING_LENGTH = 12
@@ -20,14 +19,14 @@ def holds(findings: Findings) -> bool:
     return next(findings, None) is None
 
 
-def _paired(first: Run, second: Run) -> list[tuple[Epoch, Epoch]]:
+def _paired(first: History[Scenario], second: History[Scenario]) -> list[tuple[ProbedEpoch, ProbedEpoch]]:
     others = second.by_epoch()
     return [
         pair for number, ranks in first.by_epoch().items() for pair in zip(ranks, others[number], strict=True)
     ]
 
 
-def same_order(first: Run, second: Run, change: str) -> Findings:
+def same_order(first: History[Scenario], second: History[Scenario], change: str) -> Findings:
     """`change` says how the second run differs, as in "in a new process"."""
     for one, other in _paired(first, second):
         for step, (was, now) in enumerate(zip_longest(one.batches, other.batches)):
@@ -41,18 +40,20 @@ def _batch(ids: list[int] | None) -> str:
     return listing(ids) if ids else "nothing"
 
 
-def same_draws(first: Run, second: Run, change: str) -> Findings:
+def same_draws(first: History[Scenario], second: History[Scenario], change: str) -> Findings:
     """By sample, so that another order alone is no finding."""
     for one, other in _paired(first, second):
-        before = {sample.id: sample.draws for sample in one.samples}
-        for sample_id, draws in {sample.id: sample.draws for sample in other.samples}.items():
+        before = {sample.id: sample.random for sample in one.samples}
+        for sample_id, draws in {sample.id: sample.random for sample in other.samples}.items():
             pairs = zip(GENERATORS, before.get(sample_id, draws), draws, strict=True)
             if changed := [name for name, was, now in pairs if was != now]:
                 message = f"{change}, the draws from {listing(changed)} for sample {sample_id} were others"
                 yield Finding(f"{message} {where(second.scenario, one.number, one.rank)}")
 
 
-def same_where_repeatable(base: Run, again: Run, changed: Run, change: str) -> Findings:
+def same_where_repeatable(
+    base: History[Scenario], again: History[Scenario], changed: History[Scenario], change: str
+) -> Findings:
     """Whatever a mere repeat of `base` keeps, `changed` keeps too."""
     if holds(same_order(base, again, change)):
         yield from same_order(base, changed, change)
@@ -66,7 +67,7 @@ def alike(one: Sequence[Any], other: Sequence[Any]) -> bool:
     return length >= TELLING_LENGTH and one[:length] == other[:length]
 
 
-def other_order(first: Run, second: Run, *, epochs_apart: int = 0) -> Findings:
+def other_order(first: History[Scenario], second: History[Scenario], *, epochs_apart: int = 0) -> Findings:
     """The first run's epoch e + `epochs_apart` is not the second's epoch e."""
     for number, ranks in second.by_epoch().items():
         for one, other in zip(first.by_epoch().get(number + epochs_apart, ()), ranks, strict=False):
@@ -79,19 +80,21 @@ def other_order(first: Run, second: Run, *, epochs_apart: int = 0) -> Findings:
                 yield Finding(f"{names[1]} has the order of {names[0]} {place}", {"order": one.ids})
 
 
-def _repeats_between_epochs(history: Run, same: Callable[[Epoch, Epoch], bool]) -> list[tuple[Epoch, Epoch]]:
+def _repeats_between_epochs(
+    history: History[Scenario], same: Callable[[ProbedEpoch, ProbedEpoch], bool]
+) -> list[tuple[ProbedEpoch, ProbedEpoch]]:
     pairs = combinations(history.by_epoch().values(), 2)
     return [(one, other) for ranks in pairs for one, other in zip(*ranks, strict=True) if same(one, other)]
 
 
-def new_order_each_epoch(history: Run) -> Findings:
+def new_order_each_epoch(history: History[Scenario]) -> Findings:
     seeded = "never seeded" if history.scenario.seed is None else "seeded once"
     for one, other in _repeats_between_epochs(history, lambda one, other: alike(one.ids, other.ids)):
         message = f"{seeded}, epoch {other.number} has the order of epoch {one.number}"
         yield Finding(f"{message} {where(history.scenario, rank=one.rank)}", {"order": one.ids})
 
 
-def new_share_each_epoch(history: Run) -> Findings:
+def new_share_each_epoch(history: History[Scenario]) -> Findings:
     for one, other in _repeats_between_epochs(history, lambda one, other: set(one.ids) == set(other.ids)):
         message = (
             f"rank {one.rank} got the same {len(one.ids)} samples in epochs {one.number} and {other.number}"
@@ -99,7 +102,7 @@ def new_share_each_epoch(history: Run) -> Findings:
         yield Finding(f"{message} {where(history.scenario)}", {"share": sorted(one.ids)})
 
 
-def shards(ranks: Sequence[Epoch]) -> dict[str, list[int]]:
+def shards(ranks: Sequence[ProbedEpoch]) -> dict[str, list[int]]:
     """What each process delivered. Threads are not told apart, since they may share one stream."""
     found: dict[str, list[int]] = {}
     for epoch in ranks:
@@ -110,7 +113,7 @@ def shards(ranks: Sequence[Epoch]) -> dict[str, list[int]]:
     return found
 
 
-def own_shuffle_in_each_shard(history: Run) -> Findings:
+def own_shuffle_in_each_shard(history: History[Scenario]) -> Findings:
     for number, ranks in history.finished().items():
         moves = {name: [sorted(ids).index(each) for each in ids] for name, ids in shards(ranks).items()}
         for (name, one), (other_name, other) in combinations(moves.items(), 2):
@@ -119,7 +122,7 @@ def own_shuffle_in_each_shard(history: Run) -> Findings:
                 yield Finding(f"{message} {where(history.scenario, number)}", {"permutation": one})
 
 
-def own_sequence_in_each_shard(history: Run) -> Findings:
+def own_sequence_in_each_shard(history: History[Scenario]) -> Findings:
     for ranks in history.by_epoch().values():
         sequences = shards(ranks)
         for (name, one), (other_name, other) in combinations(sequences.items(), 2):

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
+from loaderproof._history.events import (
+    Started,
+)
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.mp import SlowLaterItem
+from loaderproof._scenarios.mp import HeldBack, SlowLaterItem, Stalled
 from loaderproof_reports._text import count, were
 
 
@@ -18,7 +21,7 @@ def workers_ran(history: History[Scenario]) -> bool:
 def started_anew(history: History[Scenario]) -> bool:
     """Whether the workers are new interpreters, as under spawn and forkserver, rather than forks."""
     origins = {sample.origin for epoch in history.epochs for sample in epoch.samples}
-    return not origins & {event["origin"] for event in history.of("started")}
+    return not origins & {event.origin for event in history.of(Started)}
 
 
 def work_in_the_workers(history: History[Scenario]) -> Findings:
@@ -41,9 +44,9 @@ def _most_at_once(workers: Sequence[object]) -> int:
 def bounded_read_ahead(history: History[Scenario]) -> Findings:
     """Where no bound is stated, half of a large epoch stands for "unbounded"."""
     scenario, stated = history.scenario, history.promises.read_ahead
-    for event in history.of("stalled"):
-        ahead = event["transformed"] - event["delivered"]
-        message = f"while the consumer stalled after {count(event['delivered'], 'sample')}, {ahead:,} more"
+    for event in history.of(Stalled):
+        ahead = event.transformed - event.delivered
+        message = f"while the consumer stalled after {count(event.delivered, 'sample')}, {ahead:,} more"
         if ahead > scenario.size // 2:
             yield Finding(f"{message} of {scenario.size:,} were read {where(scenario)}")
         elif stated is not None and ahead > stated:
@@ -51,7 +54,7 @@ def bounded_read_ahead(history: History[Scenario]) -> Findings:
 
 
 def prompt_handover(history: History[SlowLaterItem]) -> Findings:
-    for event in history.of("held-back"):
-        if event["ids"]:
-            message = f"{were(event['ids'])} held back until the slow sample {history.scenario.held} was done"
-            yield Finding(f"{message} {where(history.scenario)}", {"held_back": event["ids"]})
+    for event in history.of(HeldBack):
+        if event.ids:
+            message = f"{were(event.ids)} held back until the slow sample {history.scenario.held} was done"
+            yield Finding(f"{message} {where(history.scenario)}", {"held_back": event.ids})

@@ -1,1 +1,1 @@
-"""Runs ranks in the loader's interpreter (`remote`), from the checking process (`controller`)."""
+"""Starts runs in the loader's interpreter and watches them. It imports no implementation, nor torch."""

@@ -1,4 +1,4 @@
-"""What a run recorded, as plain data for the judges."""
+"""What a run recorded, as plain data for the checkers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,58 +6,11 @@ from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 from loaderproof._contract import Promises
-from loaderproof._scenarios.base import Scenario
+from loaderproof._history.epochs import ProbedEpoch
+from loaderproof._history.events import EpochEnded, EpochStarted, Event, Step
 
-Event = Mapping[str, Any]
-S_co = TypeVar("S_co", bound=Scenario, covariant=True)
-
-
-@dataclass(frozen=True)
-class Sample:
-    id: int
-    intact: bool = True
-    pid: int = 0
-    thread: int = 0
-    origin: int = 0
-    """The process that imported the probe: `pid` itself unless that process was forked."""
-    draws: Sequence[int] = ()
-
-    @property
-    def worker(self) -> tuple[int, int]:
-        return self.pid, self.thread
-
-
-@dataclass(frozen=True)
-class Step:
-    samples: Sequence[Sample]
-    batched: bool = False
-    padding: int = 0
-
-
-@dataclass
-class Epoch:
-    """One rank's pass over one loader."""
-
-    rank: int
-    number: int
-    steps: list[Step] = field(default_factory=list)
-    ended: bool = False
-    """The loader said that the epoch was over; otherwise it was abandoned or broke down."""
-    loader: str = "main"
-    consumer: tuple[int, int] = (0, 0)
-    """The process and thread that iterated."""
-
-    @property
-    def samples(self) -> list[Sample]:
-        return [sample for step in self.steps for sample in step.samples]
-
-    @property
-    def ids(self) -> list[int]:
-        return [sample.id for sample in self.samples]
-
-    @property
-    def batches(self) -> list[list[int]]:
-        return [[sample.id for sample in step.samples] for step in self.steps]
+E = TypeVar("E", bound=Event)
+S_co = TypeVar("S_co", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -77,36 +30,34 @@ class History(Generic[S_co]):
     events: Sequence[Event]
     breakdown: Breakdown | None = None
 
-    def of(self, kind: str) -> list[Event]:
-        return [event for event in self.events if event["event"] == kind]
+    def of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if type(event) is kind]
 
     @cached_property
-    def epochs(self) -> list[Epoch]:
-        """Every pass, in the order in which they began."""
-        passes: list[Epoch] = []
-        current: dict[tuple[int, str], Epoch] = {}
+    def epochs(self) -> list[ProbedEpoch]:
+        """Of every rank and loader, in the order in which they began."""
+        found: list[dict[str, Any]] = []
+        current: dict[tuple[int, str], dict[str, Any]] = {}
         for event in self.events:
-            key = event["pid"], event.get("loader", "")
-            if event["event"] == "epoch":
-                consumer = event["pid"], event["thread"]
-                current[key] = Epoch(event["rank"], event["epoch"], loader=key[1], consumer=consumer)
-                passes.append(current[key])
-            elif event["event"] == "step":
-                samples = [Sample(**fields) for fields in event["samples"]]
-                current[key].steps.append(Step(samples, event["batched"], event["padding"]))
-            elif event["event"] == "end":
-                current[key].ended = True
-        return passes
+            if isinstance(event, EpochStarted):
+                who = {"rank": event.rank, "loader": event.loader, "consumer": (event.pid, event.thread)}
+                found.append({"number": event.epoch, "steps": [], "ended": False, **who})
+                current[event.pid, event.loader] = found[-1]
+            elif isinstance(event, Step):
+                current[event.pid, event.loader]["steps"].append(event)
+            elif isinstance(event, EpochEnded):
+                current[event.pid, event.loader]["ended"] = True
+        return [ProbedEpoch(**fields) for fields in found]
 
-    def by_epoch(self, loader: str = "main") -> dict[int, list[Epoch]]:
-        """For each epoch's number, the passes of the ranks in rank order."""
-        grouped: dict[int, list[Epoch]] = {}
+    def by_epoch(self, loader: str = "main") -> dict[int, list[ProbedEpoch]]:
+        """For each epoch's number, what the ranks got, in rank order."""
+        grouped: dict[int, list[ProbedEpoch]] = {}
         for epoch in sorted(self.epochs, key=lambda epoch: (epoch.number, epoch.rank)):
             if epoch.loader == loader:
                 grouped.setdefault(epoch.number, []).append(epoch)
         return grouped
 
-    def finished(self, loader: str = "main") -> dict[int, list[Epoch]]:
+    def finished(self, loader: str = "main") -> dict[int, list[ProbedEpoch]]:
         """As `by_epoch`, for the epochs that every rank read to the end."""
         epochs = self.by_epoch(loader).items()
         return {number: ranks for number, ranks in epochs if all(rank.ended for rank in ranks)}

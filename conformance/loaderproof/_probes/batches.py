@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from loaderproof._history.events import Sample
 from loaderproof._probes.samples import GENERATORS, make_sample
 
 
@@ -26,14 +27,8 @@ def rows(item: Any) -> list[Mapping[str, Any]]:
     return [{key: column[index] for key, column in columns.items()} for index in range(size)]
 
 
-def describe_sample(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a `history.Sample`."""
+def describe_sample(row: Mapping[str, Any]) -> Sample:
     made = make_sample(int(row["id"]))
-    return {
-        "id": made["id"],
-        "intact": int(row["check"]) == made["check"] and str(row["text"]) == made["text"],
-        "pid": int(row["pid"]),
-        "thread": int(row["thread"]),
-        "origin": int(row["origin"]),
-        "draws": [int(row[name]) for name in GENERATORS if name in row],
-    }
+    intact = int(row["check"]) == made["check"] and str(row["text"]) == made["text"]
+    numbers = [int(row[name]) for name in GENERATORS if name in row]
+    return Sample(made["id"], intact, int(row["pid"]), int(row["thread"]), int(row["origin"]), numbers)

@@ -1,4 +1,4 @@
-"""Transforms and sources that really fail. Each records a `fired` event first."""
+"""Transforms and sources that really fail. Each records a `Fired` event first."""
 
 import os
 import queue
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from loaderproof._harness.remote.run_spec import RunSpec
+from loaderproof._history import events
 from loaderproof._probes.samples import Samples, Stamp
 from loaderproof._probes.touches import count_touches, touch
 
@@ -112,7 +112,7 @@ class Fault:
         return {}
 
     def announce(self) -> None:
-        RunSpec.load(self.folder).record("fired", victim=self.rank)
+        events.append(self.folder, events.Fired(), self.rank)
 
     def _stall(self) -> None:
         if os.getpid() != self.consumer:

@@ -1,22 +1,24 @@
 """The plain scenario: build one loader on each rank and read some epochs."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from loaderproof._contract import Setup
+from loaderproof._contract import Adapter, Promises, Setup, Unsupported
+from loaderproof._history import events
 from loaderproof._probes.samples import Filter, Samples, Stamp
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
+from loaderproof._remote.program import Process, Program
+from loaderproof._remote.rank import Rank
 
 Param = bool | int | float | str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scenario:
+class Scenario(Program):
     """Equal scenarios share one run. The fields that differ from their defaults are a case's params.
 
     Known-failures files and stored results key on those params: never change a default or a name.
@@ -33,7 +35,7 @@ class Scenario:
     start_method: str | None = None
     """None: the cheapest that the implementation supports."""
     launcher: str = "fork"
-    """How the ranks start; a key of `inside.launchers.LAUNCHERS`."""
+    """How the ranks start; a key of `_remote.launchers.LAUNCHERS`."""
     draws: bool = False
     lockstep: bool = False
     """The ranks all-reduce at every step, as a training loop does."""
@@ -44,12 +46,8 @@ class Scenario:
     feature: str | None = None
     """The boolean features of `Setup` to turn on, joined by '+'."""
 
-    patience: ClassVar[float] = 10.0
-    """Seconds with no progress and no process at work that make a hang."""
     prefers_processes: ClassVar[bool] = False
     """Of a loader whose cheapest workers are threads, judge the worker processes if it has them."""
-    survives_trouble: ClassVar[bool] = False
-    """Let the other ranks go on after one has raised or died."""
 
     def params(self) -> dict[str, Param]:
         changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
@@ -96,7 +94,38 @@ class Scenario:
     def setups_to_prepare(self, folder: Path, workdir: Path) -> list[Setup]:
         return [self.setup(0, folder, workdir)]
 
-    def play(self, rank: "Rank") -> None:
+    def negotiate(self, adapter: Adapter, folder: Path) -> tuple[Self, Promises]:
+        """The scenario with the cheapest start method that works, and what the adapter promises for it."""
+        refusals, threaded = [], []
+        for method in [self.start_method] if self.start_method else ("fork", "forkserver", "spawn"):
+            settled = replace(self, start_method=method)
+            setup = settled.setup(0, folder, folder)
+            try:
+                # An adapter that never heard of a feature must not meet its values, such as a rank of None.
+                plain = replace(setup, rank=0, world_size=self.ranks)
+                promises = adapter.promises(plain)
+                if not isinstance(promises, Promises):
+                    raise TypeError(f"promises() returned {promises!r} instead of a loaderproof.Promises")
+                if lacking := sorted(setup.features - set(promises.features)):
+                    raise Unsupported(f"the adapter does not offer the feature {' or '.join(lacking)}")
+                if promises.worker_kind == "process" or not self.prefers_processes:
+                    return settled, promises
+                threaded.append((settled, promises))
+            except Unsupported as refusal:
+                refusals.append(refusal)
+        if threaded:
+            return threaded[0]
+        raise refusals[-1]
+
+    def run(self, process: Process) -> None:
+        make_setup = partial(self.setup, process.index, process.folder, process.run_spec.workdir)
+        rank = Rank(process, make_setup, self.size, self.workers)
+        if self.needs_group and "TORCHELASTIC_RUN_ID" not in os.environ:
+            rank.set_torchrun_variables()
+        self.play(rank)
+        self.finish(rank)
+
+    def play(self, rank: Rank) -> None:
         if self.needs_group:
             rank.join_group()
         reader = rank.open()
@@ -109,7 +138,7 @@ class Scenario:
             if not abandoned:
                 rank.record_length(reader, number)
 
-    def consume(self, rank: "Rank", steps: Iterator[Any]) -> None:
+    def consume(self, rank: Rank, steps: Iterator[Any]) -> None:
         for _ in steps:
             if self.lockstep:
                 rank.all_reduce(1)
@@ -117,10 +146,10 @@ class Scenario:
         while self.lockstep and rank.all_reduce(0):
             pass
 
-    def finish(self, rank: "Rank") -> None:
+    def finish(self, rank: Rank) -> None:
         """Runs after `play`. To exit through the interpreter's own shutdown, raise SystemExit."""
         rank.all_reduce(0)
-        rank.record("done")
+        rank.record(events.Done())
         rank.close_all()
 
 

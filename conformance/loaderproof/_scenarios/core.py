@@ -3,16 +3,15 @@
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loaderproof._contract import Setup
+from loaderproof._history.events import Event
 from loaderproof._probes.batches import rows
 from loaderproof._probes.payloads import WithFilling, WithPayload, describe_payload, make_payload
 from loaderproof._probes.samples import Samples, Stamp
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 SECOND_SOURCE = Samples(18, first_id=1000)
 
@@ -26,7 +25,7 @@ class TwoLoaders(Scenario):
     def setups_to_prepare(self, folder: Path, workdir: Path) -> list[Setup]:
         return [self.setup(0, folder, workdir), _second(self.setup(0, folder, workdir))]
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         if self.needs_group:
             rank.join_group()
         first, second = rank.open(), rank.open(_second(rank.setup))
@@ -43,6 +42,12 @@ def _second(setup: Setup) -> Setup:
     return replace(setup, source=SECOND_SOURCE, workdir=setup.workdir / "second")
 
 
+class Held(Event):
+    when: str
+    batches: int
+    changed: list[list[int]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Holding(Scenario):
     """Keeps two batches in three, or only views of them, and looks at them again after the epochs."""
@@ -55,16 +60,16 @@ class Holding(Scenario):
     def transform(self, folder: Path) -> Stamp:
         return WithFilling(elements=self.elements)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         reader = rank.open()
         held: list[tuple[list[int], Any]] = []
         for number in range(self.epochs):
             for step, batch in enumerate(rank.steps(reader, number)):
                 if step % 3 != 2:
                     held.append(([int(row["id"]) for row in rows(batch)], self._keep(batch)))
-        rank.record("held", when="by the end of the last epoch", batches=len(held), changed=_changed(held))
+        rank.record(Held("by the end of the last epoch", len(held), _changed(held)))
         rank.close(reader)
-        rank.record("held", when="when the loader was closed", batches=len(held), changed=_changed(held))
+        rank.record(Held("when the loader was closed", len(held), _changed(held)))
 
     def _keep(self, batch: Any) -> Any:
         if self.hold == "batches":
@@ -92,6 +97,12 @@ def _changed(held: list[tuple[list[int], Any]]) -> list[list[int]]:
     return [ids for ids, batch in held if not same(ids, batch)]
 
 
+class PayloadSeen(Event):
+    id: int
+    made: dict[str, str]
+    came: dict[str, str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Payloads(Scenario):
     size: int = 6
@@ -101,9 +112,9 @@ class Payloads(Scenario):
     def transform(self, folder: Path) -> Stamp:
         return WithPayload(kind=self.payload)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         for batch in rank.steps(rank.open(), 0):
             for row in rows(batch):
                 made = dict(describe_payload(make_payload(self.payload, int(row["id"]))))
                 came = dict(describe_payload(row["payload"])) if "payload" in row else {}
-                rank.record("payload", id=int(row["id"]), made=made, came=came)
+                rank.record(PayloadSeen(int(row["id"]), made, came))

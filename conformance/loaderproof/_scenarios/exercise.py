@@ -1,15 +1,20 @@
 """A scenario that uses the DataLoader2 API itself instead of the adapter's recipe."""
 
+import importlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
+from loaderproof._history.events import Event
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 EPOCHS = 2
 """How many whole epochs an exercise reads, where it reads more than one."""
+
+
+class Seen(Event):
+    what: str
+    value: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +26,5 @@ class Exercise(Scenario):
     main_prefetch: int | None = None
     worker_prefetch: int | None = None
 
-    def play(self, rank: "Rank") -> None:
-        from loaderproof._suite.api import perform
-
-        perform(self, rank)
+    def play(self, rank: Rank) -> None:
+        importlib.import_module("loaderproof._suite.api").perform(self, rank)

@@ -8,23 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from loaderproof._contract import Setup
+from loaderproof._history import events
 from loaderproof._probes.faults import Fault, Laden, Sabotage, SabotagedSamples, Unimportable
 from loaderproof._probes.samples import Stamp
 from loaderproof._probes.touches import count_touches, touch
+from loaderproof._remote.program import LoaderRaised
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 
 @contextmanager
-def catching(rank: "Rank") -> Iterator[None]:
-    """Record what the loader raises as `caught`, and go on."""
-    from loaderproof._harness.remote.rank import LoaderRaised
-
+def catching(rank: Rank) -> Iterator[None]:
+    """Record what the loader raises as `Caught`, and go on."""
     try:
         # A loader may raise from a signal handler, and so anywhere in the consumer's code.
         with rank.calling("the consumer's code"):
@@ -35,18 +33,8 @@ def catching(rank: "Rank") -> Iterator[None]:
                 raise
     except LoaderRaised as outer:
         raised = outer.__cause__ if isinstance(outer.__cause__, LoaderRaised) else outer
-        types = {kind.__name__ for error in _chain(raised.__cause__) for kind in type(error).__mro__}
-        rank.record("caught", types=sorted(types), **raised.fields())
+        rank.record(events.Caught(**raised.fields()))
         del raised
-
-
-def _chain(error: BaseException | None) -> list[BaseException]:
-    """The exception and those that it says it wraps."""
-    found = [] if error is None else [error]
-    for each in found:
-        inner = [each.__cause__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
-        found += [one for one in inner if one is not None and one not in found]
-    return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +48,7 @@ class Troubled(Scenario):
     prefers_processes: ClassVar[bool] = True
     survives_trouble: ClassVar[bool] = True
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         if self.needs_group:
             rank.join_group()
         with catching(rank):
@@ -68,8 +56,8 @@ class Troubled(Scenario):
             for number in range(self.epochs):
                 self.consume(rank, rank.steps(reader, number))
 
-    def finish(self, rank: "Rank") -> None:
-        rank.record("done")
+    def finish(self, rank: Rank) -> None:
+        rank.record(events.Done())
         rank.close_all()
 
 
@@ -90,8 +78,8 @@ class Faulty(Troubled):
             return replace(setup, source=SabotagedSamples(self.size, fault=fault))
         return replace(setup, transform=Sabotage(fault=fault))
 
-    def finish(self, rank: "Rank") -> None:
-        rank.record("done")
+    def finish(self, rank: Rank) -> None:
+        rank.record(events.Done())
         touch(done := rank.folder / "done", rank.index)
         while self.lingers and count_touches(done) < self.ranks:
             time.sleep(0.05)
@@ -105,10 +93,10 @@ class RankDeath(Troubled):
     epochs: int = 2
     dies: int | None = None
 
-    def consume(self, rank: "Rank", steps: Iterator[object]) -> None:
+    def consume(self, rank: Rank, steps: Iterator[object]) -> None:
         for step, _ in enumerate(steps):
             if rank.index == self.dies and step == 2:
-                rank.record("fired", victim=rank.index)
+                rank.record(events.Fired())
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -128,7 +116,7 @@ class FalseStart(Troubled):
         cargo = Unimportable(self._fault(folder)), bytes(self.kilobytes * 1024)
         return replace(setup, transform=Laden(cargo=cargo))
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         fault, forks = self._fault(rank.folder), itertools.count()
 
         def exit_if_victim() -> None:

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loaderproof._contract import Reader, Setup
+from loaderproof._history.events import Event
 from loaderproof._probes.faults import Fault, Sabotage
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.faults import Troubled, catching
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 SHARED_MEMORY = Path("/dev/shm")
 MOMENTS = {
@@ -33,21 +32,37 @@ _STEPS_TO_MIDDLE = 6
 _UNTIL_EXIT: list[object] = []
 
 
+class Paused(Event):
+    """The rank waits at its gate."""
+
+
+class SegmentMapped(Event):
+    inode: int
+
+
+class Interrupted(Event):
+    """The consumer got a KeyboardInterrupt."""
+
+
+class ScriptEnded(Event):
+    """The rank goes on to the interpreter's own shutdown."""
+
+
 def gate(folder: Path, rank: int) -> Path:
     return folder / f"gate-{rank}"
 
 
-def pause(rank: "Rank") -> None:
+def pause(rank: Rank) -> None:
     """Sleep, at no cost in processor time, until the judging process writes to this rank's gate."""
     path = gate(rank.folder, rank.index)
     if not path.exists():
         os.mkfifo(path)
     with path.open("r+b", buffering=0) as waiting:
-        rank.record("paused")
+        rank.record(Paused())
         waiting.read(1)
 
 
-def record_segments(rank: "Rank") -> None:
+def record_segments(rank: Rank) -> None:
     """Name the shared memory that this process and its forks map, even if for too short a time to be seen."""
     device = SHARED_MEMORY.stat().st_dev if SHARED_MEMORY.exists() else None
 
@@ -55,7 +70,7 @@ def record_segments(rank: "Rank") -> None:
         if event == "mmap.__new__":
             with contextlib.suppress(OSError):
                 if (status := os.fstat(arguments[0])).st_dev == device and status.st_nlink:
-                    rank.run_spec.record("segment", inode=status.st_ino)
+                    rank.record(SegmentMapped(status.st_ino))
 
     sys.addaudithook(hook)
 
@@ -77,16 +92,16 @@ class Halted(Troubled):
         )
         return replace(super().setup(rank, folder, workdir), transform=transform, timeout=self.timeout)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         record_segments(rank)
         if self.needs_group:
             rank.join_group()
         self.act(rank)
 
-    def act(self, rank: "Rank") -> None:
+    def act(self, rank: Rank) -> None:
         self.reach(rank, rank.open())
 
-    def reach(self, rank: "Rank", reader: Reader) -> Iterator[Any]:
+    def reach(self, rank: Rank, reader: Reader) -> Iterator[Any]:
         """Returns the live iterator, once the judging process lets the rank go on."""
         steps: Iterator[Any] = iter(())
         try:
@@ -109,7 +124,7 @@ class Ambushed(Halted):
 
     ambush: str | None = None
 
-    def act(self, rank: "Rank") -> None:
+    def act(self, rank: Rank) -> None:
         with catching(rank):
             reader = rank.open()
             self.consume(rank, self.reach(rank, reader))
@@ -122,7 +137,7 @@ class Closing(Halted):
 
     rounds: int = 3
 
-    def act(self, rank: "Rank") -> None:
+    def act(self, rank: Rank) -> None:
         for _ in range(self.rounds):
             reader, steps = rank.open(), None
             with contextlib.suppress(KeyboardInterrupt):  # how a consumer that is waiting comes to close
@@ -144,17 +159,17 @@ class Leaving(Halted):
     signal: str | None = None
     """What the judging process sends to the rank alone."""
 
-    def act(self, rank: "Rank") -> None:
+    def act(self, rank: Rank) -> None:
         _UNTIL_EXIT.append(reader := rank.open())
         try:
             _UNTIL_EXIT.append(self.reach(rank, reader))
         except KeyboardInterrupt:
-            rank.record("interrupted")
+            rank.record(Interrupted())
             raise
         finally:
             if self.closes:
                 rank.close(reader)
 
-    def finish(self, rank: "Rank") -> None:
-        rank.record("leaving")
+    def finish(self, rank: Rank) -> None:
+        rank.record(ScriptEnded())
         raise SystemExit(0)

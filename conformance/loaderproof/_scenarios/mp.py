@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from loaderproof._history.events import Event
 from loaderproof._probes.batches import rows
 from loaderproof._probes.pacing import Gate, Rendezvous
 from loaderproof._probes.samples import Stamp
 from loaderproof._probes.touches import settled_touches
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +27,11 @@ class Meeting(Scenario):
         return Rendezvous(touches=folder / "touches", workers=self.ranks * self.workers, seconds=seconds)
 
 
+class Stalled(Event):
+    delivered: int
+    transformed: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class StalledConsumer(Scenario):
     """Stalls twice, since a bound may hold at first and then wear away."""
@@ -38,11 +42,16 @@ class StalledConsumer(Scenario):
     def transform(self, folder: Path) -> Stamp:
         return Stamp(touches=folder / "touches")
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         steps, delivered = rank.steps(rank.open(), 0), 0
         for stretch in (3, 200):
             delivered += sum(len(rows(batch)) for batch in islice(steps, stretch))
-            rank.record("stalled", delivered=delivered, transformed=settled_touches(rank.folder / "touches"))
+            rank.record(Stalled(delivered, settled_touches(rank.folder / "touches")))
+
+
+class HeldBack(Event):
+    ids: list[int]
+    never_came: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +65,7 @@ class SlowLaterItem(Scenario):
     def transform(self, folder: Path) -> Stamp:
         return Gate(held=self.held, opened=folder / "opened", gave_up=folder / "gave-up", seconds=6.0)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         awaited, held_back = set(range(self.held)), None
         for batch in rank.steps(rank.open(), 0):
             if held_back is None and (rank.folder / "gave-up").exists():
@@ -64,4 +73,4 @@ class SlowLaterItem(Scenario):
             awaited -= {int(row["id"]) for row in rows(batch)}
             if not awaited:
                 (rank.folder / "opened").touch()
-        rank.record("held-back", ids=held_back or [], never_came=sorted(awaited))
+        rank.record(HeldBack(held_back or [], sorted(awaited)))

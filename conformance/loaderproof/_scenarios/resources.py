@@ -6,14 +6,13 @@ import os
 import resource
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from loaderproof._probes.faults import Sabotage
+from loaderproof._remote.program import LoaderRaised
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.moments import pause, record_segments
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 _M_MMAP_THRESHOLD = -3
 _MAPPED_FROM = 128 * 1024
@@ -47,18 +46,15 @@ class Hoarding(Scenario):
     def transform(self, folder: Path) -> Sabotage:
         return Sabotage(kilobytes=self.kilobytes)
 
-    def play(self, rank: "Rank") -> None:
-        from loaderproof._harness.remote.rank import LoaderRaised
-
+    def play(self, rank: Rank) -> None:
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (self.descriptors, limits[1]))
         try:
-            kept = list(rank.steps(rank.open(), 0))
+            list(rank.steps(rank.open(), 0))
         except OSError as error:  # the loader left no descriptor with which to record a step
             raise LoaderRaised("next", 0) from error
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-        rank.record("kept", batches=len(kept))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +75,7 @@ class ManyEpochs(Scenario):
     def transform(self, folder: Path) -> Sabotage:
         return Sabotage(kilobytes=self.kilobytes)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         record_segments(rank)
         _keep_samples_off_the_heap()
         reader = rank.open()
@@ -106,7 +102,7 @@ class LongEpoch(Scenario):
     pauses: ClassVar[int] = 4
     prefers_processes: ClassVar[bool] = True
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         reader = rank.open()
         stride = self.size // (self.batch_size or 1) // (self.pauses + 1)
         with rank.calling("next", 0):

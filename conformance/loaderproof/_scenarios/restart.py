@@ -6,22 +6,25 @@ import time
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import inf
-from typing import TYPE_CHECKING, ClassVar, NoReturn
+from typing import ClassVar, NoReturn
 
 from loaderproof._contract import Reader
+from loaderproof._history.events import Event
 from loaderproof._probes.touches import wait_until
+from loaderproof._remote.launchers import INVITATION, VISITOR_PID, VISITOR_VARIABLE
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.resume import Cut, Resume, open_from, save_state
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 COMMITTED_STEPS = 2
 _UNCOMMITTED_STEPS = 2
 
-# What the ranks and the second agent tell each other: two files of the run, and a variable.
-INVITATION = "visitor.invited"
-VISITOR_PID = "visitor.pid"
-VISITOR_VARIABLE = "LOADERPROOF_VISITOR"
+
+class LifeBegan(Event):
+    """All ranks of one start of the job have met."""
+
+
+class LifeEnded(Event):
+    """The job is about to be cut short."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Restart(Resume):
     def cost(self) -> float:
         return 1.5 * sum(life.ranks for life in self.lives)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         number = len(list(rank.folder.glob("over-*")))
         life, before = self.lives[number], self.lives[max(number - 1, 0)]
         self._begin(rank, number)
@@ -80,7 +83,7 @@ class Restart(Resume):
                 self._cut_short(rank, reader, number, epoch)
             self.consume(rank, rank.steps(reader, epoch, life_name(number)))
 
-    def _begin(self, rank: "Rank", number: int) -> None:
+    def _begin(self, rank: Rank, number: int) -> None:
         if int(os.environ["WORLD_SIZE"]) != self.lives[number].ranks:
             _await_the_agent()  # the other agent missed this round, and will bring about the next
         try:
@@ -90,9 +93,9 @@ class Restart(Resume):
             (rank.folder / f"begun-{number}-{rank.index}").touch(exist_ok=False)
         except (RuntimeError, FileExistsError):
             os._exit(1)
-        rank.record("life", number=number)
+        rank.record(LifeBegan())
 
-    def _cut_short(self, rank: "Rank", reader: Reader, number: int, epoch: int) -> NoReturn:
+    def _cut_short(self, rank: Rank, reader: Reader, number: int, epoch: int) -> NoReturn:
         life = self.lives[number]
         steps = rank.steps(reader, epoch, life_name(number))
         self.consume(rank, islice(steps, COMMITTED_STEPS))
@@ -104,14 +107,14 @@ class Restart(Resume):
         if self.brings_the_end(rank, number):
             wait_until(lambda: len(list(rank.folder.glob(f"ready-{number}-*"))) == life.ranks, inf)
             (rank.folder / f"over-{number}").touch()
-            rank.record("life-over", number=number)
+            rank.record(LifeEnded())
             self.end_life(rank)
         _await_the_agent()
 
-    def brings_the_end(self, rank: "Rank", number: int) -> bool:
+    def brings_the_end(self, rank: Rank, number: int) -> bool:
         return rank.index == (number + 1) % self.ranks
 
-    def end_life(self, rank: "Rank") -> None:
+    def end_life(self, rank: Rank) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -130,10 +133,10 @@ class NodeChange(Restart):
     def lives(self) -> tuple[Life, ...]:
         return Life(1 if self.joins else 2, ends_in=0, saves=True), Life(self.ranks)
 
-    def brings_the_end(self, rank: "Rank", number: int) -> bool:
+    def brings_the_end(self, rank: Rank, number: int) -> bool:
         return VISITOR_VARIABLE not in os.environ
 
-    def end_life(self, rank: "Rank") -> None:
+    def end_life(self, rank: Rank) -> None:
         if self.joins:
             (rank.folder / INVITATION).touch()
         else:

@@ -4,14 +4,15 @@ import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from loaderproof._contract import Reader, Setup, Unsupported
+from loaderproof._history import events
+from loaderproof._history.events import Event
 from loaderproof._probes.samples import Samples, Stamp
+from loaderproof._remote.program import LoaderRaised
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,18 @@ class Course:
     """Save here, and stop."""
 
 
+class Unsaved(events.Raised):
+    """The state for `file` could not be taken. The type `Unsupported` marks the adapter's refusal."""
+
+    file: str = ""
+
+
 def require_state(reader: Reader) -> None:
     if not hasattr(reader, "state"):
         raise Unsupported("the loader has no state to save")
 
 
-def save_state(rank: "Rank", reader: Any, path: Path, epoch: int) -> Any:
+def save_state(rank: Rank, reader: Any, path: Path, epoch: int) -> Any:
     import torch
 
     with rank.calling("state", epoch):
@@ -61,7 +68,7 @@ def save_state(rank: "Rank", reader: Any, path: Path, epoch: int) -> Any:
     return state
 
 
-def open_from(rank: "Rank", setup: Setup, files: Sequence[Path] | None) -> Reader:
+def open_from(rank: Rank, setup: Setup, files: Sequence[Path] | None) -> Reader:
     import torch
 
     with rank.calling("open"):
@@ -87,7 +94,7 @@ class Resume(Scenario):
         # The same path in every job, for a loader may refuse the state of another transform.
         return replace(setup, transform=Stamp(touches=touch_log(workdir))) if self.counted else setup
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         course: Course = rank.run_spec.inputs
         if self.needs_group:
             rank.join_group()
@@ -100,7 +107,7 @@ class Resume(Scenario):
             if cut == course.until:
                 return
 
-    def _walk(self, rank: "Rank", reader: Reader, first_epoch: int) -> Iterator[Cut]:
+    def _walk(self, rank: Rank, reader: Reader, first_epoch: int) -> Iterator[Cut]:
         yield Cut(first_epoch, "built")
         for number in range(first_epoch, self.epochs):
             steps = rank.steps(reader, number)
@@ -109,17 +116,15 @@ class Resume(Scenario):
                 yield Cut(number, taken)
             yield Cut(number, "end")
 
-    def _try_to_save(self, rank: "Rank", reader: Reader, cut: Cut) -> None:
+    def _try_to_save(self, rank: Rank, reader: Reader, cut: Cut) -> None:
         """A state that cannot be taken fails only the cases that need it."""
-        from loaderproof._harness.remote.rank import LoaderRaised
-
         path = cut.file(rank.folder, rank.index)
         try:
             save_state(rank, reader, path, cut.epoch)
         except LoaderRaised as raised:
-            rank.record("unsaved", file=path.name, **raised.fields())
+            rank.record(Unsaved(file=path.name, **raised.fields()))
         except Unsupported as refusal:
-            rank.record("unsaved", file=path.name, reason=str(refusal) or "the adapter gives no reason")
+            rank.record(Unsaved("Unsupported", str(refusal) or "the adapter gives no reason", file=path.name))
 
 
 def touch_log(workdir: Path) -> Path:
@@ -160,6 +165,11 @@ class HeldSamples(Samples):
     content: bytes = field(default=b"", repr=False)
 
 
+class Weighed(Event):
+    bytes: int
+    refusal: str | None = None  # by torch.load(weights_only=True)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Weigh(Scenario):
     """Records the state's size, and whether it loads safely, all through one epoch."""
@@ -172,7 +182,7 @@ class Weigh(Scenario):
         source = HeldSamples(self.size, content=bytes(self.size))
         return replace(super().setup(rank, folder, workdir), source=source)
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         reader = rank.open()
         require_state(reader)
         with rank.calling("epoch", 0):
@@ -184,7 +194,7 @@ class Weigh(Scenario):
                     break
             self._weigh(rank, reader)
 
-    def _weigh(self, rank: "Rank", reader: Reader) -> None:
+    def _weigh(self, rank: Rank, reader: Reader) -> None:
         import torch
 
         path, refusal = rank.folder / "state.pt", None
@@ -193,4 +203,4 @@ class Weigh(Scenario):
             torch.load(path, weights_only=True)
         except pickle.UnpicklingError as error:
             refusal = str(error)
-        rank.record("weighed", bytes=len(pickle.dumps(state)), refusal=refusal)
+        rank.record(Weighed(len(pickle.dumps(state)), refusal))

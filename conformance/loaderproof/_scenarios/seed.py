@@ -4,14 +4,12 @@ import pickle
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from loaderproof._history.events import Event
 from loaderproof._probes.pacing import OneSlowWorker
 from loaderproof._probes.samples import GENERATORS, Stamp
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,18 +22,23 @@ class SlowWorker(Scenario):
         return Stamp() if self.slow is None else OneSlowWorker(touches=folder / "touches", nth=self.slow)
 
 
+class GeneratorsSeen(Event):
+    when: str
+    changed: list[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class WatchedGenerators(Scenario):
     epochs: int = 2
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         if self.needs_group:
             rank.join_group()
         before = _generator_states()
 
         def look(when: str) -> None:
             now = _generator_states()
-            rank.record("generators", when=when, changed=[name for name in now if now[name] != before[name]])
+            rank.record(GeneratorsSeen(when, [name for name in now if now[name] != before[name]]))
 
         reader = rank.open()
         look("building the loader")

@@ -1,12 +1,9 @@
 """A loader that is built before the process group."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +13,7 @@ class LateGroup(Scenario):
     epochs: int = 2
     feature: str | None = "late_group"
 
-    def play(self, rank: "Rank") -> None:
+    def play(self, rank: Rank) -> None:
         reader = rank.open()
         rank.join_group()
         for number in range(self.epochs):

@@ -13,7 +13,7 @@ from loaderproof._harness.controller.job import describe_exception
 from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown, History
 from loaderproof._probes.touches import count_touches, read_touches
-from loaderproof._scenarios.resume import Course, Cut, Resume, touch_log
+from loaderproof._scenarios.resume import Course, Cut, Resume, Unsaved, touch_log
 from loaderproof_reports._text import count
 
 # A race may well come out alike twice, so it takes this many runs to call a loader repeatable.
@@ -21,7 +21,7 @@ _WITNESSES = 3
 
 
 @dataclass(frozen=True)
-class Run:
+class JobResult:
     history: History[Resume]
     folder: Path
     transformed: Sequence[int]
@@ -37,7 +37,7 @@ class Stage:
 
 @dataclass
 class _Memory:
-    runs: dict[tuple[Resume, Course, int], Run] = field(default_factory=dict)
+    runs: dict[tuple[Resume, Course, int], JobResult] = field(default_factory=dict)
     workdirs: dict[int, Path] = field(default_factory=dict)
     """By the data's size: as in real use, the data is written once for all jobs and layouts."""
 
@@ -86,7 +86,7 @@ class ResumeDriver:
         ranked = dict.fromkeys([*telling, *random.Random(0).sample(every, len(every))])
         return [cut for cut in ranked if cut in every][: self.scenario.cuts]
 
-    def travel(self, cut: Cut, stages: Sequence[Stage] = (), repeat: int = 0) -> tuple[Journey, Run]:
+    def travel(self, cut: Cut, stages: Sequence[Stage] = (), repeat: int = 0) -> tuple[Journey, JobResult]:
         """Resume `saved` from `cut`, job after job. Also gives the last run, which may have broken down."""
         saved, run = self.saved(), self._saving(0)
         attempts = [committed(saved.epochs, cut.epoch, cut.steps)]
@@ -113,23 +113,23 @@ class ResumeDriver:
     def broken(self, told: str, breakdown: Breakdown) -> BrokeDown:
         return BrokeDown(self.case, replace(breakdown, message=f"{told}, {breakdown.message}"))
 
-    def _saving(self, repeat: int) -> Run:
+    def _saving(self, repeat: int) -> JobResult:
         return self._run(self.scenario, Course(save_everywhere=True), repeat)
 
-    def _states(self, run: Run, cut: Cut) -> tuple[Path, ...]:
+    def _states(self, run: JobResult, cut: Cut) -> tuple[Path, ...]:
         history = run.history
         cuts = [cut] * history.scenario.ranks
         if cut.at == "last":
             cuts = [Cut(cut.epoch, len(each.steps)) for each in history.by_epoch()[cut.epoch]]
         files = tuple(each.file(run.folder, rank) for rank, each in enumerate(cuts))
-        for event in history.of("unsaved"):
-            if run.folder / event["file"] in files:
-                if "reason" in event:
-                    raise Unsupported(event["reason"])
+        for event in history.of(Unsaved):
+            if run.folder / event.file in files:
+                if event.type == "Unsupported":
+                    raise Unsupported(event.message)
                 raise self.broken(f"asked for its state {cut}", describe_exception(event, len(files)))
         return files
 
-    def _run(self, scenario: Resume, course: Course, repeat: int) -> Run:
+    def _run(self, scenario: Resume, course: Course, repeat: int) -> JobResult:
         runs, workdirs = self._memory.runs, self._memory.workdirs
         if (key := (scenario, course, repeat)) not in runs:
             workdir = workdirs.get(scenario.size)
@@ -138,13 +138,13 @@ class ResumeDriver:
                 history = job.history()
             workdirs[scenario.size] = job.run_spec.workdir
             transformed = [touch.id for touch in read_touches(touch_log(job.run_spec.workdir))[earlier:]]
-            runs[key] = Run(history, job.run_spec.folder, transformed)
+            runs[key] = JobResult(history, job.run_spec.folder, transformed)
         return runs[key]
 
 
-def _reached(run: Run, cut: Cut) -> bool:
+def _reached(run: JobResult, cut: Cut) -> bool:
     """A job whose epoch ends too soon never comes to its cut, and is judged on what it delivered."""
-    unsaved = {event["file"] for event in run.history.of("unsaved")}
+    unsaved = {event.file for event in run.history.of(Unsaved)}
     files = (cut.file(run.folder, rank) for rank in range(run.history.scenario.ranks))
     return all(file.exists() or file.name in unsaved for file in files)
 

@@ -9,6 +9,8 @@ from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.controller.job import describe_exception
 from loaderproof._harness.controller.observer import Observer
 from loaderproof._history import History
+from loaderproof._history.events import Caught, Fired
+from loaderproof._history.resources import Snapshot, Survivors
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.moments import FAULT_OF_MOMENT, MOMENTS, Closing, Halted
 from loaderproof._suite.cases import assume
@@ -23,13 +25,13 @@ def need_processes(harness: Harness, scenario: Scenario) -> None:
 
 
 def assume_fired(history: History[Any]) -> None:
-    assume(history.of("fired"), f"the fault never fired: {_obstacle(history)}")
+    assume(history.of(Fired), f"the fault never fired: {_obstacle(history)}")
 
 
 def arrive(run: Observer[Any]) -> None:
     """Wait until the loader stands at the scenario's moment, with its queues full."""
     scenario: Halted = run.job.scenario
-    came = run.job.wait(lambda: run.job.of("fired")) if scenario.moment == "waiting" else run.paused()
+    came = run.job.wait(lambda: run.job.of(Fired)) if scenario.moment == "waiting" else run.paused()
     if not came:
         obstacle = _obstacle(run.job.history())
         assume(False, f"the loader could not be halted {MOMENTS[scenario.moment]}: {obstacle}")
@@ -50,20 +52,20 @@ def close_and_count(run: Observer[Closing], last: bool) -> bool:
         return False
     run.settle(looks=1)
     if last:  # a thread that was told to stop may need a while
-        run.eventually(lambda: not accumulating([*run.job.of("census"), run.look()]))
-    run.record("census", **run.look())
+        run.eventually(lambda: not accumulating([*run.job.of(Snapshot), run.look()]))
+    run.record(run.look())
     run.release()
     return True
 
 
 def outcome(run: Observer[Any]) -> History[Any]:
     """The history of a run that is over, or that is paused for good beside processes that will not go."""
-    return run.history() if run.job.of("survivors") else run.job.history()
+    return run.history() if run.job.of(Survivors) else run.job.history()
 
 
 def aftermath(run: Observer[Any]) -> History[Any]:
     """Wait for the ranks to exit, and record what they leave."""
-    if run.job.wait(lambda: run.job.of("over")) and run.await_departure():
+    if run.job.wait(run.job.over) and run.await_departure():
         run.await_unlinking()
     return run.job.history()
 
@@ -71,6 +73,6 @@ def aftermath(run: Observer[Any]) -> History[Any]:
 def _obstacle(history: History[Any]) -> str:
     if history.breakdown:
         return history.breakdown.message
-    if caught := history.of("caught"):
+    if caught := history.of(Caught):
         return describe_exception(caught[0], history.scenario.ranks).message
     return "no worker came to it"

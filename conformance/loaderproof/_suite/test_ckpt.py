@@ -13,7 +13,8 @@ from loaderproof._checkers.resume import (
 )
 from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
 from loaderproof._harness.controller.harness import Harness
-from loaderproof._scenarios.resume import Cut, Mismatch, Resume, Weigh
+from loaderproof._history.events import Step
+from loaderproof._scenarios.resume import Cut, Mismatch, Resume, Unsaved, Weigh, Weighed
 from loaderproof._suite.cases import assume, expect, requirement
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
 from loaderproof._suite.resuming import expect_exact, own_tolerance, refuses, resumed
@@ -78,7 +79,7 @@ def test_later_epochs_are_those_of_the_uninterrupted_run(harness: Harness, scena
 def test_taking_the_state_changes_nothing(harness: Harness, scenario: Resume) -> None:
     driver, epochs = ResumeDriver(harness, scenario), range(scenario.epochs)
     saved, unsaved = driver.saved(), driver.unsaved()
-    assume(len(saved.of("unsaved")) < len(saved.of("step")), "the loader's state could not be taken")
+    assume(len(saved.of(Unsaved)) < len(saved.of(Step)), "the loader's state could not be taken")
 
     def watched(repeat: int) -> Journey:
         return Journey(scenario, [driver.saved(repeat).epochs], "with its state taken at every step")
@@ -135,10 +136,10 @@ def test_draws_repeat_after_a_resume(harness: Harness, scenario: Resume) -> None
 @requirement("CKPT-08", [Weigh(workers=2, shuffle=True)], quick=[Weigh(shuffle=True)])
 def test_the_state_is_small_and_safe(harness: Harness, scenario: Weigh) -> None:
     small = harness.run(scenario)
-    assume(small.of("weighed"), "the loader delivered nothing")
+    assume(small.of(Weighed), "the loader delivered nothing")
     expect(loads_safely(small))
     large = harness.run(replace(scenario, size=3 * scenario.size))
-    assume(large.of("weighed"), "the loader delivered nothing")
+    assume(large.of(Weighed), "the loader delivered nothing")
     expect(does_not_grow(small, large))
 
 

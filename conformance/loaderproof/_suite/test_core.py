@@ -5,8 +5,9 @@ from itertools import product
 
 from loaderproof._checkers import contents, delivery, steps, streams
 from loaderproof._harness.controller.harness import Harness
+from loaderproof._history.events import Step
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.core import SECOND_SOURCE, Holding, Payloads, TwoLoaders
+from loaderproof._scenarios.core import SECOND_SOURCE, Held, Holding, Payloads, PayloadSeen, TwoLoaders
 from loaderproof._suite.cases import assume, expect, requirement
 from loaderproof._suite.comparing import expect_same_stream
 from loaderproof._suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, PLAIN, WORKERS
@@ -33,7 +34,7 @@ def test_source_order(harness: Harness, scenario: Scenario) -> None:
 def test_batch_sizes(harness: Harness, scenario: Scenario) -> None:
     history = harness.run(scenario)
     expect(steps.batch_sizes(history))
-    assume(scenario in DROPPING or history.of("step"), "no batch was delivered")
+    assume(scenario in DROPPING or history.of(Step), "no batch was delivered")
 
 
 @requirement("CORE-04", ONE_RANK, quick=[PLAIN, BATCHED_BY_WORKERS])
@@ -94,7 +95,7 @@ def test_second_loader(harness: Harness, scenario: TwoLoaders) -> None:
 )
 def test_held_batches(harness: Harness, scenario: Holding) -> None:
     history = harness.run(scenario)
-    assume(all(event["batches"] for event in history.of("held")), "no batch was delivered")
+    assume(all(event.batches for event in history.of(Held)), "no batch was delivered")
     expect(contents.unchanged_while_held(history))
 
 
@@ -108,5 +109,5 @@ def test_held_batches(harness: Harness, scenario: Holding) -> None:
 )
 def test_payloads(harness: Harness, scenario: Payloads) -> None:
     history = harness.run(scenario)
-    assume(history.of("payload"), "no sample was delivered")
+    assume(history.of(PayloadSeen), "no sample was delivered")
     expect(contents.faithful_payloads(history))

@@ -16,8 +16,9 @@ from loaderproof._checkers.resume import (
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown, History
+from loaderproof._history.events import Step
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.restart import NodeChange, Restart
+from loaderproof._scenarios.restart import LifeEnded, NodeChange, Restart
 from loaderproof._scenarios.resume import Cut, Resize, Resume
 from loaderproof._suite.cases import Violated, assume, expect, requirement
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
@@ -75,7 +76,7 @@ def test_a_restart_with_no_checkpoint_replays_the_epoch(harness: Harness, scenar
     driver = ResumeDriver(harness, scenario, launcher="fork")
     unsaved, history = driver.unsaved(), _launch(harness, scenario)
     told = "restarted by torchrun with no checkpoint"
-    if history.breakdown and not history.of("life-over"):
+    if history.breakdown and not history.of(LifeEnded):
         raise NotRun(f"the job broke down before a rank was killed: {history.breakdown.message}")
     _expect_no_breakdown(history, None if _replayed(history) else history.breakdown, told)
     _assume_cut_short(history, life=0)
@@ -114,7 +115,7 @@ def test_resumes_when_a_node_joins_or_leaves(harness: Harness, scenario: NodeCha
     driver = ResumeDriver(harness, scenario, launcher="fork", ranks=scenario.lives[0].ranks)
     saved, history = driver.saved(), _launch(harness, scenario)
     told = f"resumed on {count(scenario.ranks, 'rank')} after a node {'joined' if scenario.joins else 'left'}"
-    if history.breakdown and not history.of("life-over"):
+    if history.breakdown and not history.of(LifeEnded):
         raise NotRun(f"the job broke down before its nodes changed: {history.breakdown.message}")
     _expect_no_breakdown(history, history.breakdown, told)
     _assume_cut_short(history, life=0)
@@ -129,7 +130,7 @@ def test_resumes_when_a_node_joins_or_leaves(harness: Harness, scenario: NodeCha
 )
 def test_global_batches_are_the_same_for_any_number_of_ranks(harness: Harness, scenario: Scenario) -> None:
     alone = harness.run(scenario)
-    assume(alone.of("step"), "the loader delivered nothing")
+    assume(alone.of(Step), "the loader delivered nothing")
     for ranks in (2, 3):
         shared = replace(scenario, ranks=ranks, batch_size=(scenario.batch_size or 1) // ranks)
         expect(same_global_batches(alone, harness.run(shared)))

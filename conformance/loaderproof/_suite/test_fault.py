@@ -7,6 +7,7 @@ from loaderproof._checkers import faults, leaks
 from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.controller.observer import observing
+from loaderproof._history.events import Caught, Fired
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.faults import Anonymous, FalseStart, Faulty, RankDeath, Troubled
 from loaderproof._scenarios.moments import MOMENTS, Ambushed, Closing, Leaving
@@ -172,8 +173,8 @@ def test_a_timeout_ends_a_stall(harness: Harness, scenario: Closing) -> None:
     for timeout in (scenario.timeout, 2.0, 8.0):
         with observing(harness, replace(scenario, timeout=timeout)) as run:
             paused = run.paused()
-            early = [event["event"] for event in run.job.events if event["event"] in ("fired", "caught")]
-            if early[:1] == ["caught"]:
+            early = [type(event) for event in run.job.events if isinstance(event, Fired | Caught)]
+            if early[:1] == [Caught]:
                 continue
             if paused:
                 close_and_count(run, last=False)

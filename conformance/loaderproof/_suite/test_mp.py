@@ -5,8 +5,9 @@ from dataclasses import replace
 from loaderproof._checkers import delivery, streams, workers
 from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import Harness
+from loaderproof._history.events import EpochEnded, Step
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.mp import Meeting, SlowLaterItem, StalledConsumer
+from loaderproof._scenarios.mp import HeldBack, Meeting, SlowLaterItem, StalledConsumer
 from loaderproof._suite.cases import assume, expect, requirement
 from loaderproof._suite.comparing import expect_same_stream
 from loaderproof._suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, seeded
@@ -39,7 +40,7 @@ def test_start_methods(harness: Harness, scenario: Scenario) -> None:
     if harness.promises(scenario).worker_kind == "thread":
         raise Unsupported("its workers are threads, which have no start method")
     forked, history = harness.run(forking), harness.run(scenario)
-    assume(history.of("step") or forked.of("step"), "no sample was delivered")
+    assume(history.of(Step) or forked.of(Step), "no sample was delivered")
     if streams.holds(delivery.whole_epochs(forked)):
         expect(delivery.whole_epochs(history))
     expect_same_stream(harness, forking, history, f"under {scenario.start_method} in place of fork")
@@ -78,15 +79,15 @@ def test_work_is_done_in_the_workers(harness: Harness, scenario: Meeting) -> Non
 def test_read_ahead(harness: Harness, scenario: StalledConsumer) -> None:
     history = harness.run(scenario)
     expect(workers.bounded_read_ahead(history))
-    assume(history.of("step") and not history.of("end"), "the epoch ended before the consumer stalled")
+    assume(history.of(Step) and not history.of(EpochEnded), "the epoch ended before the consumer stalled")
 
 
 @requirement("MP-06", [SlowLaterItem(workers=1, held=3)], quick=[SlowLaterItem(workers=1)])
 def test_finished_item_does_not_wait(harness: Harness, scenario: SlowLaterItem) -> None:
     history = harness.run(scenario)
-    assume(not history.of("held-back")[0]["never_came"], "samples before the slow one never came at all")
+    assume(not history.of(HeldBack)[0].never_came, "samples before the slow one never came at all")
     order = history.epochs[0].ids
-    assume(order == sorted(order) or not history.of("held-back")[0]["ids"], "it reads in an order of its own")
+    assume(order == sorted(order) or not history.of(HeldBack)[0].ids, "it reads in an order of its own")
     expect(workers.prompt_handover(history))
     assume(workers.workers_ran(history), NO_WORKER_RAN)
 

@@ -7,7 +7,17 @@ from loaderproof._checkers import faults, leaks
 from loaderproof._harness.controller.harness import BrokeDown, Harness
 from loaderproof._harness.controller.observer import observing
 from loaderproof._history import History
-from loaderproof._scenarios.moments import MOMENTS, Closing, Halted, Leaving
+from loaderproof._history.events import (
+    Phase,
+)
+from loaderproof._history.resources import Snapshot
+from loaderproof._remote.rank import CLOSING
+from loaderproof._scenarios.moments import (
+    MOMENTS,
+    Closing,
+    Halted,
+    Leaving,
+)
 from loaderproof._scenarios.resources import Hoarding, LongEpoch, ManyEpochs
 from loaderproof._suite.cases import assume, expect, requirement
 from loaderproof._suite.staging import aftermath, arrive, close_and_count, need_processes, outcome
@@ -41,7 +51,10 @@ def test_closing_leaves_nothing(harness: Harness, scenario: Closing) -> None:
             if not close_and_count(run, last=number == scenario.rounds):
                 break
         history = outcome(run)
-    assume(history.of("closing"), "the consumer could not be interrupted, so it never came to close")
+    assume(
+        any(phase.where == CLOSING.where for phase in history.of(Phase)),
+        "the consumer could not be interrupted, so it never came to close",
+    )
     moment = MOMENTS[scenario.moment]
     expect(faults.survived(history, moment))
     expect(leaks.none_left(history, f"after a close {moment}"))
@@ -64,7 +77,7 @@ def test_no_orphan_outlives_the_owner(harness: Harness, scenario: Leaving) -> No
         threads = run.job.promises.worker_kind == "thread"
         assume(threads or run.workers(), "no worker was alive to be orphaned")
         run.signal(signal.Signals[str(scenario.signal)])
-        assume(run.job.wait(lambda: run.job.of("over")), f"the process outlived {scenario.signal}")
+        assume(run.job.wait(run.job.over), f"the process outlived {scenario.signal}")
         run.await_departure()
         history = run.history()
     expect(leaks.none_left(history, f"after the owner got {scenario.signal} {MOMENTS[scenario.moment]}"))
@@ -92,8 +105,8 @@ def test_batches_can_be_kept(harness: Harness, scenario: Hoarding) -> None:
 @requirement("RES-05", [ManyEpochs(workers=0), ManyEpochs(abandon=5)], quick=[ManyEpochs()])
 def test_memory_levels_off(harness: Harness, scenario: ManyEpochs) -> None:
     # An allocator or a pool may grow in steps by chance. A leak grows in a second run too.
-    if any(leaks.levels_off(_surveyed(harness, scenario, repeat=0))):
-        expect(leaks.levels_off(_surveyed(harness, scenario, repeat=1)))
+    if any(leaks.levels_off(_with_snapshots(harness, scenario, repeat=0))):
+        expect(leaks.levels_off(_with_snapshots(harness, scenario, repeat=1)))
 
 
 @requirement(
@@ -115,18 +128,18 @@ def test_waiting_costs_nothing(harness: Harness, scenario: Halted) -> None:
 @requirement("RES-07", quick=[LongEpoch()])
 def test_workers_do_not_copy_the_data(harness: Harness, scenario: LongEpoch) -> None:
     need_processes(harness, scenario)
-    if any(leaks.workers_stay_flat(_surveyed(harness, scenario, repeat=0))):
-        expect(leaks.workers_stay_flat(_surveyed(harness, scenario, repeat=1)))
+    if any(leaks.workers_stay_flat(_with_snapshots(harness, scenario, repeat=0))):
+        expect(leaks.workers_stay_flat(_with_snapshots(harness, scenario, repeat=1)))
 
 
-def _surveyed(harness: Harness, scenario: ManyEpochs | LongEpoch, repeat: int) -> History[Any]:
-    """A run with a census at each of its pauses."""
+def _with_snapshots(harness: Harness, scenario: ManyEpochs | LongEpoch, repeat: int) -> History[Any]:
+    """A run with a resource snapshot at each of its pauses."""
     with observing(harness, scenario, repeat) as run:
         while run.paused():
-            run.record("census", **run.look())
+            run.record(run.look())
             run.release()
         history = run.job.history()
     if history.breakdown:
         raise BrokeDown(scenario, history.breakdown)
-    assume(len(history.of("census")) == scenario.pauses, "the epoch ended before memory could be measured")
+    assume(len(history.of(Snapshot)) == scenario.pauses, "the epoch ended before memory could be measured")
     return history

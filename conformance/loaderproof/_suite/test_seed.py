@@ -5,6 +5,7 @@ from dataclasses import replace
 from loaderproof._checkers import delivery, randomness, streams, workers
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._history import History
+from loaderproof._history.events import Step
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.seed import SlowWorker, WatchedGenerators
 from loaderproof._suite.cases import assume, expect, requirement
@@ -99,7 +100,7 @@ def test_shards_shuffle_apart(harness: Harness, scenario: Scenario) -> None:
 )
 def test_slow_worker(harness: Harness, scenario: SlowWorker) -> None:
     slowed = harness.run(scenario)
-    assume(slowed.of("step") and workers.workers_ran(slowed), "no worker transformed a sample")
+    assume(slowed.of(Step) and workers.workers_ran(slowed), "no worker transformed a sample")
     expect(streams.same_order(harness.run(replace(scenario, slow=None)), slowed, "with one slow worker"))
 
 

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 from loaderproof._checkers import delivery, steps, streams
 from loaderproof._harness.controller.harness import Harness
+from loaderproof._history.events import EpochEnded, Raised, Step
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.shard import LateGroup
 from loaderproof._suite.cases import assume, expect, requirement
@@ -53,7 +54,7 @@ def test_equal_steps_behind_a_filter(harness: Harness, scenario: Scenario) -> No
     history = harness.run(scenario)
     expect(steps.equal_steps(history))
     # The other filters may leave a rank nothing, and then no step at all is right.
-    assume(scenario.filter != "lopsided" or history.of("step"), "nothing was delivered behind the filter")
+    assume(scenario.filter != "lopsided" or history.of(Step), "nothing was delivered behind the filter")
 
 
 @requirement(
@@ -79,10 +80,10 @@ def test_fewer_samples_than_ranks(harness: Harness, scenario: Scenario) -> None:
 )
 def test_built_before_the_group(harness: Harness, scenario: LateGroup) -> None:
     history = harness.attempt(scenario)
-    refused = not history.of("step") and any(event["message"].strip() for event in history.of("raised"))
+    refused = not history.of(Step) and any(event.message.strip() for event in history.of(Raised))
     if refused:
         in_time = Scenario(**asdict(replace(scenario, feature=None)))
-        assume(harness.attempt(in_time).of("step"), "it delivers nothing even when the group comes first")
+        assume(harness.attempt(in_time).of(Step), "it delivers nothing even when the group comes first")
     else:
         expect(delivery.whole_epochs(harness.run(scenario)))
 
@@ -97,7 +98,7 @@ def test_launchers(harness: Harness, scenario: Scenario) -> None:
     """Each launcher is held against forked ranks, and so against the other."""
     forking = replace(scenario, launcher="fork")
     forked, history = harness.run(forking), harness.run(scenario)
-    assume(history.of("step") or forked.of("step"), "no sample was delivered")
+    assume(history.of(Step) or forked.of(Step), "no sample was delivered")
     if streams.holds(delivery.whole_epochs(forked)):
         expect(delivery.whole_epochs(history))
     expect_same_stream(harness, forking, history, f"under {scenario.launcher}")
@@ -128,6 +129,6 @@ def test_epoch_after_all_ranks_left_early(harness: Harness, scenario: Scenario) 
 )
 def test_endless_stream(harness: Harness, scenario: Scenario) -> None:
     history = harness.run(scenario)
-    assume(not history.of("end"), "the endless stream ended")
+    assume(not history.of(EpochEnded), "the endless stream ended")
     need_several_shards(history)
     expect(streams.own_sequence_in_each_shard(history))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from loaderproof._audit.factory.ranks import Ranks
+from loaderproof._audit.factory.ranks import Reported, run_ranks
 from loaderproof._audit.inside.part import Part, Run
 from loaderproof._audit.judges.order import needs_another_seed, needs_more_epochs
 from loaderproof._audit.judges.samples import repeats_in
@@ -16,7 +16,7 @@ from loaderproof._audit.records.log import PATTERN
 from loaderproof._audit.records.reading import read_record
 from loaderproof._audit.study import Epoch, Names, Pass, Sighting, Study
 from loaderproof._harness.controller.harness import Harness, free_port
-from loaderproof._history import Breakdown, Event
+from loaderproof._history import Breakdown
 from loaderproof._util.errors import UsageError
 from loaderproof_reports._text import nearest
 
@@ -48,10 +48,10 @@ class FactoryRuns:
     """Fills `study` as it goes, so that what an interruption leaves can be judged."""
 
     def __init__(
-        self, harnesses: Sequence[Harness], factory: str, options: Options, progress: Callable[[str], None]
+        self, harness: Harness, factory: str, options: Options, progress: Callable[[str], None]
     ) -> None:
         self.study = Study(options=options, identified=options.id is not None)
-        self._harnesses, self._factory, self._progress = harnesses, factory, progress
+        self._harness, self._factory, self._progress = harness, factory, progress
         self._runs = 0
 
     def perform(self) -> None:
@@ -111,7 +111,7 @@ class FactoryRuns:
             study.repeated_indices = sum(event["repeats"] for event in events["indices"][:1])
             study.sightings += [replace(s, epoch=None) for s in _sightings(events["sightings"], study.names)]
 
-    def _aside(self, run: Run, kind: str = "") -> tuple[list[Epoch], list[Event]]:
+    def _aside(self, run: Run, kind: str = "") -> tuple[list[Epoch], list[Reported]]:
         """A run that uses the loader in ways that it need not bear. If it breaks, nothing is learnt."""
         epochs: list[Epoch] = []
         try:
@@ -120,18 +120,21 @@ class FactoryRuns:
             return [], []
         return ([], []) if breakdown else (epochs, events[kind])
 
-    def _make(self, run: Run, epochs: list[Epoch]) -> tuple[Breakdown | None, dict[str, list[Event]]]:
+    def _make(self, run: Run, epochs: list[Epoch]) -> tuple[Breakdown | None, dict[str, list[Reported]]]:
         """`epochs` gets what was read, however the run ends."""
-        folder, port = self._harnesses[0].new_folder(), free_port()
+        folder, port = self._harness.new_folder(), free_port()
         common: dict[str, Any] = {"factory": self._factory, "options": self.study.options, "run": run}
         parts = [Part(rank=rank, folder=folder, port=port, **common) for rank in range(run.world_size)]
         self._runs += 1
         self._progress(run.title)
         try:
-            with Ranks(self._harnesses, parts, self._runs) as ranks:
-                breakdown = ranks.watch(lambda latest: self._progress(run.title + _how_far(latest)))
-                kinds = ("built", "sightings", "indices", "trace", "")
-                return breakdown, {kind: ranks.of(kind) for kind in kinds}
+            breakdown, reports = run_ranks(
+                self._harness, parts, self._runs, lambda latest: self._progress(run.title + _how_far(latest))
+            )
+            by_kind = defaultdict(list)
+            for report in reports:
+                by_kind[report.kind].append({**report.data, "rank": report.rank})
+            return breakdown, by_kind
         finally:
             passes: dict[int, list[Pass]] = defaultdict(list)
             files = (read_record(path, self.study.names) for path in folder.glob(PATTERN))
@@ -142,7 +145,7 @@ class FactoryRuns:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _how_far(latest: Sequence[Event]) -> str:
+def _how_far(latest: Sequence[Reported]) -> str:
     if not latest:
         return ""
     last = min(latest, key=lambda event: (event["epoch"], event["steps"]))
@@ -151,7 +154,7 @@ def _how_far(latest: Sequence[Event]) -> str:
 
 
 def _explained(breakdown: Breakdown) -> str:
-    details = "\n".join(str(text) for text in breakdown.evidence.values() if text)
+    details = "\n".join(str(text) for text in breakdown.evidence.values() if text and isinstance(text, str))
     if breakdown.kind == "raised":
         own = [line for line in details.splitlines() if line.startswith('  File "') and not _is_ours(line)]
         details = "\n".join(own[-3:])
@@ -163,7 +166,7 @@ def _is_ours(frame: str) -> bool:
     return any(part in frame for part in ("/loaderproof/", "<frozen ", "/contextlib.py"))
 
 
-def _sightings(events: Sequence[Event], names: Names) -> Iterator[Sighting]:
+def _sightings(events: Sequence[Reported], names: Names) -> Iterator[Sighting]:
     """Steps are given to the workers in turn."""
     for event in events:
         workers = max(event["workers"] or 0, 1)

@@ -1,15 +1,14 @@
 """One rank's part in one run of an audit, as the judging process orders it."""
 
-import time
+import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Any, ClassVar, Literal
 
 from loaderproof._audit.options import Options
-from loaderproof._scenarios.base import Scenario
-
-if TYPE_CHECKING:
-    from loaderproof._harness.remote.rank import Rank
+from loaderproof._history.events import Event
+from loaderproof._remote.program import Process, Program
 
 SEED = 7
 
@@ -42,16 +41,27 @@ class Part:
     port: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Playing(Scenario):
-    """To the runner each rank is a job of its own, so that ranks can come from different servers."""
+@dataclass(frozen=True)
+class Parts(Program):
+    """The program of one run."""
 
-    def play(self, rank: "Rank") -> None:
-        from loaderproof._audit.inside.player import Player
+    parts: Sequence[Part]
 
-        Player(rank, rank.run_spec.inputs).play()
+    # Real data may lie on a slow disk or across a network.
+    patience: ClassVar[float] = 30.0
 
-    def finish(self, rank: "Rank") -> None:
-        rank.record("done")
-        while True:  # the other ranks' loaders may still need this end of the process group
-            time.sleep(3600)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ranks", len(self.parts))
+
+    def run(self, process: Process) -> None:
+        importlib.import_module("loaderproof._audit.inside.player").Player(
+            process, self.parts[process.index]
+        ).play()
+        process.stay()
+
+
+class Report(Event):
+    """What a rank found out beside its record of batches."""
+
+    kind: str
+    data: dict[str, Any]

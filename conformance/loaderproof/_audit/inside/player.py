@@ -14,11 +14,12 @@ from loaderproof._audit.identity.ids import Identifier, IdError
 from loaderproof._audit.inside import tracing
 from loaderproof._audit.inside.calling import arguments_for, join_group
 from loaderproof._audit.inside.frameworks import prepared
-from loaderproof._audit.inside.part import Part
+from loaderproof._audit.inside.part import Part, Report
 from loaderproof._audit.records.log import Log
 from loaderproof._audit.traits import Traits, epoch_setters, length, parts, torch_loader, traits_of
 from loaderproof._contract import Unsupported
-from loaderproof._harness.remote.rank import Rank
+from loaderproof._history.events import Phase
+from loaderproof._remote.program import Process
 
 _SIGHTINGS = 2048
 _UNSET_STEPS = 32
@@ -29,11 +30,12 @@ _PROGRESS_SECONDS = 0.25
 class Player:
     """What the user must mend before there can be a verdict is raised as Unsupported."""
 
-    def __init__(self, rank: Rank, part: Part) -> None:
+    def __init__(self, rank: Process, part: Part) -> None:
         self.rank, self.part, self.run = rank, part, part.run
         self._next_progress = 0.0
 
     def play(self) -> None:
+        self.rank.record(Phase("in the start of its process group"))
         join_group(self.part)
         with self._charged("the import"):
             self._factory = import_named(self.part.factory)
@@ -41,7 +43,7 @@ class Player:
             self._id = import_named(str(id)) if self.part.options.id_is_function else id
             self._arguments, named = arguments_for(self._factory, self.part)
         loader = self._build()
-        self.rank.record("built", seeded="seed" in named and self._arguments["seed"] is not None)
+        self._report("built", seeded="seed" in named and self._arguments["seed"] is not None)
         if self.run.kind == "draws":
             self._trace(loader)
             return
@@ -60,12 +62,16 @@ class Player:
 
     @contextlib.contextmanager
     def _charged(self, during: str, epoch: int | None = None) -> Iterator[None]:
-        self.rank.record("phase", during=during, epoch=epoch)
+        during = during if epoch is None else f"epoch {epoch}"
+        self.rank.record(Phase(f"in {during}", epoch))
         with self.rank.calling(during, epoch):
             try:
                 yield
             except (AdapterError, IdError) as error:
                 raise Unsupported(str(error)) from None
+
+    def _report(self, kind: str, **data: Any) -> None:
+        self.rank.record(Report(kind, data))
 
     def _build(self) -> Any:
         with self._charged("the factory"):
@@ -107,12 +113,12 @@ class Player:
         if steps != most:
             self._log.end(number)
         if sightings:
-            self.rank.record("sightings", epoch=epoch, workers=traits.workers, steps=sightings)
+            self._report("sightings", epoch=epoch, workers=traits.workers, steps=sightings)
 
     def _progress(self, epoch: int, steps: int, samples: int, total: int | None) -> None:
         if (now := time.monotonic()) >= self._next_progress:
             self._next_progress = now + _PROGRESS_SECONDS
-            self.rank.record("progress", epoch=epoch, steps=steps, samples=samples, total=total)
+            self._report("progress", epoch=epoch, steps=steps, samples=samples, total=total)
 
     def _count_repeated_indices(self, loader: Any) -> None:
         """Equal content may be a true duplicate, but an index that comes twice is the sampler's doing."""
@@ -124,7 +130,7 @@ class Player:
                 for index in (index for batch in batches for index in batch):
                     repeats += seen[index]
                     seen[index] = 1
-                self.rank.record("indices", repeats=repeats)
+                self._report("indices", repeats=repeats)
 
     def _trace(self, loader: Any) -> None:
         traits, inner = traits_of(loader), torch_loader(loader)
@@ -136,7 +142,7 @@ class Player:
                 _set_epoch(loader, epoch)
                 for worker, states, batch in islice(inner, tracing.STEPS * max(inner.num_workers, 1)):
                     fields = tracing.marks(splitter.columns(batch)) if traits.indexed else {}
-                    self.rank.record("trace", epoch=epoch, worker=worker, states=states, fields=fields)
+                    self._report("trace", epoch=epoch, worker=worker, states=states, fields=fields)
 
 
 def _make_baseline(loader: Any) -> None:

@@ -1,1 +1,1 @@
-"""The judging process's side of a run. It imports no implementation, nor torch."""
+"""The checking process's side of a run. The other side is `_remote`."""

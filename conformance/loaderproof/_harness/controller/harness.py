@@ -14,12 +14,13 @@ from loaderproof._contract import Promises, Unsupported
 from loaderproof._harness.controller.job import Job
 from loaderproof._harness.controller.server import Server
 from loaderproof._harness.errors import HarnessError
-from loaderproof._harness.remote.run_spec import RunSpec
 from loaderproof._harness.target import Target
 from loaderproof._history import Breakdown, History
+from loaderproof._remote.program import Program, RunSpec
 from loaderproof._scenarios.base import Scenario
 
 S = TypeVar("S", bound=Scenario)
+P = TypeVar("P", bound=Program)
 
 
 class BrokeDown(Exception):
@@ -33,7 +34,8 @@ class BrokeDown(Exception):
 class Harness:
     """Raises AdapterError if the implementation cannot be imported."""
 
-    def __init__(self, target: Target, timeout_scale: float = 1.0) -> None:
+    def __init__(self, target: Target, timeout_scale: float = 1.0, *, interpreters: int = 1) -> None:
+        """Several `interpreters` fork the ranks in turn, so that the ranks hash strings differently."""
         self.target, self.timeout_scale = target, timeout_scale
         # A short path: loaders put sockets below it, and a socket's path may have about 100 bytes.
         self._root = Path(tempfile.mkdtemp(prefix="lp-"))
@@ -42,13 +44,14 @@ class Harness:
         self._histories: dict[tuple[Scenario, int], History[Any] | Unsupported] = {}
         self.memo: dict[Any, Any] = {}
         """For what else cases share, such as runs that depend on one another."""
+        self._servers: list[Server] = []
         try:
-            self._server = Server(target, self._root, timeout_scale)
+            self._servers.extend(Server(target, self._root, timeout_scale) for _ in range(interpreters))
+            *_, self.description = (server.await_import() for server in self._servers)
+            """The implementation's name and version, and those of its python, torch and numpy."""
         except BaseException:
-            shutil.rmtree(self._root, ignore_errors=True)
+            self.close(wait=0)
             raise
-        self.description = self._server.description
-        """The implementation's name and version, and those of its python, torch and numpy."""
 
     def __enter__(self) -> Self:
         return self
@@ -56,8 +59,9 @@ class Harness:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        self._server.close()
+    def close(self, wait: float = 10.0) -> None:
+        for server in self._servers:
+            server.close(wait)
         shutil.rmtree(self._root, ignore_errors=True)
 
     def promises(self, scenario: Scenario) -> Promises:
@@ -105,13 +109,16 @@ class Harness:
 
     @contextmanager
     def start(
-        self, scenario: S, repeat: int = 0, *, inputs: Any = None, workdir: Path | None = None
-    ) -> Iterator[Job[S]]:
+        self, program: P, repeat: int = 0, *, inputs: Any = None, workdir: Path | None = None
+    ) -> Iterator[Job[P]]:
         """A live run that is shared with no other case. Pass an earlier run's `workdir` to skip `prepare`."""
-        settled, promises = self._negotiate(scenario)
+        settled: Any
+        settled, promises = (
+            self._negotiate(program) if isinstance(program, Scenario) else (program, Promises())
+        )
         run_spec = RunSpec(
             implementation=self.target.spec,
-            scenario=settled,
+            program=settled,
             folder=self.new_folder(),
             workdir=workdir or self.new_folder(),
             prepare=workdir is None,
@@ -119,25 +126,28 @@ class Harness:
             port=free_port(),
             inputs=inputs,
         )
-        job = Job(self._live_server(), run_spec, settled, promises, self.timeout_scale)
+        job: Job[P] = Job(run_spec, promises, self.timeout_scale)
         try:
+            job.launch(self._live_servers()[: settled.ranks])
             yield job
         finally:
             job.stop()
 
     def _negotiate(self, scenario: S) -> tuple[S, Promises]:
         if scenario not in self._terms:
-            self._terms[scenario] = self._live_server().ask("promises", (scenario, self._root))
+            self._terms[scenario] = self._live_servers()[0].ask("promises", (scenario, self._root))
         return self._terms[scenario]
 
-    def _live_server(self) -> Server:
-        if not self._server.alive:
-            self._server.close()
-            try:
-                self._server = Server(self.target, self._root, self.timeout_scale)
-            except AdapterError as error:
-                raise HarnessError(str(error)) from None
-        return self._server
+    def _live_servers(self) -> list[Server]:
+        for at, server in enumerate(self._servers):
+            if not server.alive:
+                server.close()
+                try:
+                    self._servers[at] = Server(self.target, self._root, self.timeout_scale)
+                    self._servers[at].await_import()
+                except AdapterError as error:
+                    raise HarnessError(str(error)) from None
+        return self._servers
 
 
 def free_port() -> int:

@@ -1,12 +1,11 @@
-"""One live run of a scenario: its events as they come, its processes, and how it ended."""
+"""One live run of a program: its events as they come, its processes, and how it ended."""
 
 import contextlib
-import json
 import os
 import signal
 import time
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar, cast
 
 import psutil
 
@@ -15,13 +14,13 @@ from loaderproof._harness.controller.server import Server, last_lines
 from loaderproof._harness.controller.tree import descendants
 from loaderproof._harness.controller.watchdog import Watchdog, dump_stacks
 from loaderproof._harness.errors import HarnessError
-from loaderproof._harness.remote.run_spec import RunSpec
-from loaderproof._history import Breakdown, Event, History
+from loaderproof._history import Breakdown, E, History, events
+from loaderproof._history.events import Done, Event, Exited, HarnessFailed, Launched, Over, Raised, Refused
 from loaderproof._probes.touches import wait_until
-from loaderproof._scenarios.base import Scenario
+from loaderproof._remote.program import Program, RunSpec
 from loaderproof_reports._text import ending
 
-S = TypeVar("S", bound=Scenario)
+P = TypeVar("P", bound=Program)
 
 # How `close` behaves is one requirement's subject; other runs only give it a chance to tidy up.
 _CLOSE_SECONDS = 2.0
@@ -30,59 +29,68 @@ _ECHO_SECONDS = 0.2
 _PREPARE_PATIENCE = 120.0
 
 
-class Job(Generic[S]):
-    def __init__(
-        self, server: Server, run_spec: RunSpec, scenario: S, promises: Promises, scale: float
-    ) -> None:
-        self.run_spec, self.scenario, self.promises = run_spec, scenario, promises
+class Job(Generic[P]):
+    def __init__(self, run_spec: RunSpec, promises: Promises, scale: float) -> None:
+        self.run_spec, self.scenario, self.promises = run_spec, cast(P, run_spec.program), promises
         self.events: list[Event] = []
-        self._server, self._scale = server, scale
+        self._scale, self._log, self._offset = scale, run_spec.folder / events.LOG, 0
         self._hang: Breakdown | None = None
-        self._by_kind: dict[str, list[Event]] = {}
-        self._log, self._offset = run_spec.events, 0
-        run_spec.save()
-        run_spec.events.touch()
-        self._supervisor = psutil.Process(server.ask("start", run_spec.folder))
+        self._by_kind: dict[type[Event], list[Any]] = {}
+        self._supervisors: dict[Server, psutil.Process] = {}
 
-    def of(self, kind: str) -> list[Event]:
+    def launch(self, servers: Sequence[Server]) -> None:
+        """The servers fork the ranks in turn, beginning with another server in each repeat."""
+        self.run_spec.save()
+        self._log.touch()
+        for at, server in enumerate(servers):
+            part = slice((at + self.run_spec.repeat) % len(servers), None, len(servers))
+            self._supervisors[server] = psutil.Process(server.ask("start", (self.run_spec.folder, part)))
+
+    def of(self, kind: type[E]) -> list[E]:
         return self._by_kind.get(kind, [])
+
+    def all_ranks(self, kind: type[Event]) -> bool:
+        return len({event.rank for event in self.of(kind)}) >= self.scenario.ranks
+
+    def over(self) -> bool:
+        """Whether every rank has exited."""
+        return len(self.of(Over)) == len(self._supervisors)
 
     def processes(self) -> list[psutil.Process]:
         """Every live process of the run, orphans included."""
-        return descendants(self._supervisor)
+        return [process for supervisor in self._supervisors.values() for process in descendants(supervisor)]
 
     def wait(self, until: Callable[[], object] = lambda: False, patience: float | None = None) -> bool:
-        """Whether `until` came true before the run finished, broke down or hung."""
-        if self._hang or not self._watch(lambda: self.of("job-launched"), _PREPARE_PATIENCE):
+        """Whether `until` came true before the run finished, broke down or hung. It is asked often."""
+        if self._hang or not self._watch(lambda: self.of(Launched), _PREPARE_PATIENCE):
             return False
         return self._watch(until, patience or self.scenario.patience)
 
-    def history(self) -> History[S]:
-        """Wait for the run's end. Raises Unsupported or HarnessError if there is nothing to judge."""
+    def history(self) -> History[P]:
+        """Wait for the run's end. Raises Unsupported or HarnessError if there is nothing to check."""
         self.wait()
-        if self._all_ranks("done"):
-            wait_until(self._closed, _CLOSE_SECONDS)
+        if self.all_ranks(Done):
+            wait_until(self.closed, _CLOSE_SECONDS)
         elif self._trouble() and not self._hang:
             time.sleep(_ECHO_SECONDS)
             self.read()
-        if refusals := self.of("unsupported"):
-            raise Unsupported(refusals[0]["reason"] or "the adapter gives no reason")
-        breakdown = None if self._all_ranks("done") else self._breakdown()
+        if refusals := self.of(Refused):
+            raise Unsupported(refusals[0].reason or "the adapter gives no reason")
+        breakdown = None if self.all_ranks(Done) else self._breakdown()
         return History(self.scenario, self.promises, tuple(self.events), breakdown)
 
     def stop(self) -> None:
-        with contextlib.suppress(HarnessError):
-            self._server.ask("stop", self._supervisor.pid)
+        for server, supervisor in self._supervisors.items():
+            with contextlib.suppress(HarnessError):
+                server.ask("stop", supervisor.pid)
         wait_until(lambda: not self.processes(), 10.0)  # the server may have been killed instead
-        if not self.of("over") and not self._all_ranks("done"):
-            self._kill_session()
-
-    def _kill_session(self) -> None:
-        """A loader that kills its parent leaves no supervisor to tidy up."""
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError):
-                if os.getsid(pid) == self._supervisor.pid:
-                    os.kill(pid, signal.SIGKILL)
+        if not self.over() and not self.all_ranks(Done):
+            # A loader that kills its parent leaves no supervisor to tidy up.
+            sessions = {supervisor.pid for supervisor in self._supervisors.values()}
+            for pid in psutil.pids():
+                with contextlib.suppress(OSError):
+                    if os.getsid(pid) in sessions:
+                        os.kill(pid, signal.SIGKILL)
 
     def read(self) -> bool:
         """Take in the new events, and say whether any was progress."""
@@ -92,11 +100,14 @@ class Job(Generic[S]):
             log.seek(self._offset)
             lines = log.read().split(b"\n")[:-1]
         self._offset += sum(len(line) + 1 for line in lines)
-        fresh = [json.loads(line) for line in lines]
+        self.events += (fresh := [events.decode(line) for line in lines])
         for event in fresh:
-            self.events.append(event)
-            self._by_kind.setdefault(event["event"], []).append(event)
-        return any(event["event"] != "notice" for event in fresh)
+            self._by_kind.setdefault(type(event), []).append(event)
+        return not all(isinstance(event, events.Notice) for event in fresh)
+
+    def closed(self) -> bool:
+        self.read()
+        return self.all_ranks(events.Closed) or self.over()
 
     def _watch(self, until: Callable[[], object], patience: float) -> bool:
         watchdog = Watchdog(patience * self._scale, self.processes)
@@ -112,66 +123,68 @@ class Job(Generic[S]):
                 return False
             time.sleep(0.01 if watchdog.silence < 0.5 else 0.05)
 
-    def _all_ranks(self, kind: str) -> bool:
-        return len({event["rank"] for event in self.of(kind)}) >= self.scenario.ranks
-
-    def _closed(self) -> bool:
-        self.read()
-        return self._all_ranks("closed") or bool(self.of("over"))
-
-    def _deaths(self) -> list[Event]:
-        return [event for event in self.of("job-exit") if event["code"]]
-
     def _trouble(self) -> bool:
-        return bool(self.of("raised") or self.of("harness-error") or self._deaths())
+        return bool(self.of(Raised) or self.of(HarnessFailed) or any(each.code for each in self.of(Exited)))
 
     def _finished(self) -> bool:
-        if self.of("over") or self.of("unsupported") or self._all_ranks("done"):
+        if self.over() or self.of(Refused) or self.all_ranks(Done):
             return True
         return self._trouble() and not self.scenario.survives_trouble
 
-    def _breakdown(self) -> Breakdown | None:
-        if not self.of("job-launched") and not self.of("harness-error"):
-            raise HarnessError(f"the adapter's prepare() hung or died:\n{last_lines(self.run_spec.output)}")
+    def _breakdown(self) -> Breakdown:
+        output = last_lines(self.run_spec.output)
+        if not self.of(Launched) and not self.of(HarnessFailed):
+            raise HarnessError(f"the adapter's prepare() hung or died:\n{output}")
+        explained = {event.rank for event in (*self.of(HarnessFailed), *self.of(Done), *self.of(Raised))}
+        forked = self.scenario.launcher == "fork"
+        # The exit of a launcher says nothing new once one of its ranks has said what went wrong.
+        echo = not forked and self._trouble() and explained
+        silent = [] if echo else [event for event in self.of(Exited) if event.rank not in explained]
         if self._hang:
             return self._hang
-        blameless = {event.get("rank") for event in self.of("harness-error") + self.of("done")}
-        explained = blameless | {event["rank"] for event in self.of("raised")}
-        # The exit of a launcher says nothing new once one of its ranks has said what went wrong.
-        launched = self.scenario.launcher != "fork" and self._trouble() and explained
-        silent = [] if launched else [e for e in self.of("job-exit") if e["process"] not in explained]
-        if silent and self.of("started"):
-            return self._describe_death(silent[0])
-        if self.of("raised"):
-            return describe_exception(self.of("raised")[0], self.scenario.ranks)
-        causes = [event["traceback"] for event in self.of("harness-error")]
-        raise HarnessError(causes[0] if causes else f"no rank started:\n{last_lines(self.run_spec.output)}")
+        started = self.of(events.Started)
+        if silent and started:
+            who, (phase, epoch) = (
+                f"rank {silent[0].rank}" if forked else "the job",
+                self._phase(silent[0].rank),
+            )
+            return Breakdown("died", f"{who} {ending(silent[0].code)}{phase}", epoch, {"output": output})
+        if self.of(Raised):
+            return describe_exception(self.of(Raised)[0], self.scenario.ranks)
+        causes = [event.traceback for event in self.of(HarnessFailed)]
+        raise HarnessError(causes[0] if causes else f"no rank started:\n{output}")
 
-    def _epoch(self) -> int | None:
-        return int(self.of("epoch")[-1]["epoch"]) if self.of("epoch") else None
-
-    def _describe_death(self, exit_event: Event) -> Breakdown:
-        how = ending(exit_event["code"])
-        who = f"rank {exit_event['process']}" if self.scenario.launcher == "fork" else "the job"
-        return Breakdown("died", f"{who} {how}", self._epoch(), {"output": last_lines(self.run_spec.output)})
+    def _phase(self, rank: int) -> tuple[str, int | None]:
+        """What a rank was last seen to begin, and in which epoch."""
+        phase, epoch = "", None
+        for event in (event for event in self.events if event.rank == rank):
+            if isinstance(event, events.Phase):
+                phase, epoch = f" {event.where}".rstrip(), epoch if event.epoch is None else event.epoch
+            elif isinstance(event, events.EpochStarted):
+                phase, epoch = "", event.epoch
+        return phase, epoch
 
     def _describe_hang(self, silence: float) -> Breakdown:
-        names = {event["pid"]: f"rank {event['rank']}" for event in self.of("started")}
+        names = {event.pid: f"rank {event.rank}" for event in self.of(events.Started)}
         evidence: dict[str, Any] = {
             "stacks": dump_stacks(self.processes(), self.run_spec.stacks, names),
             "output": last_lines(self.run_spec.output),
             "silent_seconds": round(silence, 1),
         }
-        last = {e["rank"]: e["event"] for e in self.events if "rank" in e and e["event"] != "notice"}
-        phases = {"opening": " while it was built", "closing": " while it was closed"}
-        where = next((phases[kind] for kind in last.values() if kind in phases), "")
-        return Breakdown("hung", f"the loader hung{where}", self._epoch(), evidence)
+        waiting = set(range(self.scenario.ranks)) - {event.rank for event in self.of(Done)} or {0}
+        phases = {rank: self._phase(rank) for rank in waiting}
+        # The others may only be waiting for the rank that is furthest behind.
+        rank = min(
+            phases, key=lambda rank: (-1 if (at := phases[rank][1]) is None else at, not phases[rank][0])
+        )
+        who = "the loader" if self.scenario.ranks == 1 else f"rank {rank}"
+        return Breakdown("hung", f"{who} hung{phases[rank][0]}", phases[rank][1], evidence)
 
 
-def describe_exception(event: Event, ranks: int) -> Breakdown:
-    lines = [line.strip() for line in event["message"].splitlines() if line.strip()]
+def describe_exception(event: Raised, ranks: int) -> Breakdown:
+    lines = [line.strip() for line in event.message.splitlines() if line.strip()]
     # A worker's exception is often wrapped in its traceback, whose last line is the cause.
-    gist = (lines[-1] if "Traceback" in event["message"] else lines[0])[:200] if lines else "no message"
-    who = "the loader" if ranks == 1 else f"rank {event['rank']}"
-    message = f"{who} raised {event['type']} in {event['during']}: {gist}"
-    return Breakdown("raised", message, event["epoch"], {"traceback": event["traceback"][-8000:]})
+    gist = (lines[-1] if "Traceback" in event.message else lines[0])[:200] if lines else "no message"
+    who = "the loader" if ranks == 1 else f"rank {event.rank}"
+    message = f"{who} raised {event.type} in {event.during}: {gist}"
+    return Breakdown("raised", message, event.epoch, {"traceback": event.traceback[-8000:]})

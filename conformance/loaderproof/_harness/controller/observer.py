@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import psutil
 
@@ -14,10 +14,15 @@ from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.controller.job import Job
 from loaderproof._harness.controller.resources import ResourceMonitor, role
 from loaderproof._harness.controller.watchdog import Watchdog, dump_stacks
-from loaderproof._history import History
+from loaderproof._history import History, events
+from loaderproof._history.events import (
+    Launched,
+    Started,
+)
+from loaderproof._history.resources import Load, SegmentsLeft, Snapshot, Survivors
 from loaderproof._probes.touches import count_touches, read_touches
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.moments import gate
+from loaderproof._scenarios.moments import Paused, SegmentMapped, gate
 
 S = TypeVar("S", bound=Scenario)
 
@@ -33,7 +38,7 @@ class Observer(Generic[S]):
 
     @property
     def ranks(self) -> list[int]:
-        return [event["pid"] for event in self.job.of("started")]
+        return [event.pid for event in self.job.of(Started)]
 
     def workers(self) -> list[psutil.Process]:
         """The loader's own processes."""
@@ -49,8 +54,8 @@ class Observer(Generic[S]):
         pids = {touch.pid for touch in read_touches(self._touches)}
         return [process for process in self.workers() if process.pid in pids]
 
-    def record(self, event: str, **fields: Any) -> None:
-        self.job.run_spec.record(event, **fields)
+    def record(self, event: events.Event) -> None:
+        events.append(self.job.run_spec.folder, event)
         self.job.read()
 
     def history(self) -> History[S]:
@@ -60,7 +65,7 @@ class Observer(Generic[S]):
     def paused(self, patience: float | None = None) -> bool:
         """Whether every rank came to its next pause."""
         self._pauses += self.job.scenario.ranks
-        return self.job.wait(lambda: len(self.job.of("paused")) >= self._pauses, patience)
+        return self.job.wait(lambda: len(self.job.of(Paused)) >= self._pauses, patience)
 
     def release(self) -> None:
         for rank in range(self.job.scenario.ranks):
@@ -78,17 +83,16 @@ class Observer(Generic[S]):
 
     def signal(self, number: int, *, group: bool = False) -> None:
         """Signal the ranks alone or, as a terminal does, their whole process group."""
-        self.record("signalled", signal=number)
         with contextlib.suppress(ProcessLookupError):
             if group:
-                os.killpg(self.job.of("job-launched")[0]["group"], number)
+                os.killpg(self.job.of(Launched)[0].group, number)
             else:
                 for pid in self.ranks:
                     os.kill(pid, number)
 
-    def look(self) -> dict[str, Any]:
-        self._monitor.claim([event["inode"] for event in self.job.of("segment")])
-        return self._monitor.census(self.job.processes(), self.ranks)
+    def look(self) -> Snapshot:
+        self._monitor.claim([event.inode for event in self.job.of(SegmentMapped)])
+        return self._monitor.snapshot(self.job.processes(), self.ranks)
 
     def eventually(self, condition: Callable[[], object]) -> bool:
         """Whether `condition` came true before the wait would count as a hang."""
@@ -106,13 +110,13 @@ class Observer(Generic[S]):
         stacks = dump_stacks(
             left, self.job.run_spec.stacks, dict.fromkeys((p.pid for p in left), "left behind")
         )
-        self.record("survivors", pids=[process.pid for process in left], stacks=stacks)
+        self.record(Survivors([process.pid for process in left], stacks))
         return False
 
     def await_unlinking(self) -> None:
         """After the ranks' exit, record the shared memory that is left once no helper can remove it."""
-        self.eventually(lambda: not self.look()["named"] or not self.job.processes())
-        self.record("remains", named=self.look()["named"])
+        self.eventually(lambda: not self.look().named or not self.job.processes())
+        self.record(SegmentsLeft(self.look().named))
 
     def measure_load(self, seconds: float) -> float:
         """The cores that the run's processes use over a while."""
@@ -121,7 +125,7 @@ class Observer(Generic[S]):
         time.sleep(seconds)
         used = {pid: now - before[pid] for pid, now in _processor_seconds(processes).items() if pid in before}
         cores = sum(used.values()) / (time.monotonic() - started)
-        self.record("load", cores=cores, seconds={str(pid): round(each, 3) for pid, each in used.items()})
+        self.record(Load(cores, {str(pid): round(each, 3) for pid, each in used.items()}))
         return cores
 
     def _running(self) -> bool:

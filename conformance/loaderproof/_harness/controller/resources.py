@@ -8,10 +8,10 @@ import os
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from loaderproof._history.resources import Role, Snapshot, Usage
 from loaderproof._scenarios.moments import SHARED_MEMORY
 
 # multiprocessing and torch start these once, and they live as long as the interpreter does.
@@ -22,7 +22,7 @@ _SHARED_PREFIXES = (f"{SHARED_MEMORY}/", "/memfd:", "/SYSV", "/dev/zero")
 _PSS = re.compile(r"^(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+) kB", re.MULTILINE)
 
 
-def role(process: psutil.Process, ranks: Collection[int]) -> str:
+def role(process: psutil.Process, ranks: Collection[int]) -> Role:
     if process.pid in ranks:
         return "rank"
     command = " ".join(process.cmdline())
@@ -45,15 +45,14 @@ class ResourceMonitor:
         """The run's shared memory that has a name, and so outlives its processes."""
         return {path: status for path, status in _named_segments().items() if status.st_ino in self._inodes}
 
-    def census(self, processes: list[psutil.Process], ranks: Collection[int]) -> dict[str, Any]:
-        rows = []
+    def snapshot(self, processes: list[psutil.Process], ranks: Collection[int]) -> Snapshot:
+        rows: list[Usage] = []
         mapped: set[tuple[str, int]] = set()
         opened: dict[tuple[str, int], int] = {}
         for process in processes:
             with contextlib.suppress(psutil.Error, OSError):
                 rows.append(
                     {
-                        "pid": process.pid,
                         "role": role(process, ranks),
                         "threads": process.num_threads(),
                         "descriptors": process.num_fds(),
@@ -65,12 +64,8 @@ class ResourceMonitor:
         self.claim([inode for kind, inode in {*mapped, *opened} if kind == _SHARED_PREFIXES[0]])
         named = self.segments()
         opened |= {(_SHARED_PREFIXES[0], each.st_ino): each.st_blocks * 512 for each in named.values()}
-        return {
-            "processes": rows,
-            "named": sorted(named),
-            "segments": len({*mapped, *opened}),
-            "unmapped": sum(size for segment, size in opened.items() if segment not in mapped),
-        }
+        unmapped = sum(size for segment, size in opened.items() if segment not in mapped)
+        return Snapshot(rows, len({*mapped, *opened}), unmapped, sorted(named))
 
 
 def _named_segments() -> dict[str, os.stat_result]:

@@ -18,7 +18,7 @@ _IMPORT_SECONDS = 300.0
 _ANSWER_SECONDS = 60.0
 # As under torchrun; a thread pool does not survive a fork.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_JANITOR = Path(__file__).with_name("reaper.py")
+_REAPER = Path(__file__).with_name("reaper.py")
 
 
 def last_lines(path: Path, count: int = 30) -> str:
@@ -30,14 +30,13 @@ def last_lines(path: Path, count: int = 30) -> str:
 
 
 class Server:
-    """Raises AdapterError if the implementation cannot be imported."""
-
     def __init__(self, target: Target, folder: Path, timeout_scale: float) -> None:
         self._scale = max(timeout_scale, 1.0)
-        self._log = folder / "server.log"
+        self._log = folder / f"server-{id(self)}.log"
         self._connection: Connection
         self._connection, theirs = multiprocessing.Pipe()
-        entry = ["-P", "-m", "loaderproof._harness.remote.entry", "serve", str(theirs.fileno()), target.spec]
+        entry = ["-P", "-m", "loaderproof._remote.entry", "serve", str(theirs.fileno()), target.spec]
+        entry += target.framework
         with theirs, self._log.open("wb") as log:
             try:
                 self._process = subprocess.Popen(
@@ -51,15 +50,18 @@ class Server:
                 )
             except OSError as error:
                 raise AdapterError(f"Cannot start {target.python}: {error.strerror}.") from None
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", _JANITOR, str(self._process.pid), folder],
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", _REAPER, str(self._process.pid), folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    def await_import(self) -> dict[str, str]:
+        """The implementation's description. Raises AdapterError if it cannot be imported."""
         try:
-            self.description: dict[str, str] = self._answer(_IMPORT_SECONDS)
+            return dict(self._answer(_IMPORT_SECONDS))
         except BaseException as error:
             self.close(wait=0)
             if isinstance(error, HarnessError):
@@ -102,5 +104,5 @@ class Server:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        with self._janitor:
-            self._janitor.kill()
+        with self._reaper:
+            self._reaper.kill()

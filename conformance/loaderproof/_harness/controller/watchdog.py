@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from loaderproof._harness.remote.stacks import DUMP_SIGNAL
 from loaderproof._probes.touches import wait_until
+from loaderproof._remote.stacks import DUMP_SIGNAL
 
 _LOOK_EVERY = 0.5
 # A process that is at work may be importing torch on a crowded host, or spinning. It gets this many

@@ -31,9 +31,11 @@ def resolve_target(
 ) -> Target:
     """`name`, `install` and `extras` are `--impl`, `--install` and `--with`. Raises AdapterError.
 
+    With no name before the `@`, or none at all, the target has no adapter.
     `paths` are further folders to import from, and `command` is the one that an error tells the user to run.
     """
-    validate_name(name, extras=bool(extras))
+    if name.partition("@")[0]:
+        validate_name(name, extras=bool(extras))
     spec, python = split_name(name)
     built_in = BUILT_IN.get(spec)
     recipe = Recipe.of(built_in, extras)

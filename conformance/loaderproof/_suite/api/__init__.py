@@ -1,6 +1,6 @@
 """Small programs against the DataLoader2 API. They record what they see, and judge nothing."""
 
-from loaderproof._harness.remote.rank import Rank
+from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.exercise import Exercise
 from loaderproof._suite.api import graphs, iterators, parity, seeds, services, workers
 from loaderproof._suite.api.trial import Trial

@@ -4,14 +4,15 @@ import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 from loaderproof._contract import Unsupported
-from loaderproof._harness.remote.rank import Rank
-from loaderproof._harness.remote.run_spec import RunSpec
-from loaderproof._scenarios.exercise import EPOCHS, Exercise
+from loaderproof._history import events
+from loaderproof._remote.rank import Rank
+from loaderproof._scenarios.exercise import EPOCHS, Exercise, Seen
 
 # More than any exercise should yield, so that an endless loader is reported by its items.
 _MOST_ITEMS = 2000
@@ -21,11 +22,11 @@ _MOST_ITEMS = 2000
 class Witness:
     """Records from any process, and survives the loader's copying."""
 
-    run_spec: RunSpec
+    folder: Path
     rank: int
 
     def __call__(self, what: str, value: Any) -> None:
-        self.run_spec.record("seen", rank=self.rank, what=what, value=value)
+        events.append(self.folder, Seen(what, value), self.rank)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def read_epochs(loader: Any) -> list[list[Any]]:
 class Trial:
     def __init__(self, scenario: Exercise, rank: Rank) -> None:
         self.scenario, self.rank = scenario, rank
-        self.see = Witness(rank.run_spec, rank.index)
+        self.see = Witness(rank.folder, rank.index)
         self._module = rank.adapter.promises(rank.setup).dataloader2 or ""
 
     def api(self, path: str) -> Any:

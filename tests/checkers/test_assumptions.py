@@ -5,6 +5,7 @@ import pytest
 
 from loaderproof import Promises, Unsupported
 from loaderproof._harness.errors import NotRun
+from loaderproof._history.events import Raised
 from loaderproof._probes.batches import rows
 from loaderproof._probes.pacing import SCALE_VARIABLE, scaled
 from loaderproof._scenarios.base import Scenario
@@ -32,7 +33,7 @@ def test_workers_that_race_are_not_held_to_an_order_that_came_twice():
 
 def test_a_crash_is_a_refusal_of_a_late_group_only_if_an_early_one_works():
     case = cases_of("SHARD-07")[0]
-    crash = history(extra=[{"event": "raised", "message": "no"}])
+    crash = history(extra=[Raised("ValueError", "no")])
     case.story(Replay(lambda scenario: crash if scenario.feature else UP), case.scenario)
     with pytest.raises(NotRun):
         case.story(Replay(lambda scenario: crash), case.scenario)

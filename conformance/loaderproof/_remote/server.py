@@ -6,7 +6,6 @@ import os
 import platform
 import sys
 import traceback
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,10 @@ from typing import Any
 import torch
 
 from loaderproof._adapters.loading import AdapterError
-from loaderproof._contract import Adapter, Promises, Unsupported
-from loaderproof._harness.remote.launchers import load_implementation
-from loaderproof._harness.remote.run_spec import RunSpec
-from loaderproof._harness.remote.supervisor import supervise
-from loaderproof._scenarios.base import Scenario
+from loaderproof._contract import Adapter, Unsupported
+from loaderproof._remote.launchers import load_implementation
+from loaderproof._remote.program import RunSpec
+from loaderproof._remote.supervisor import supervise
 
 # Loaded on first use otherwise, which each forked rank would pay for again.
 _WARM = (
@@ -29,28 +27,28 @@ _WARM = (
     "torch.distributed",
     "torch.utils.data",
 )
-_CHEAPEST_FIRST = ("fork", "forkserver", "spawn")
 
 
-def serve(descriptor: int, spec: str) -> None:
+def serve(descriptor: int, spec: str, framework: list[str]) -> None:
     # Forked ranks leave through these frames, so none of them may clean up on the way out.
     connection = Connection(descriptor)
     os.set_inheritable(descriptor, False)
     for name in _WARM:
         importlib.import_module(name)
     try:
+        version = _import_first(framework)
         adapter = load_implementation(spec)
     except AdapterError as error:
         connection.send(("error", str(error)))
         return
-    connection.send(("ok", _describe(adapter)))
+    connection.send(("ok", _describe(adapter, version)))
     gc.freeze()  # or each forked process copies torch's pages at its first collection
 
     lifelines: dict[int, int] = {}
     while (request := _receive(connection)) is not None:
         verb, argument = request
         if verb == "start":
-            connection.send(("ok", _start(RunSpec.load(argument), adapter, connection, lifelines)))
+            connection.send(("ok", _start(argument[0], argument[1], adapter, connection, lifelines)))
         elif verb == "stop":
             os.close(lifelines.pop(argument))
             os.waitpid(argument, 0)
@@ -71,17 +69,34 @@ def _receive(connection: Connection) -> Any:
         return None
 
 
-def _describe(adapter: Adapter) -> dict[str, str]:
+def _import_first(modules: list[str]) -> str:
+    """The version of the first that is installed."""
+    errors = []
+    for module in modules:
+        try:
+            importlib.import_module(module)
+            return str(sys.modules[module.partition(".")[0]].__version__)
+        except ImportError as error:
+            errors.append(error)
+    if errors:
+        raise AdapterError(f"{modules[0]} cannot be imported ({errors[0]})")
+    return ""
+
+
+def _describe(adapter: Adapter, version: str) -> dict[str, str]:
     return {
-        "name": str(adapter.name),
-        "version": str(adapter.version),
+        "name": str(getattr(adapter, "name", "")),
+        "version": version or str(adapter.version),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": sys.modules["numpy"].__version__,
     }
 
 
-def _start(run_spec: RunSpec, adapter: Adapter, connection: Connection, lifelines: dict[int, int]) -> int:
+def _start(
+    folder: Path, part: slice, adapter: Adapter, connection: Connection, lifelines: dict[int, int]
+) -> int:
+    run_spec = RunSpec.load(folder)
     watched, lifeline = os.pipe()
     sys.stdout.flush()
     sys.stderr.flush()
@@ -89,40 +104,16 @@ def _start(run_spec: RunSpec, adapter: Adapter, connection: Connection, lifeline
         connection.close()
         for descriptor in (lifeline, *lifelines.values()):
             os.close(descriptor)
-        supervise(run_spec, adapter, watched)
+        supervise(run_spec, adapter, part, watched)
     os.close(watched)
     lifelines[pid] = lifeline
     return pid
 
 
-def _answer_promises(adapter: Adapter, scenario: Scenario, folder: Path) -> tuple[str, Any]:
+def _answer_promises(adapter: Adapter, scenario: Any, folder: Path) -> tuple[str, Any]:
     try:
-        return "ok", _negotiate(adapter, scenario, folder)
+        return "ok", scenario.negotiate(adapter, folder)
     except Unsupported as refusal:
         return "unsupported", str(refusal) or "the adapter gives no reason"
     except Exception:
         return "error", f"the adapter's promises() failed:\n{traceback.format_exc()}"
-
-
-def _negotiate(adapter: Adapter, scenario: Scenario, folder: Path) -> tuple[Scenario, Promises]:
-    """The scenario with its start method settled, and what the adapter promises for it."""
-    refusals, threaded = [], []
-    for method in [scenario.start_method] if scenario.start_method else _CHEAPEST_FIRST:
-        settled = replace(scenario, start_method=method)
-        setup = settled.setup(0, folder, folder)
-        try:
-            # An adapter that never heard of a feature must not meet its values, such as a rank of None.
-            plain = replace(setup, rank=0, world_size=scenario.ranks)
-            promises = adapter.promises(plain)
-            if not isinstance(promises, Promises):
-                raise TypeError(f"promises() returned {promises!r} instead of a loaderproof.Promises")
-            if lacking := sorted(setup.features - set(promises.features)):
-                raise Unsupported(f"the adapter does not offer the feature {' or '.join(lacking)}")
-            if promises.worker_kind == "process" or not scenario.prefers_processes:
-                return settled, promises
-            threaded.append((settled, promises))
-        except Unsupported as refusal:
-            refusals.append(refusal)
-    if threaded:
-        return threaded[0]
-    raise refusals[-1]

@@ -8,27 +8,25 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from torch.multiprocessing.spawn import spawn
-
 from loaderproof._adapters import BUILT_IN
 from loaderproof._adapters.loading import load_adapter
 from loaderproof._contract import Adapter
-from loaderproof._harness.remote.rank import run_rank
-from loaderproof._harness.remote.run_spec import RunSpec
 from loaderproof._probes.touches import wait_until
-from loaderproof._scenarios.restart import INVITATION, VISITOR_PID, VISITOR_VARIABLE, NodeChange
+from loaderproof._remote.program import RunSpec, run_rank
 
 Bodies = list[Callable[[], None]]
 
 # The two restarts that a scenario plans, and one for a start that torchrun itself spoils.
 _RESTARTS = "3"
+# What the ranks and the second agent tell each other: two files of the run, and a variable.
+INVITATION, VISITOR_PID, VISITOR_VARIABLE = "visitor.invited", "visitor.pid", "LOADERPROOF_VISITOR"
 
 
 def load_implementation(spec: str) -> Adapter:
     if spec not in BUILT_IN:
         # Only now, so that a file in the user's folder shadows nothing that torch imports.
         sys.path.insert(0, os.getcwd())
-    return load_adapter(spec)
+    return load_adapter(spec) if spec else Adapter()
 
 
 def run_fresh_rank(index: int, folder: Path) -> None:
@@ -44,19 +42,21 @@ def run_torchrun(run_spec: RunSpec, *options: str) -> None:
     # With the shared store, gloo may dial a dead rank's port after a restart: the launcher's fault.
     os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     loopback = ["--rdzv-backend", "c10d", "--local-addr", "127.0.0.1"]
-    main([*loopback, *options, "-m", "loaderproof._harness.remote.entry", "rank", str(run_spec.folder)])
+    main([*loopback, *options, "-m", "loaderproof._remote.entry", "rank", str(run_spec.folder)])
 
 
 def _fork(run_spec: RunSpec, adapter: Adapter) -> Bodies:
-    return [partial(run_rank, run_spec, adapter, index) for index in range(run_spec.scenario.ranks)]
+    return [partial(run_rank, run_spec, adapter, index) for index in range(run_spec.program.ranks)]
 
 
 def _spawn(run_spec: RunSpec, adapter: Adapter) -> Bodies:
-    return [partial(spawn, run_fresh_rank, (run_spec.folder,), run_spec.scenario.ranks)]
+    from torch.multiprocessing.spawn import spawn
+
+    return [partial(spawn, run_fresh_rank, (run_spec.folder,), run_spec.program.ranks)]
 
 
 def _torchrun(run_spec: RunSpec, adapter: Adapter, *options: str) -> Bodies:
-    one_node = ["--nproc-per-node", str(run_spec.scenario.ranks), "--rdzv-endpoint", "127.0.0.1:0"]
+    one_node = ["--nproc-per-node", str(run_spec.program.ranks), "--rdzv-endpoint", "127.0.0.1:0"]
     return [partial(run_torchrun, run_spec, *one_node, *options)]
 
 
@@ -66,8 +66,7 @@ def _restarting(run_spec: RunSpec, adapter: Adapter) -> Bodies:
 
 def _two_agents(run_spec: RunSpec, adapter: Adapter) -> Bodies:
     """A host, and a visitor that either comes when it is invited or is there until it is preempted."""
-    assert isinstance(run_spec.scenario, NodeChange)
-    joins = run_spec.scenario.joins
+    joins = run_spec.program.ranks == 2
 
     def agent(settings: str) -> None:
         # A node that left holds up the next round until its heartbeats have been missed.

@@ -17,8 +17,8 @@ from loaderproof._harness.controller.resources import ResourceMonitor, role
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="shared memory is read from /proc")
 
 
-def census(monitor):
-    return monitor.census([psutil.Process()], ranks=[os.getpid()])
+def snapshot(monitor):
+    return monitor.snapshot([psutil.Process()], ranks=[os.getpid()])
 
 
 @pytest.fixture
@@ -30,37 +30,37 @@ def segment():
 
 def test_threads_descriptors_and_anonymous_segments_are_counted():
     monitor, stop = ResourceMonitor(), threading.Event()
-    before = census(monitor)
+    before = snapshot(monitor)
     thread = threading.Thread(target=stop.wait)
     thread.start()
     with open(os.memfd_create("block"), "r+b", buffering=0) as block, mmap.mmap(-1, 4096):
         block.write(bytes(2**20))
-        after = census(monitor)
+        after = snapshot(monitor)
     stop.set()
     thread.join()
     rise = {noun: value - holdings(before)[noun] for noun, value in holdings(after).items()}
     assert rise == {"thread": 1, "descriptor": 1, "shared memory segment": 2}
-    assert after["unmapped"] - before["unmapped"] == 2**20
+    assert after.unmapped - before.unmapped == 2**20
 
 
 def test_a_named_segment_stays_the_runs_after_it_is_closed(segment):
     monitor = ResourceMonitor()
     with segment.open("wb"):
-        census(monitor)
-    assert census(monitor)["named"] == [str(segment)]
+        snapshot(monitor)
+    assert snapshot(monitor).named == [str(segment)]
 
 
 def test_another_jobs_segment_is_not_the_runs(segment):
     monitor = ResourceMonitor()
     segment.write_bytes(b"made meanwhile, and never open in the run")
-    assert census(monitor)["named"] == []
+    assert snapshot(monitor).named == []
 
 
 def test_a_segment_that_is_older_than_the_run_is_not_the_runs(segment):
     segment.write_bytes(b"a data set")
     monitor = ResourceMonitor()
     with segment.open("rb"):
-        assert census(monitor)["named"] == []
+        assert snapshot(monitor).named == []
 
 
 @pytest.mark.parametrize(

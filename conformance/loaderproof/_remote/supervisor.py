@@ -14,21 +14,22 @@ from pathlib import Path
 from typing import NoReturn
 
 from loaderproof._contract import Adapter, Unsupported
-from loaderproof._harness.remote.launchers import LAUNCHERS
-from loaderproof._harness.remote.run_spec import RunSpec
-from loaderproof._harness.remote.stacks import STACKS_VARIABLE, enable_stack_dumps
+from loaderproof._history import events
+from loaderproof._remote.launchers import LAUNCHERS
+from loaderproof._remote.program import RunSpec
+from loaderproof._remote.stacks import STACKS_VARIABLE, enable_stack_dumps
 
 _PR_SET_CHILD_SUBREAPER = 36
 # These unlink a dead loader's shared memory and then leave, so they get a moment to do it.
-_JANITORS = (b"resource_tracker", b"torch_shm_manager")
-_JANITOR_SECONDS = 2.0
+_CLEANERS = (b"resource_tracker", b"torch_shm_manager")
+_CLEANER_SECONDS = 2.0
 # Only the last lines are ever shown, and a loader that prints in a loop would fill the disk.
 _MOST_OUTPUT = 16 * 2**20
 _TRIM_SECONDS = 0.1
 
 
-def supervise(run_spec: RunSpec, adapter: Adapter, lifeline: int) -> NoReturn:
-    """Runs until `lifeline` closes, which also happens when the judging process is killed."""
+def supervise(run_spec: RunSpec, adapter: Adapter, part: slice, lifeline: int) -> NoReturn:
+    """Runs its `part` of the ranks until `lifeline` closes, as it does if the checking process is killed."""
     _isolate(run_spec)
     wakeup, wakeup_writer = os.pipe()
     os.set_blocking(wakeup_writer, False)
@@ -37,27 +38,29 @@ def supervise(run_spec: RunSpec, adapter: Adapter, lifeline: int) -> NoReturn:
     own = (lifeline, wakeup, wakeup_writer)
     groups: list[int] = []
 
-    def run_all(bodies: list[Callable[[], None]], event: str) -> bool:
+    def run_all(bodies: list[tuple[int, Callable[[], None]]], recorded: bool) -> bool:
         running: dict[int, int] = {}
-        for index, body in enumerate(bodies):
+        for index, body in bodies:
             pid = _fork(body, next(iter(running), 0), own)
             running[pid] = index
         groups.append(next(iter(running)))
-        run_spec.record(f"{event}-launched", group=groups[-1], pids=list(running))
+        if recorded:
+            events.append(run_spec.folder, events.Launched(groups[-1]))
         succeeded = True
         while running:
             if not _await_child(lifeline, wakeup):
                 return False
             for pid, code in _reap():
                 if pid in running:
-                    run_spec.record(f"{event}-exit", process=running.pop(pid), code=code)
-                    succeeded &= code == 0
+                    index, succeeded = running.pop(pid), succeeded and code == 0
+                    if recorded:
+                        events.append(run_spec.folder, events.Exited(code), index)
         return succeeded
 
     needs_preparing = run_spec.prepare and type(adapter).prepare is not Adapter.prepare
-    if not needs_preparing or run_all([lambda: _prepare(run_spec, adapter)], "prepare"):
-        run_all(LAUNCHERS[run_spec.scenario.launcher](run_spec, adapter), "job")
-    run_spec.record("over")
+    if not needs_preparing or run_all([(0, lambda: _prepare(run_spec, adapter))], False):
+        run_all(list(enumerate(LAUNCHERS[run_spec.program.launcher](run_spec, adapter)))[part], True)
+    events.append(run_spec.folder, events.Over())
     while _await_child(lifeline, wakeup):
         _reap()
     _kill_descendants(groups)
@@ -104,16 +107,15 @@ def _fork(body: Callable[[], None], group: int, inherited: tuple[int, ...]) -> i
 
 def _prepare(run_spec: RunSpec, adapter: Adapter) -> None:
     try:
-        for setup in run_spec.scenario.setups_to_prepare(run_spec.folder, run_spec.workdir):
+        for setup in run_spec.program.setups_to_prepare(run_spec.folder, run_spec.workdir):
             setup.workdir.mkdir(exist_ok=True)
             adapter.prepare(setup)
     except Unsupported as refusal:
-        run_spec.record("unsupported", reason=str(refusal))
+        events.append(run_spec.folder, events.Refused(str(refusal)))
         os._exit(1)
     except Exception:
-        run_spec.record(
-            "harness-error", traceback=f"the adapter's prepare() failed:\n{traceback.format_exc()}"
-        )
+        failure = events.HarnessFailed(f"the adapter's prepare() failed:\n{traceback.format_exc()}")
+        events.append(run_spec.folder, failure)
         os._exit(1)
 
 
@@ -127,12 +129,12 @@ def _reap() -> list[tuple[int, int]]:
 
 def _kill_descendants(groups: list[int]) -> None:
     listing = Path(f"/proc/self/task/{os.getpid()}/children")
-    spare_until = time.monotonic() + _JANITOR_SECONDS
+    spare_until = time.monotonic() + _CLEANER_SECONDS
     while listing.exists() and (children := listing.read_text().split()):
         for pid in children:
             with contextlib.suppress(OSError):
                 command = Path(f"/proc/{pid}/cmdline").read_bytes()
-                if time.monotonic() > spare_until or not any(name in command for name in _JANITORS):
+                if time.monotonic() > spare_until or not any(name in command for name in _CLEANERS):
                     os.kill(int(pid), signal.SIGKILL)
         time.sleep(0.002)
         _reap()

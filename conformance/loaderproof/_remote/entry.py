@@ -1,0 +1,21 @@
+"""`serve FD SPEC [MODULE...]` starts the server; `rank FOLDER` is what torchrun starts."""
+
+import os
+import sys
+from pathlib import Path
+
+from loaderproof._remote.stacks import enable_stack_dumps
+
+if __name__ == "__main__":
+    if sys.argv[1] == "serve":
+        from loaderproof._remote.server import serve
+
+        serve(int(sys.argv[2]), sys.argv[3], sys.argv[4:])
+    else:
+        enable_stack_dumps()
+        from loaderproof._remote.launchers import run_fresh_rank
+
+        run_fresh_rank(int(os.environ["RANK"]), Path(sys.argv[2]))
+else:
+    # A spawned worker imports its parent's main module.
+    enable_stack_dumps()
