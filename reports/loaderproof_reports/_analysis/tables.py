@@ -46,13 +46,8 @@ def tables(results: list[ConformanceResult], testbeds: list[Testbed]) -> dict[st
 
 
 def _checked(result: ConformanceResult) -> Row:
-    return (
-        result.implementation.name,
-        result.implementation.version,
-        result.machine_id,
-        result.started,
-        result.scope,
-    )
+    who = result.implementation
+    return who.name, who.version, result.machine_id, result.started, result.scope
 
 
 def _profiles(results: list[ConformanceResult]) -> Iterator[Row]:
@@ -67,15 +62,8 @@ def _requirements(results: list[ConformanceResult]) -> Iterator[Row]:
         for r in result.requirements:
             outcomes = [case.outcome for case in cases[r.id]]
             counts = len(outcomes), outcomes.count("pass"), outcomes.count("fail")
-            yield (
-                *_checked(result),
-                r.id,
-                r.level,
-                r.profile,
-                r.title,
-                requirement_standing(cases[r.id]).value,
-                *counts,
-            )
+            standing = requirement_standing(cases[r.id]).value
+            yield *_checked(result), r.id, r.level, r.profile, r.title, standing, *counts
 
 
 def _cases(results: list[ConformanceResult]) -> Iterator[Row]:
@@ -84,17 +72,8 @@ def _cases(results: list[ConformanceResult]) -> Iterator[Row]:
         for c in result.cases:
             r = requirements[c.requirement]
             verdict = c.outcome, case_standing(c).value, c.promised, c.known, c.flaky, c.message
-            yield (
-                *checked,
-                c.id,
-                r.id,
-                r.level,
-                r.profile,
-                *verdict,
-                json.dumps(c.params),
-                shlex.join(c.rerun),
-                c.seconds,
-            )
+            rerun = json.dumps(c.params), shlex.join(c.rerun)
+            yield *checked, c.id, r.id, r.level, r.profile, *verdict, *rerun, c.seconds
 
 
 def _speed(testbeds: list[Testbed]) -> Iterator[Row]:

@@ -6,18 +6,6 @@ from enum import StrEnum
 
 from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult, RequirementInfo
 
-__all__ = [
-    "Finding",
-    "ProfileStanding",
-    "Standing",
-    "case_standing",
-    "cases_by_requirement",
-    "findings",
-    "profile_standings",
-    "requirement_standing",
-    "unexpected_failures",
-]
-
 
 class Standing(StrEnum):
     """Of a case or a requirement. A requirement takes the first in this order that a case of it has."""

@@ -6,16 +6,6 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from loaderproof_reports._formats.stored import FreeForm, StoredResult
 
-__all__ = [
-    "SUFFIX",
-    "CaseResult",
-    "ConformanceResult",
-    "Implementation",
-    "Level",
-    "Outcome",
-    "RequirementInfo",
-]
-
 SUFFIX = ".conformance.json"
 
 Level = Literal["must", "should"]

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-__all__ = ["MAX_BYTES", "InputError", "csv_text", "read_text", "write_atomically"]
-
 MAX_BYTES = 64 * 2**20  # A whole run of one implementation is well under 2 MiB.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 

@@ -11,8 +11,6 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-__all__ = ["Machine", "describe_machine", "usable_cores"]
-
 
 class Machine(BaseModel, frozen=True):
     id: str

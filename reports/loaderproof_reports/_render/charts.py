@@ -176,9 +176,7 @@ class _Painter:
             medians = _estimates(speeds, SAMPLES_PER_SECOND)[0]
             places = [counts.index(speed.measurement.workers) for speed in speeds]
             dashes = "--" if variant == "tuned" else "-"
-            axes.plot(
-                places, medians, dashes, color=pen.colour, marker=pen.marker, markersize=4, linewidth=1.2
-            )
+            axes.plot(places, medians, dashes, linewidth=1.2, **pen.style)
             values.extend(medians)
         axes.set_xticks(range(len(counts)), map(str, counts))
         drawing.scale(axes, axes.yaxis, values, _rate)
@@ -204,15 +202,7 @@ class _Painter:
             heights = [p.to_baseline or 0 if relative else p.samples_per_second for p in line]
             marked = list(range(len(line) - 1, -1, -max(1, len(line) // 6)))
             days = date2num([p.started for p in line])  # type: ignore[no-untyped-call]
-            axes.plot(
-                days,
-                heights,
-                color=pen.colour,
-                marker=pen.marker,
-                markevery=marked,
-                markersize=4,
-                linewidth=1,
-            )
+            axes.plot(days, heights, markevery=marked, linewidth=1, **pen.style)
             values.extend(heights)
         dates = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(dates)
@@ -226,17 +216,10 @@ class _Painter:
         axes = axes or drawing.new_axes(0.6 + _ROW * len(speeds), 0.3 + 0.063 * max(map(len, names)))
         # Plain text, since ticks cost several times as much to draw.
         axes.set(yticks=[], ylim=(len(speeds) - 0.4, -0.6))
+        by_row = axes.get_yaxis_transform()
         for place, name in enumerate(names):
-            axes.text(-0.02, place, name, ha="right", va="center", transform=axes.get_yaxis_transform())
-        axes.hlines(
-            range(len(names)),
-            0,
-            1,
-            color=drawing.GRID,
-            linewidth=0.5,
-            transform=axes.get_yaxis_transform(),
-            zorder=0,
-        )
+            axes.text(-0.02, place, name, ha="right", va="center", transform=by_row)
+        axes.hlines(range(len(names)), 0, 1, color=drawing.GRID, linewidth=0.5, transform=by_row, zorder=0)
         return axes
 
     def _intervals(self, speeds: list[Speed], metric: str, axes: Axes | None = None) -> Axes:

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from markupsafe import Markup
@@ -33,6 +33,10 @@ class Pen(NamedTuple):
     colour: str
     marker: str
     glyph: str
+
+    @property
+    def style(self) -> dict[str, Any]:
+        return {"color": self.colour, "marker": self.marker, "markersize": 4}
 
 
 def pens() -> Iterator[Pen]:
