@@ -4,25 +4,15 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
-from loaderproof_reports._formats.benchmarks import Measurement
+from loaderproof_bench._measure.row import Row
 
 # Under --max-minutes, a comparison that has used up its budget still gets these.
 _FEWEST_ROUNDS = 3
 
 
-class Measurable(Protocol):
-    measurement: Measurement
-
-    @property
-    def active(self) -> bool: ...
-    def calibrate(self) -> None: ...
-    def measure(self, number: int) -> None: ...
-
-
 def run_comparison(
-    rows: Sequence[Measurable],
+    rows: Sequence[Row],
     rounds: int,
     *,
     after_round: Callable[[], None],

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from loaderproof.bench_api import AdapterError, Harness, Target, UsageError
-from loaderproof_bench._measure import resume_rows
 from loaderproof_bench._measure.comparison import run_comparison
 from loaderproof_bench._measure.plan import Configuration, Plan, configs_of, prepare_workload
+from loaderproof_bench._measure.resume_rows import DESCRIPTIONS, ResumeRow, StateRow
 from loaderproof_bench._measure.row import Candidate, Row
 from loaderproof_reports._formats.benchmarks import CEILING, BenchmarkResult, Variant
 from loaderproof_reports._formats.machine import describe_machine
@@ -48,7 +48,7 @@ class Session:
             complete=False,
             environment={name: versions[name] for name in ("python", "torch", "numpy")},
             settings=plan.model_dump(include={"quick", "resume", "step_ms", "round_seconds"}),
-            workloads=descriptions | (resume_rows.DESCRIPTIONS if plan.resume else {}),
+            workloads=descriptions | (DESCRIPTIONS if plan.resume else {}),
             measurements=[row.measurement for row in self.rows],
         )
 
@@ -81,15 +81,10 @@ class Session:
         if not self.plan.resume:
             rows = [Row(candidate, variant, *terms) for candidate in self.candidates for variant in _VARIANTS]
             return [*rows, Row(ceiling, "ceiling", *terms)]
-        return [
-            row
-            for candidate in self.candidates
-            for row in (
-                Row(candidate, "default", *terms),
-                resume_rows.StateRow(candidate, *terms),
-                resume_rows.ResumeRow(candidate, *terms),
-            )
-        ]
+        rows: list[Row] = []
+        for each in self.candidates:
+            rows += Row(each, "default", *terms), StateRow(each, *terms), ResumeRow(each, *terms)
+        return rows
 
     def _start(self, targets: list[Target], cleanup: ExitStack, cores: int) -> list[Candidate]:
         def start(target: Target) -> Candidate:
