@@ -81,7 +81,7 @@ class Session:
         if not self.plan.resume:
             rows = [Row(candidate, variant, *terms) for candidate in self.candidates for variant in _VARIANTS]
             return [*rows, Row(ceiling, "ceiling", *terms)]
-        rows: list[Row] = []
+        rows = []
         for each in self.candidates:
             rows += Row(each, "default", *terms), StateRow(each, *terms), ResumeRow(each, *terms)
         return rows
