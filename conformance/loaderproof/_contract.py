@@ -58,7 +58,7 @@ class Setup:
     shuffle_after_split: bool = field(default=False, metadata=_FEATURE)
     """Shuffle within each shard, after ranks and workers have divided the data."""
     any_layout: bool = field(default=False, metadata=_FEATURE)
-    """Use the recipe whose batches and draws do not depend on the numbers of ranks and workers."""
+    """Use the recipe whose batches and random numbers do not depend on the numbers of ranks and workers."""
     unsharded: bool = field(default=False, metadata=_FEATURE)
     """Read the source as a stream, and leave out the step that divides it among the workers."""
     endless: bool = field(default=False, metadata=_FEATURE)
@@ -86,7 +86,7 @@ class Promises:
     """What the library's own documentation promises for one setup."""
 
     features: Collection[str] = ()
-    """The features of `Setup` that `open` heeds."""
+    """The features of `Setup` that `open` supports."""
     tail: Literal["keep", "drop", "pad"] = "keep"
     """What becomes of the samples that do not divide over the ranks."""
     tail_bound: int | None = None
@@ -121,7 +121,7 @@ class Promises:
                 raise ValueError(f"Promises.{name} is {getattr(self, name)!r}, but must be one of {allowed}")
         if unknown := sorted(set(self.features) - FEATURES):
             raise ValueError(f"Promises.features names {unknown}, but the features are {sorted(FEATURES)}")
-        # Plain containers, so that the judging process can read them without the adapter's classes.
+        # Plain containers, so that the checking process can read them without the adapter's classes.
         object.__setattr__(self, "features", frozenset(self.features))
         object.__setattr__(self, "guarantees", dict(self.guarantees))
         object.__setattr__(self, "limits", dict(self.limits))

@@ -48,7 +48,7 @@ class Suite:
         if "__test__" not in vars(cls):
             # A base class with shared settings stays out; a test class with no adapter gets an error.
             cls.__test__ = hasattr(cls, "adapter") or cls.__name__.startswith("Test")
-        tests = {case.story.__name__: None for case in catalogue()}
+        tests = {case.test.__name__: None for case in catalogue()}
         for name in tests:
             if not hasattr(cls, name):
                 setattr(cls, name, staticmethod(TESTS[name]))

@@ -1,4 +1,4 @@
-"""Stories told to a harness that hands out hand-built histories."""
+"""Tests run against a harness that hands out hand-built histories."""
 
 import numpy as np
 import pytest
@@ -34,18 +34,18 @@ def test_workers_that_race_are_not_held_to_an_order_that_came_twice():
 def test_a_crash_is_a_refusal_of_a_late_group_only_if_an_early_one_works():
     case = cases_of("SHARD-07")[0]
     crash = history(extra=[Raised("ValueError", "no")])
-    case.story(Replay(lambda scenario: crash if scenario.feature else UP), case.scenario)
+    case.test(Replay(lambda scenario: crash if scenario.feature else UP), case.scenario)
     with pytest.raises(NotRun):
-        case.story(Replay(lambda scenario: crash), case.scenario)
+        case.test(Replay(lambda scenario: crash), case.scenario)
 
 
 def test_one_endless_shard_is_no_pass():
     case, epoch = cases_of("SHARD-11")[0], [list(range(30))]
     with pytest.raises(NotRun):
-        case.story(Replay(lambda scenario: history(epoch, ended=False)), case.scenario)
+        case.test(Replay(lambda scenario: history(epoch, ended=False)), case.scenario)
     threads = Promises(worker_kind="thread")
     with pytest.raises(Unsupported):
-        case.story(Replay(lambda scenario: history(epoch, ended=False, promises=threads)), case.scenario)
+        case.test(Replay(lambda scenario: history(epoch, ended=False, promises=threads)), case.scenario)
 
 
 def test_keys_that_a_library_adds_to_a_batch_are_no_columns():

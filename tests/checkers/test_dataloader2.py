@@ -1,4 +1,4 @@
-"""The judges of PARITY and API, on observations made by hand."""
+"""The checkers of PARITY and API, on observations made by hand."""
 
 import pytest
 
@@ -36,13 +36,13 @@ def test_long_values_are_told_apart_where_they_part():
 
 
 def test_every_rank_must_have_seen_the_value():
-    verdict(observed({"x": 1}, {"x": 1}).equal({"x": 1}), None)
-    verdict(observed({"x": 1}, {"x": 2}).equal({"x": 1}), "expected 1 but got 2 (no workers, rank 1)")
+    verdict(observed({"x": 1}, {"x": 1}).equal(x=1), None)
+    verdict(observed({"x": 1}, {"x": 2}).equal(x=1), "expected 1 but got 2 (no workers, rank 1)")
 
 
 def test_an_observation_that_is_absent_is_no_pass():
     with pytest.raises(LookupError):
-        list(observed({}).equal({"x": 1}))
+        list(observed({}).equal(x=1))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_the_order_of_a_later_epoch_counts():
 )
 def test_only_the_tail_may_differ(promises, first, second, expected):
     ranks = {"torch": [0, 2, 4], "epochs": [first]}, {"torch": [1, 3], "epochs": [second]}
-    verdict(parity.same_shares_but_for_the_tail(observed(*ranks, promises=promises)), expected)
+    verdict(parity.same_shards_but_for_the_remainder(observed(*ranks, promises=promises)), expected)
 
 
 @pytest.mark.parametrize(
@@ -100,8 +100,8 @@ def test_the_ranks_together(first, second, expected):
 
 
 def test_a_share_counts_its_repeats():
-    verdict(parity.shares_are(observed({"epochs": [[2, 0, 0]]}), [[0, 0, 2]], "it"), None)
-    verdict(parity.shares_are(observed({"epochs": [[2, 0]]}), [[0, 0, 2]], "it"), "0 was missing")
+    verdict(parity.shards_are(observed({"epochs": [[2, 0, 0]]}), [[0, 0, 2]], "it"), None)
+    verdict(parity.shards_are(observed({"epochs": [[2, 0]]}), [[0, 0, 2]], "it"), "0 was missing")
 
 
 @pytest.mark.parametrize(
@@ -114,8 +114,8 @@ def test_a_share_counts_its_repeats():
     ],
 )
 def test_shuffle_switch(on, off, expected):
-    theirs = {"torch with shuffle=True": [1, 2, 0], "torch with shuffle=False": [0, 1, 2]}
-    ours = {"epochs with Shuffle(True)": [on], "epochs with Shuffle(False)": [off]}
+    theirs = {"torch_True": [1, 2, 0], "torch_False": [0, 1, 2]}
+    ours = {"shuffle_True": [on], "shuffle_False": [off]}
     verdict(parity.shuffles_as_torch_does(observed(theirs | ours)), expected)
 
 

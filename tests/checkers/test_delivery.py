@@ -47,7 +47,7 @@ def test_tail_is_held_to_its_kind_and_bound(shares, promises, whole):
     assert (said(delivery.whole_epochs(history(shares, size=5, promises=promises))) is None) == whole
 
 
-def test_abandoned_and_earlier_epochs_are_not_judged():
+def test_abandoned_and_earlier_epochs_are_not_checked():
     assert said(delivery.whole_epochs(history([[0]], size=3, ended=False))) is None
     assert said(delivery.whole_epochs(history([[0]], [[0, 1, 2]], size=3), since=1)) is None
 

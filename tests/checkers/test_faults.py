@@ -36,7 +36,7 @@ def test_a_quiet_short_epoch_is_not():
     ]
 
 
-def test_an_error_in_a_later_epoch_does_not_mend_a_short_one():
+def test_an_error_in_a_later_epoch_does_not_fix_a_short_one():
     assert said(faults.noticed(history([*reads([0]), caught()]), "a death"))
 
 

@@ -12,9 +12,9 @@ from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.moments import Interrupted, ScriptEnded
 
 
-def said(judge, events, *arguments, breakdown=None, ranks=1):
+def said(check, events, *arguments, breakdown=None, ranks=1):
     history = History(Scenario(workers=2, ranks=ranks), Promises(), events, breakdown)
-    return "; ".join(finding.message for finding in judge(history, *arguments))
+    return "; ".join(finding.message for finding in check(history, *arguments))
 
 
 def snapshot(threads=1, descriptors=5, segments=0, rank=0, worker=0, unmapped=0):

@@ -1,16 +1,15 @@
 import pytest
 
+from loaderproof._checkers.delivery import Tolerance, stated_tolerance
 from loaderproof._checkers.elastic import committed_by, launcher_failed, same_global_batches
 from loaderproof._checkers.resume import (
-    Journey,
-    Tolerance,
+    Resumption,
     begins,
     committed,
     each_sample_once,
     refused,
-    same_draws,
+    same_random_numbers,
     same_steps,
-    stated_tolerance,
     usual_tolerance,
 )
 from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
@@ -32,8 +31,8 @@ def one_epoch(ids, epoch=0, rank=0):
     )
 
 
-def journey(*attempts):
-    return Journey(SIX, [[one_epoch(ids)] for ids in attempts], "resumed")
+def resumption(*attempts):
+    return Resumption(SIX, [[one_epoch(ids)] for ids in attempts], "resumed")
 
 
 def messages(findings):
@@ -60,12 +59,12 @@ def messages(findings):
     ],
 )
 def test_the_jobs_together_deliver_each_sample_once(attempts, tolerance, said):
-    found = messages(each_sample_once(journey(*attempts), [0], range(6), tolerance))
+    found = messages(each_sample_once(resumption(*attempts), [0], range(6), tolerance))
     assert found == ([f"resumed, {said} (no workers, epoch 0)"] if said else [])
 
 
 def test_the_evidence_tells_the_jobs_apart():
-    (finding,) = each_sample_once(journey([0, 1], [1, 3, 4, 5]), [0], range(6), Tolerance())
+    (finding,) = each_sample_once(resumption([0, 1], [1, 3, 4, 5]), [0], range(6), Tolerance())
     shares = {"job 1, rank 0": [0, 1], "job 2, rank 0": [1, 3, 4, 5]}
     assert finding.evidence == {"shares": shares, "lost": [2], "repeated": [1]}
 
@@ -89,16 +88,16 @@ def test_tolerance_is_what_is_stated_or_happens_anyway():
     ],
 )
 def test_the_first_step_that_differs_is_named(rest, said):
-    found = messages(same_steps(journey([0, 1], rest), [0], [one_epoch(range(4))]))
+    found = messages(same_steps(resumption([0, 1], rest), [0], [one_epoch(range(4))]))
     assert found == ([f"resumed, {said} (no workers, epoch 0)"] if said else [])
 
 
 def test_the_generator_whose_draws_differ_is_named():
-    resumed, whole = journey([0], [1]), [one_epoch([0, 1])]
-    assert not messages(same_draws(resumed, [0], whole))
+    resumed, whole = resumption([0], [1]), [one_epoch([0, 1])]
+    assert not messages(same_random_numbers(resumed, [0], whole))
     resumed.attempts[1][0].steps[0] = Step([Sample(1, random=(1, 9, 3))])
-    (message,) = messages(same_draws(resumed, [0], whole))
-    assert "sample 1 of step 2 got other draws from numpy than" in message
+    (message,) = messages(same_random_numbers(resumed, [0], whole))
+    assert "sample 1 of step 2 got other random numbers from numpy than" in message
 
 
 def test_a_checkpoint_commits_only_the_steps_before_it():

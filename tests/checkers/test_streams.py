@@ -24,9 +24,12 @@ def test_same_order_sees_another_batch_and_a_missing_one():
 
 def test_draws_are_compared_by_sample():
     base = history([[drew(0, 1, 2, 3), drew(1, 4, 5, 6)]])
-    assert said(streams.same_draws(base, history([[drew(1, 4, 5, 6), drew(0, 1, 2, 3)]]), "again")) is None
+    assert (
+        said(streams.same_random_numbers(base, history([[drew(1, 4, 5, 6), drew(0, 1, 2, 3)]]), "again"))
+        is None
+    )
     changed = history([[drew(0, 1, 2, 3), drew(1, 4, 9, 6)]])
-    assert "from numpy for sample 1" in said(streams.same_draws(base, changed, "again"))
+    assert "from numpy for sample 1" in said(streams.same_random_numbers(base, changed, "again"))
 
 
 def test_what_a_repeat_does_not_keep_is_not_demanded():
@@ -53,8 +56,8 @@ def test_other_order_between_seeds_and_epochs():
 
 
 def test_shares_must_change_not_just_their_order():
-    assert "same 2 samples" in said(streams.new_share_each_epoch(history([[0, 1], [2, 3]], [[1, 0], [3, 2]])))
-    assert said(streams.new_share_each_epoch(history([[0, 1], [2, 3]], [[0, 2], [1, 3]]))) is None
+    assert "same 2 samples" in said(streams.new_shard_each_epoch(history([[0, 1], [2, 3]], [[1, 0], [3, 2]])))
+    assert said(streams.new_shard_each_epoch(history([[0, 1], [2, 3]], [[0, 2], [1, 3]]))) is None
 
 
 def test_shards_are_compared_by_permutation_and_by_sequence():
@@ -70,17 +73,17 @@ def test_shards_are_compared_by_permutation_and_by_sequence():
 
 def test_a_repeated_draw_names_who_shares_it():
     first = drew(0, 1, 2, 3)
-    assert said(randomness.distinct_draws(history([[first, drew(1, 3, 1, 2)]]))) is None
-    assert said(randomness.distinct_draws(history([[first], [first]]))) is None  # padding
+    assert said(randomness.distinct_random_numbers(history([[first, drew(1, 3, 1, 2)]]))) is None
+    assert said(randomness.distinct_random_numbers(history([[first], [first]]))) is None  # padding
     for run, words in [
-        (history([[first, drew(1, 4, 2, 5, pid=9)]]), "two workers drew the same numbers from numpy"),
+        (history([[first, drew(1, 4, 2, 5, pid=9)]]), "two workers got the same random numbers from numpy"),
         (
             history([[first], [drew(1, 1, 2, 3)]]),
-            "ranks 0 and 1 drew the same numbers from random, numpy and torch",
+            "ranks 0 and 1 got the same random numbers from random, numpy and torch",
         ),
         (history([[first]], [[first]]), "epochs 0 and 1"),
     ]:
-        assert words in said(randomness.distinct_draws(run))
+        assert words in said(randomness.distinct_random_numbers(run))
 
 
 def test_workers_are_counted_and_may_be_replaced():

@@ -76,12 +76,12 @@ def test_a_failed_import_stops_no_other_and_an_unselected_crash_is_reported(user
         (
             ["--impl", "toys:Right", "--only", "MP-01", "--quick"],
             2,
-            "toy 1.0: 1 unsupported.*No case could be judged",
+            "toy 1.0: 1 unsupported.*No case could be checked",
         ),
         (["--impl", "toys:Right", "--profile", "distributed"], 1, "does not meet the profile distributed"),
         (["--impl", "toys:CannotPromise", "--only", "CORE-02"], 3, "KeyError: 'oops'"),
     ],
-    ids=["nothing judged", "profile not met", "harness error"],
+    ids=["nothing checked", "profile not met", "harness error"],
 )
 def test_exit_codes_without_a_failure(user, arguments, code, words):
     done = user.call("check", *arguments)

@@ -44,8 +44,8 @@ def test_version_1_reads():
     plan = read_plan(SAMPLE)
     assert plan.implementation[0].installs() == [["grain==0.2.18", "pillow"], ["grain==0.2.19", "pillow"]]
     assert plan.check.arguments() == ["--quick", "--only=CORE", "--profile=distributed"]
-    layouts = ["--world-size=1", "--world-size=2", "--workers=0"]
-    assert plan.bench.arguments() == ["--workload=tokens", *layouts, "--max-minutes=30.0"]
+    jobs = ["--world-size=1", "--world-size=2", "--workers=0"]
+    assert plan.bench.arguments() == ["--workload=tokens", *jobs, "--max-minutes=30.0"]
 
 
 def test_the_projects_own_plan_names_what_exists():

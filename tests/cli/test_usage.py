@@ -39,7 +39,7 @@ def test_wrong_usage_gets_one_sentence(user, arguments, sentence):
     assert not (user.folder / "results").exists()
 
 
-def test_neither_help_nor_the_judging_process_imports_what_is_heavy():
+def test_neither_help_nor_the_checking_process_imports_what_is_heavy():
     script = (
         "import sys, loaderproof.cli\n"
         "assert not {'pytest', 'pydantic'} & set(sys.modules)\n"

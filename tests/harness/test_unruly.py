@@ -121,7 +121,7 @@ def test_a_run_that_delivered_everything_stands(harness, folder, act):
     assert history.epochs[0].ids == list(range(5))
 
 
-JUDGE = """
+CHECK = """
 import sys
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.target import Target
@@ -133,16 +133,16 @@ with Harness(Target(sys.argv[1]), timeout_scale=100) as harness:
 
 
 @pytest.mark.parametrize(("act", "processes"), [("ignore signals", 2), ("hang in promises", 1)])
-def test_nothing_outlives_a_judging_process_that_is_killed(tmp_path, act, processes):
+def test_nothing_outlives_a_checking_process_that_is_killed(tmp_path, act, processes):
     (tmp_path / "act").write_text(act)
     (scratch := tmp_path / "scratch").mkdir()
     env = {**os.environ, "UNRULY_FOLDER": str(tmp_path), "TMPDIR": str(scratch)}
-    with subprocess.Popen([sys.executable, "-c", JUDGE, SPEC], env=env) as judge:
+    with subprocess.Popen([sys.executable, "-c", CHECK, SPEC], env=env) as check:
         try:
             assert wait_until(lambda: len(signed(tmp_path)) == processes, GENEROUS)
-            tree = [process.pid for process in psutil.Process(judge.pid).children(recursive=True)]
+            tree = [process.pid for process in psutil.Process(check.pid).children(recursive=True)]
         finally:
-            judge.kill()
+            check.kill()
     assert set(signed(tmp_path)) <= set(tree)
     assert all_go(tree)
     assert not list(scratch.glob("lp-*"))

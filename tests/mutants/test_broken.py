@@ -44,7 +44,7 @@ def test_mutant_fails_its_requirement_alone(name, harness, choice):
     evaluator, seen = Evaluator(harness), []
     cases = [case for case in catalogue() if case.requirement.id == mutant.requirement]
     for case in sorted(cases, key=lambda case: (not case.quick, case.scenario.cost)):
-        result = evaluator.judge(case)
+        result = evaluator.evaluate(case)
         assert result.outcome != "error", result.evidence["traceback"]
         if result.outcome == "fail" and re.search(mutant.says, result.message):
             return

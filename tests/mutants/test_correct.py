@@ -15,7 +15,7 @@ def test_correct_loader_is_not_accused(loader, extent):
     with Harness(Target(f"tests.mutants.correct.{loader}", env=env)) as harness:
         evaluator = Evaluator(harness)
         cases = evaluator.quick_cases(catalogue()) if extent == "quick" else catalogue()
-        results = [evaluator.judge(case) for case in cases]
+        results = [evaluator.evaluate(case) for case in cases]
     wrong = [f"{r.id}: {r.outcome}, {r.message}" for r in results if r.outcome not in ("pass", "unsupported")]
     assert not wrong, "\n".join(wrong)
     passed = {result.requirement.partition("-")[0] for result in results if result.outcome == "pass"}

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.peers
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "reports" / "published"
-# The three that are cheapest to judge: threads, tar files and torch's own.
+# The three that are cheapest to check: threads, tar files and torch's own.
 PEERS = ("spdl", "webdataset", "torch")
 
 

@@ -34,9 +34,7 @@ def import_place(place: str) -> ModuleType:
     """Import a module by its name or from a `.py` file, so that spawned workers can import it too."""
     if not place.endswith(".py"):
         return importlib.import_module(place)
-    path = Path(place).resolve()
-    if not path.is_file():
-        raise AdapterError(f"There is no file {place}{nearest(path.name, _python_files(path.parent))}")
+    path = existing_file(place)
     name = path.stem.replace(".", "_")
     if (known := sys.modules.get(name)) is not None:
         if Path(getattr(known, "__file__", None) or "").resolve() == path:
@@ -66,8 +64,11 @@ def import_named(spec: str) -> Any:
     return found
 
 
-def _python_files(folder: Path) -> list[str]:
-    return [path.name for path in folder.glob("*.py")]
+def existing_file(place: str) -> Path:
+    if not os.path.isfile(path := Path(place).resolve()):
+        beside = [each.name for each in path.parent.glob("*.py")]
+        raise AdapterError(f"There is no file {place}{nearest(path.name, beside)}")
+    return path
 
 
 def _load(spec: str) -> Adapter:

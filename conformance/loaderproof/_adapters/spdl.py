@@ -20,14 +20,14 @@ DOCS = "https://facebookresearch.github.io/spdl/0.8.0/generated"
 
 
 def sampler(size: int, setup: Setup) -> Any:
-    shares = {
+    sharding = {
         "rank": setup.rank,
         "world_size": setup.world_size,
         "ddp_drop_last_distributed_round": not setup.evaluation,
     }
     if setup.shuffle:
-        return embed_shuffle(DistributedRandomSampler(size, **shares), epoch=setup.seed or 0)
-    return DistributedDeterministicSampler(size, **shares)
+        return embed_shuffle(DistributedRandomSampler(size, **sharding), epoch=setup.seed or 0)
+    return DistributedDeterministicSampler(size, **sharding)
 
 
 class SpdlReader:

@@ -1,23 +1,38 @@
 """Was each sample delivered once?"""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import pairwise
 
 from loaderproof._checkers.counts import Tally, tally
 from loaderproof._checkers.finding import Finding, Findings, where
+from loaderproof._contract import Promises
 from loaderproof._history import History
 from loaderproof._history.events import Notice
 from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import count, listing, were
 
 
-def tail_bound(history: History[Scenario]) -> int:
-    """The tail that the loader states. Beyond a batch for each rank and worker it is no tail."""
-    scenario, stated = history.scenario, history.promises.tail_bound
-    if scenario.ranks == 1 or history.promises.tail == "keep":
-        return 0
+@dataclass(frozen=True)
+class Tolerance:
+    """How many samples of an epoch may be lost or repeated."""
+
+    lost: int = 0
+    repeated: int = 0
+
+    def __add__(self, other: "Tolerance") -> "Tolerance":
+        return Tolerance(self.lost + other.lost, self.repeated + other.repeated)
+
+    def __or__(self, other: "Tolerance") -> "Tolerance":
+        return Tolerance(max(self.lost, other.lost), max(self.repeated, other.repeated))
+
+
+def stated_tolerance(scenario: Scenario, promises: Promises) -> Tolerance:
+    """The remainder that the loader states. Beyond a batch for each rank and worker it is no remainder."""
     largest = scenario.ranks * max(scenario.workers, 1) * (scenario.batch_size or 1) - 1
-    return scenario.ranks - 1 if stated is None else min(stated, largest)
+    bound = scenario.ranks - 1 if promises.tail_bound is None else min(promises.tail_bound, largest)
+    bound *= scenario.ranks > 1
+    return Tolerance(bound * (promises.tail == "drop"), bound * (promises.tail == "pad"))
 
 
 def whole_epochs(
@@ -27,22 +42,19 @@ def whole_epochs(
     loader: str = "main",
     expected: Collection[int] | None = None,
 ) -> Findings:
-    """Each finished epoch holds every sample once and intact, but for the tail over several ranks."""
-    scenario, tail, bound = history.scenario, history.promises.tail, tail_bound(history)
+    """Each finished epoch holds every sample once and intact, but for the remainder over several ranks."""
+    scenario, allowed = history.scenario, stated_tolerance(history.scenario, history.promises)
     expected = scenario.expected_ids if expected is None else expected
     for number, ranks in history.finished(loader).items():
         if number < since:
             continue
-        found = tally(ranks, expected)
-        may_lose, may_repeat = bound * (tail == "drop"), bound * (tail == "pad")
-        if not found.within(may_lose, may_repeat):
+        if not (found := tally(ranks, expected)).within(allowed.lost, allowed.repeated):
             data, excuse = count(len(expected), "sample"), ""
             if scenario.ranks > 1:
                 data += f" on {scenario.ranks} ranks"
-                verb = {"drop": "drops", "pad": "pads"}.get(tail)
-                excuse = (
-                    f"; the loader states that it {verb} at most {bound}" if verb else "; no tail is stated"
-                )
+                verb = {"drop": "drops", "pad": "pads"}.get(history.promises.tail)
+                stated = f"; the loader states that it {verb} at most {allowed.lost + allowed.repeated}"
+                excuse = stated if verb else "; no remainder is stated"
             yield Finding(f"of {data}, {found}{excuse} {where(scenario, number)}", found.evidence)
         if damaged := sorted({each.id for rank in ranks for each in rank.samples if not each.intact}):
             message = f"{were(damaged)} delivered with changed content {where(scenario, number)}"
@@ -63,7 +75,7 @@ def even_split(history: History[Scenario]) -> Findings:
 def once_but_for_marked_padding(history: History[Scenario]) -> Findings:
     scenario = history.scenario
     for number, ranks in history.finished().items():
-        shares = {
+        shards = {
             f"rank {rank.rank}": [
                 sample.id
                 for step in rank.steps
@@ -71,7 +83,7 @@ def once_but_for_marked_padding(history: History[Scenario]) -> Findings:
             ]
             for rank in ranks
         }
-        if not (found := Tally(shares, scenario.expected_ids)).within():
+        if not (found := Tally(shards, scenario.expected_ids)).within():
             premise = f"in evaluation on {scenario.ranks} ranks, marked padding aside"
             yield Finding(f"{premise}, {found} {where(scenario, number)}", found.evidence)
 

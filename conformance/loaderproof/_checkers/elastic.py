@@ -1,4 +1,4 @@
-"""The lives of a restarted job, and the global batches of different layouts."""
+"""The lives of a restarted job, and the global batches of different world sizes."""
 
 from loaderproof._checkers.finding import Finding, Findings
 from loaderproof._checkers.resume import Attempt, committed, ids
@@ -10,15 +10,15 @@ from loaderproof._scenarios.restart import COMMITTED_STEPS, LifeBegan, LifeEnded
 from loaderproof_reports._text import count, listing
 
 
-def passes_of(history: History[Restart], life: int) -> Attempt:
+def epochs_of(history: History[Restart], life: int) -> Attempt:
     return [each for each in history.epochs if each.loader == life_name(life)]
 
 
 def committed_by(history: History[Restart], life: int) -> Attempt:
     """Steps after the checkpoint are replayed by the next life, which is no fault."""
     checkpoint = history.scenario.lives[life].checkpoint
-    passes = passes_of(history, life)
-    return passes if checkpoint is None else committed(passes, checkpoint.epoch, COMMITTED_STEPS)
+    epochs = epochs_of(history, life)
+    return epochs if checkpoint is None else committed(epochs, checkpoint.epoch, COMMITTED_STEPS)
 
 
 def launcher_failed(history: History[Restart]) -> bool:
@@ -28,17 +28,17 @@ def launcher_failed(history: History[Restart]) -> bool:
 
 
 def same_global_batches(one: History[Scenario], other: History[Scenario]) -> Findings:
-    """Compares the steps that the data fills; the tail is the subject of SHARD."""
-    layout = one.scenario
-    full_steps = layout.size // (layout.ranks * (layout.batch_size or 1))
+    """Compares the steps that the data fills; the remainder is the subject of SHARD."""
+    job = one.scenario
+    full_steps = job.size // (job.ranks * (job.batch_size or 1))
     ours, theirs = one.by_epoch(), other.by_epoch()
     for epoch in ours:
         for step in range(full_steps):
             first, second = _global_batch(ours[epoch], step), _global_batch(theirs[epoch], step)
             if first != second:
-                shares = {_layout(one.scenario): first, _layout(other.scenario): second}
-                told = ", but ".join(f"{listing(batch) or 'nothing'} on {on}" for on, batch in shares.items())
-                yield Finding(f"step {step + 1} of epoch {epoch} holds {told}", {"shares": shares})
+                shards = {_job(one.scenario): first, _job(other.scenario): second}
+                how = ", but ".join(f"{listing(batch) or 'nothing'} on {on}" for on, batch in shards.items())
+                yield Finding(f"step {step + 1} of epoch {epoch} holds {how}", {"shares": shards})
                 return
 
 
@@ -46,5 +46,5 @@ def _global_batch(ranks: list[ProbedEpoch], step: int) -> list[int]:
     return sorted(id for rank in ranks for each in rank.steps[step : step + 1] for id in ids(each))
 
 
-def _layout(scenario: Scenario) -> str:
+def _job(scenario: Scenario) -> str:
     return f"{count(scenario.ranks, 'rank')} with batches of {scenario.batch_size}"

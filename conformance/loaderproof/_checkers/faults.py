@@ -85,16 +85,16 @@ def others_not_misled(history: History[Any], undisturbed: History[Any], what: st
     # The victim's death is the fault itself, and another rank that dies of it is at least not misled.
     if history.breakdown is None or history.breakdown.kind != "died":
         yield from survived(history, f"after {cause}")
-    shares = {(epoch.rank, epoch.number): len(epoch.ids) for epoch in undisturbed.epochs}
+    shards = {(epoch.rank, epoch.number): len(epoch.ids) for epoch in undisturbed.epochs}
     for epoch in history.epochs:
-        share = shares[epoch.rank, epoch.number]
-        if epoch.rank != victim and epoch.ended and len(epoch.ids) < share:
-            yield _cut_short(history, epoch, share, cause)
+        shard = shards[epoch.rank, epoch.number]
+        if epoch.rank != victim and epoch.ended and len(epoch.ids) < shard:
+            yield _cut_short(history, epoch, shard, cause)
 
 
-def _cut_short(history: History[Any], epoch: ProbedEpoch, share: int, cause: str) -> Finding:
+def _cut_short(history: History[Any], epoch: ProbedEpoch, shard: int, cause: str) -> Finding:
     return Finding(
         f"{cause}, and rank {epoch.rank} took it for the end of the epoch after {len(epoch.ids)} of its "
-        f"{count(share, 'sample')} {where(history.scenario, epoch.number)}",
+        f"{count(shard, 'sample')} {where(history.scenario, epoch.number)}",
         {"delivered": epoch.ids},
     )

@@ -1,7 +1,6 @@
 """What an exercise of the DataLoader2 API saw, and the plain comparisons of it."""
 
 import reprlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,13 +31,16 @@ class Observed:
     def ranks(self) -> range:
         return range(self.scenario.ranks)
 
-    def events(self, what: str, rank: int = 0) -> list[Seen]:
-        return [event for event in self.history.of(Seen) if (event.what, event.rank) == (what, rank)]
+    def events(self, name: str, rank: int = 0) -> list[Seen]:
+        return [event for event in self.history.of(Seen) if (event.name, event.rank) == (name, rank)]
 
-    def value(self, what: str, rank: int = 0) -> Any:
-        if len(events := self.events(what, rank)) != 1:
-            raise LookupError(f"rank {rank} recorded {what!r} {len(events)} times instead of once")
+    def value(self, name: str, rank: int = 0) -> Any:
+        if len(events := self.events(name, rank)) != 1:
+            raise LookupError(f"rank {rank} recorded {name!r} {len(events)} times instead of once")
         return events[0].value
+
+    def label(self, name: str) -> str:
+        return self.events(name)[0].label or name
 
     def main_pid(self, rank: int = 0) -> int:
         return next(event.pid for event in self.history.of(Started) if event.rank == rank)
@@ -46,26 +48,26 @@ class Observed:
     def finding(self, message: str, /, rank: int = 0, epoch: int | None = None, **evidence: Any) -> Finding:
         return Finding(f"{message} {where(self.scenario, epoch, rank)}", evidence)
 
-    def equal(self, expected: Mapping[str, Any]) -> Findings:
+    def equal(self, **expected: Any) -> Findings:
         """Every rank saw each of these values."""
-        for what, wanted in expected.items():
+        for name, wanted in expected.items():
             for rank in self.ranks:
-                if (got := self.value(what, rank)) != wanted:
-                    message = f"{what}: {contrast(wanted, got)}"
+                if (got := self.value(name, rank)) != wanted:
+                    message = f"{self.label(name)}: {contrast(wanted, got)}"
                     yield self.finding(message, rank, expected=wanted, got=got)
 
     def refused(self, *attempts: str) -> Findings:
         """Each attempt raised. An end of the data is no refusal, since a loop would take it in silence."""
-        for what in attempts:
-            outcome = self.value(what)
+        for name in attempts:
+            outcome, what = self.value(name), self.label(name)
             if outcome.get("raised") == "StopIteration":
                 yield self.finding(f"{what} passed for the end of the data instead of being refused")
             elif "gave" in outcome:
                 yield self.finding(f"{what} was not refused, but gave {brief(outcome['gave'])}", **outcome)
 
     def accepted(self, *attempts: str, giving: Any) -> Findings:
-        for what in attempts:
-            outcome = self.value(what)
+        for name in attempts:
+            outcome, what = self.value(name), self.label(name)
             if "raised" in outcome:
                 gist = outcome["message"].partition("\n")[0]
                 yield self.finding(f"{what} was refused with {outcome['raised']}: {gist}", **outcome)

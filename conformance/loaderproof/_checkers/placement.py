@@ -16,8 +16,8 @@ def _stamped(seen: Observed, rank: int, width: int) -> bool:
 
 def _whole(seen: Observed) -> Findings:
     """The first entries of the ranks' items make up the source."""
-    for epoch, shares in enumerate(zip(*(seen.value("epochs", rank) for rank in seen.ranks), strict=True)):
-        ids = [item[0] if isinstance(item, list) else item for share in shares for item in share]
+    for epoch, shards in enumerate(zip(*(seen.value("epochs", rank) for rank in seen.ranks), strict=True)):
+        ids = [item[0] if isinstance(item, list) else item for shard in shards for item in shard]
         if wrong := difference(list(range(seen.scenario.size)), ids):
             yield seen.finding(f"of the source's items, {wrong}", 0, epoch)
 

@@ -1,4 +1,4 @@
-"""The global generators: what a transform draws from them, and what the caller finds in them."""
+"""The global generators: what a transform takes from them, and what the caller finds in them."""
 
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
@@ -10,14 +10,14 @@ from loaderproof._scenarios.seed import GeneratorsSeen
 from loaderproof_reports._text import listing
 
 
-def distinct_draws(history: History[Scenario]) -> Findings:
-    """Draws have 53 bits, so one that comes twice means that a generator's state came twice."""
+def distinct_random_numbers(history: History[Scenario]) -> Findings:
+    """The numbers have 53 bits, so one that comes twice means that a generator's state came twice."""
     first_seen: dict[tuple[str, int], tuple[ProbedEpoch, Sample]] = {}
     for epoch in sorted(history.epochs, key=lambda epoch: (epoch.number, epoch.rank)):
         for sample in epoch.samples:
-            draws = list(zip(GENERATORS, sample.random, strict=True))
-            earlier = {name: first_seen.setdefault((name, draw), (epoch, sample)) for name, draw in draws}
-            # A sample that comes again in its epoch, as padding, may keep its draws.
+            numbers = list(zip(GENERATORS, sample.random, strict=True))
+            earlier = {name: first_seen.setdefault((name, value), (epoch, sample)) for name, value in numbers}
+            # A sample that comes again in its epoch, as padding, may keep its random numbers.
             repeats = {
                 name: (e, s)
                 for name, (e, s) in earlier.items()
@@ -25,8 +25,10 @@ def distinct_draws(history: History[Scenario]) -> Findings:
             }
             for other_epoch, other in repeats.values():
                 who = _between(other_epoch, other, epoch, sample)
-                message = f"{who} drew the same numbers from {listing(repeats)} {where(history.scenario)}"
-                yield Finding(message, {"samples": [other.id, sample.id], "draws": dict(draws)})
+                message = (
+                    f"{who} got the same random numbers from {listing(repeats)} {where(history.scenario)}"
+                )
+                yield Finding(message, {"samples": [other.id, sample.id], "draws": dict(numbers)})
 
 
 def _between(epoch: ProbedEpoch, sample: Sample, later_epoch: ProbedEpoch, later: Sample) -> str:

@@ -6,9 +6,8 @@ from itertools import zip_longest
 from typing import Any
 
 from loaderproof._checkers.counts import Tally, tally
-from loaderproof._checkers.delivery import tail_bound
+from loaderproof._checkers.delivery import Tolerance
 from loaderproof._checkers.finding import Finding, Findings, where
-from loaderproof._contract import Promises
 from loaderproof._history import History
 from loaderproof._history.epochs import ProbedEpoch
 from loaderproof._history.events import Raised, Step
@@ -17,7 +16,7 @@ from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import count, listing
 
 Attempt = Sequence[ProbedEpoch]
-"""The passes that one job committed."""
+"""The epochs that one job committed."""
 View = Callable[[Step], Any]
 
 
@@ -25,92 +24,73 @@ def ids(step: Step) -> list[int]:
     return [sample.id for sample in step.samples]
 
 
-def draws(step: Step) -> list[list[int]]:
+def numbers(step: Step) -> list[list[int]]:
     return [[sample.id, *sample.random] for sample in step.samples]
 
 
 @dataclass(frozen=True)
-class Journey:
+class Resumption:
     scenario: Scenario
     """That of the first job."""
     attempts: Sequence[Attempt]
-    told: str
+    how: str
     """As in "resumed from a state taken after step 2 of epoch 0"."""
 
-    def passes(self, epoch: int) -> list[ProbedEpoch]:
+    def epochs(self, epoch: int) -> list[ProbedEpoch]:
         return [each for attempt in self.attempts for each in attempt if each.number == epoch]
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """How many samples of an epoch may be lost or repeated without the resume being at fault."""
-
-    lost: int = 0
-    repeated: int = 0
-
-    def __add__(self, other: "Tolerance") -> "Tolerance":
-        return Tolerance(self.lost + other.lost, self.repeated + other.repeated)
-
-    def __or__(self, other: "Tolerance") -> "Tolerance":
-        return Tolerance(max(self.lost, other.lost), max(self.repeated, other.repeated))
-
-
-def stated_tolerance(scenario: Scenario, promises: Promises) -> Tolerance:
-    bound = tail_bound(History(scenario, promises, ()))
-    return Tolerance(bound * (promises.tail == "drop"), bound * (promises.tail == "pad"))
 
 
 def usual_tolerance(uninterrupted: History[Scenario]) -> Tolerance:
     """What the loader loses and repeats anyway. Whether it may is the subject of other areas."""
     tolerance = Tolerance()
-    for passes in uninterrupted.finished().values():
-        found = tally(passes, uninterrupted.scenario.expected_ids)
+    for rank_epochs in uninterrupted.finished().values():
+        found = tally(rank_epochs, uninterrupted.scenario.expected_ids)
         tolerance |= Tolerance(len(found.lost), found.surplus)
     return tolerance
 
 
-def committed(passes: Iterable[ProbedEpoch], epoch: int, steps: int | None) -> Attempt:
+def committed(rank_epochs: Iterable[ProbedEpoch], epoch: int, steps: int | None) -> Attempt:
     """What a checkpoint covers that was taken after `steps` steps of `epoch`, or after all of them."""
     return [
         replace(each, steps=each.steps[:steps]) if each.number == epoch else each
-        for each in passes
+        for each in rank_epochs
         if each.number <= epoch
     ]
 
 
-def stream(passes: Iterable[ProbedEpoch], view: View = ids) -> dict[tuple[int, int], list[Any]]:
+def stream(rank_epochs: Iterable[ProbedEpoch], view: View = ids) -> dict[tuple[int, int], list[Any]]:
     """The steps of each epoch and rank, joined over the jobs."""
     joined: dict[tuple[int, int], list[Any]] = {}
-    for each in passes:
+    for each in rank_epochs:
         joined.setdefault((each.number, each.rank), []).extend(map(view, each.steps))
     return joined
 
 
 def begins(whole: Iterable[ProbedEpoch], attempt: Attempt) -> bool:
-    """Whether each pass of `attempt` is the beginning of the same pass of `whole`."""
+    """Whether each epoch of `attempt` is the beginning of the same epoch of `whole`."""
     full = stream(whole)
     return all(full.get(key, [])[: len(steps)] == steps for key, steps in stream(attempt).items())
 
 
 def each_sample_once(
-    journey: Journey, epochs: Iterable[int], expected: Collection[int], tolerance: Tolerance
+    resumption: Resumption, epochs: Iterable[int], expected: Collection[int], tolerance: Tolerance
 ) -> Findings:
     for epoch in epochs:
-        found = Tally(_shares(journey, epoch), expected)
+        found = Tally(_shards(resumption, epoch), expected)
         if not found.within(tolerance.lost, tolerance.repeated):
             noun = (
                 "sample" if (len(found.lost) or len(found.repeated) or len(found.foreign)) == 1 else "samples"
             )
-            what = _gist(journey, epoch) or f"{noun} {found}"
-            yield Finding(f"{journey.told}, {what} {where(journey.scenario, epoch)}", found.evidence)
+            what = _gist(resumption, epoch) or f"{noun} {found}"
+            yield Finding(f"{resumption.how}, {what} {where(resumption.scenario, epoch)}", found.evidence)
 
 
-def _gist(journey: Journey, epoch: int) -> str | None:
+def _gist(resumption: Resumption, epoch: int) -> str | None:
     """Names the two commonest faults, which a list of samples would only imply."""
     *earlier, final = (
-        [id for each in attempt if each.number == epoch for id in each.ids] for attempt in journey.attempts
+        [id for each in attempt if each.number == epoch for id in each.ids] for attempt in resumption.attempts
     )
-    before, size = sum(map(len, earlier)), len(journey.scenario.expected_ids)
+    before, size = sum(map(len, earlier)), len(resumption.scenario.expected_ids)
     if not before and not final:
         return "the whole epoch was skipped"
     if before and len(set(final)) == size:
@@ -118,46 +98,50 @@ def _gist(journey: Journey, epoch: int) -> str | None:
     return None
 
 
-def _shares(journey: Journey, epoch: int) -> dict[str, list[int]]:
+def _shards(resumption: Resumption, epoch: int) -> dict[str, list[int]]:
     return {
         f"job {job}, rank {each.rank}": each.ids
-        for job, attempt in enumerate(journey.attempts, 1)
+        for job, attempt in enumerate(resumption.attempts, 1)
         for each in sorted(attempt, key=lambda each: each.rank)
         if each.number == epoch
     }
 
 
-def same_steps(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch]) -> Findings:
-    for epoch, rank, step, wanted, got in _differences(journey, epochs, uninterrupted, ids):
-        said = [listing(each) if each else "nothing" for each in (got, wanted)]
-        message = f"{journey.told}, step {step} gave {said[0]} where the uninterrupted run gives {said[1]}"
+def same_steps(
+    resumption: Resumption, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch]
+) -> Findings:
+    for epoch, rank, step, wanted, got in _differences(resumption, epochs, uninterrupted, ids):
+        ours, due = (listing(each) if each else "nothing" for each in (got, wanted))
+        message = f"{resumption.how}, step {step} gave {ours} where the uninterrupted run gives {due}"
         theirs = {
             f"uninterrupted, rank {each.rank}": each.ids for each in uninterrupted if each.number == epoch
         }
-        evidence = {"shares": Tally(_shares(journey, epoch) | theirs, ()).evidence["shares"]}
-        yield Finding(f"{message} {where(journey.scenario, epoch, rank)}", evidence)
+        evidence = {"shares": Tally(_shards(resumption, epoch) | theirs, ()).evidence["shares"]}
+        yield Finding(f"{message} {where(resumption.scenario, epoch, rank)}", evidence)
 
 
-def same_draws(journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch]) -> Findings:
-    """Assumes the same steps."""
-    for epoch, rank, step, wanted, got in _differences(journey, epochs, uninterrupted, draws):
+def same_random_numbers(
+    resumption: Resumption, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch]
+) -> Findings:
+    """Assumes that the steps are the same."""
+    for epoch, rank, step, wanted, got in _differences(resumption, epochs, uninterrupted, numbers):
         theirs, ours = next((a, b) for a, b in zip(wanted, got, strict=True) if a != b)
         names = [name for name, a, b in zip(GENERATORS, theirs[1:], ours[1:], strict=True) if a != b]
         yield Finding(
-            f"{journey.told}, sample {ours[0]} of step {step} got other draws from {listing(names)} "
-            f"than in the uninterrupted run {where(journey.scenario, epoch, rank)}",
+            f"{resumption.how}, sample {ours[0]} of step {step} got other random numbers "
+            f"from {listing(names)} than in the uninterrupted run {where(resumption.scenario, epoch, rank)}",
             {"uninterrupted": theirs[1:], "resumed": ours[1:]},
         )
 
 
 def _differences(
-    journey: Journey, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch], view: View
+    resumption: Resumption, epochs: Iterable[int], uninterrupted: Sequence[ProbedEpoch], view: View
 ) -> Iterable[tuple[int, int, int, Any, Any]]:
-    """The first step that differs in each pass, counted from 1."""
+    """The first step that differs in each epoch of each rank, counted from 1."""
     whole = stream(uninterrupted, view)
     for epoch in epochs:
-        joined = stream(journey.passes(epoch), view)
-        for rank in range(journey.scenario.ranks):
+        joined = stream(resumption.epochs(epoch), view)
+        for rank in range(resumption.scenario.ranks):
             pairs = zip_longest(whole.get((epoch, rank), []), joined.get((epoch, rank), []))
             for step, (wanted, got) in enumerate(pairs, 1):
                 if wanted != got:

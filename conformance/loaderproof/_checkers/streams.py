@@ -40,14 +40,16 @@ def _batch(ids: list[int] | None) -> str:
     return listing(ids) if ids else "nothing"
 
 
-def same_draws(first: History[Scenario], second: History[Scenario], change: str) -> Findings:
+def same_random_numbers(first: History[Scenario], second: History[Scenario], change: str) -> Findings:
     """By sample, so that another order alone is no finding."""
     for one, other in _paired(first, second):
         before = {sample.id: sample.random for sample in one.samples}
-        for sample_id, draws in {sample.id: sample.random for sample in other.samples}.items():
-            pairs = zip(GENERATORS, before.get(sample_id, draws), draws, strict=True)
+        for sample_id, numbers in {sample.id: sample.random for sample in other.samples}.items():
+            pairs = zip(GENERATORS, before.get(sample_id, numbers), numbers, strict=True)
             if changed := [name for name, was, now in pairs if was != now]:
-                message = f"{change}, the draws from {listing(changed)} for sample {sample_id} were others"
+                message = (
+                    f"{change}, the random numbers from {listing(changed)} for sample {sample_id} were others"
+                )
                 yield Finding(f"{message} {where(second.scenario, one.number, one.rank)}")
 
 
@@ -57,8 +59,8 @@ def same_where_repeatable(
     """Whatever a mere repeat of `base` keeps, `changed` keeps too."""
     if holds(same_order(base, again, change)):
         yield from same_order(base, changed, change)
-        if base.scenario.draws and holds(same_draws(base, again, change)):
-            yield from same_draws(base, changed, change)
+        if base.scenario.draws and holds(same_random_numbers(base, again, change)):
+            yield from same_random_numbers(base, changed, change)
 
 
 def alike(one: Sequence[Any], other: Sequence[Any]) -> bool:
@@ -94,7 +96,7 @@ def new_order_each_epoch(history: History[Scenario]) -> Findings:
         yield Finding(f"{message} {where(history.scenario, rank=one.rank)}", {"order": one.ids})
 
 
-def new_share_each_epoch(history: History[Scenario]) -> Findings:
+def new_shard_each_epoch(history: History[Scenario]) -> Findings:
     for one, other in _repeats_between_epochs(history, lambda one, other: set(one.ids) == set(other.ids)):
         message = (
             f"rank {one.rank} got the same {len(one.ids)} samples in epochs {one.number} and {other.number}"

@@ -6,4 +6,4 @@ class HarnessError(Exception):
 
 
 class NotRun(Exception):
-    """The case could not be judged, and the message says why: the outcome is `not_run`."""
+    """The case could not be checked, and the message says why: the outcome is `not_run`."""

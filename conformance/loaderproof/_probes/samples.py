@@ -69,7 +69,7 @@ def _draw() -> dict[str, int]:
     import numpy as np
     import torch
 
-    # Wide enough that equal draws mean equal generator states, and exact in a double.
+    # Wide enough that equal random numbers mean equal generator states, and exact in a double.
     top = 2**53
     values = random.randrange(top), int(np.random.randint(top, dtype=np.int64)), int(torch.randint(top, ()))
     return dict(zip(GENERATORS, values, strict=True))

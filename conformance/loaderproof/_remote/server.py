@@ -1,4 +1,4 @@
-"""Import torch and the adapter once, then answer the judging process until it hangs up."""
+"""Import torch and the adapter once, then answer the checking process until it hangs up."""
 
 import gc
 import importlib

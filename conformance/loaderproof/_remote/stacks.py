@@ -1,4 +1,4 @@
-"""Let the judging process ask any process of a run where its threads stand."""
+"""Let the checking process ask any process of a run where its threads stand."""
 
 import faulthandler
 import os

@@ -47,10 +47,11 @@ class Scenario(Program):
     """The boolean features of `Setup` to turn on, joined by '+'."""
 
     prefers_processes: ClassVar[bool] = False
-    """Of a loader whose cheapest workers are threads, judge the worker processes if it has them."""
+    """Of a loader whose cheapest workers are threads, check the worker processes if it has them."""
 
     def params(self) -> dict[str, Param]:
-        changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        named = (each for each in fields(self) if each.metadata.get("param", True))
+        changed = (each.name for each in named if getattr(self, each.name) != each.default)
         return {name: "none" if (value := getattr(self, name)) is None else value for name in changed}
 
     @property
@@ -153,7 +154,7 @@ class Scenario(Program):
         rank.close_all()
 
 
-def _file_sizes(layout: str, size: int) -> tuple[int, ...]:
-    weights = {"one": (1,), "two": (1, 1), "unequal": (7, 1, 3, 1, 5, 2, 4)}[layout]
+def _file_sizes(name: str, size: int) -> tuple[int, ...]:
+    weights = {"one": (1,), "two": (1, 1), "unequal": (7, 1, 3, 1, 5, 2, 4)}[name]
     ends = [size * sum(weights[: index + 1]) // sum(weights) for index in range(len(weights))]
     return tuple(end - start for start, end in zip([0, *ends], ends, strict=False) if end > start)

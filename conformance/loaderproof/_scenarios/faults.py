@@ -39,7 +39,7 @@ def catching(rank: Rank) -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Troubled(Scenario):
-    """The consumer catches what the loader raises. The size divides, so that no sample is in a tail."""
+    """The consumer catches what the loader raises. The size divides, so that no sample is in a remainder."""
 
     size: int = 24
     workers: int = 2

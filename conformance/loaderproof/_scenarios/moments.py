@@ -1,4 +1,4 @@
-"""Scenarios that bring a loader to some moment, where the judging process looks at it or acts on it."""
+"""Scenarios that bring a loader to some moment, where the checking process looks at it or acts on it."""
 
 import contextlib
 import gc
@@ -53,7 +53,7 @@ def gate(folder: Path, rank: int) -> Path:
 
 
 def pause(rank: Rank) -> None:
-    """Sleep, at no cost in processor time, until the judging process writes to this rank's gate."""
+    """Sleep, at no cost in processor time, until the checking process writes to this rank's gate."""
     path = gate(rank.folder, rank.index)
     if not path.exists():
         os.mkfifo(path)
@@ -102,7 +102,7 @@ class Halted(Troubled):
         self.reach(rank, rank.open())
 
     def reach(self, rank: Rank, reader: Reader) -> Iterator[Any]:
-        """Returns the live iterator, once the judging process lets the rank go on."""
+        """Returns the live iterator, once the checking process lets the rank go on."""
         steps: Iterator[Any] = iter(())
         try:
             with catching(rank) if self.moment in FAULT_OF_MOMENT else contextlib.nullcontext():
@@ -110,7 +110,7 @@ class Halted(Troubled):
                     steps = rank.steps(reader, 0)
                 count = {"begun": 0, "middle": _STEPS_TO_MIDDLE}.get(self.moment)
                 self.consume(rank, islice(steps, count))
-            # While one rank waits for a stalled transform, another may come to the end of its share.
+            # While one rank waits for a stalled transform, another may come to the end of its shard.
             if self.moment != "waiting" or self.ranks > 1:
                 pause(rank)
         finally:
@@ -120,7 +120,7 @@ class Halted(Troubled):
 
 @dataclass(frozen=True, kw_only=True)
 class Ambushed(Halted):
-    """The judging process kills a worker during the pause, and the consumer reads on."""
+    """The checking process kills a worker during the pause, and the consumer reads on."""
 
     ambush: str | None = None
 
@@ -157,7 +157,7 @@ class Leaving(Halted):
     closes: bool = False
     """Close the loader on the way out, as a `with` block would."""
     signal: str | None = None
-    """What the judging process sends to the rank alone."""
+    """What the checking process sends to the rank alone."""
 
     def act(self, rank: Rank) -> None:
         _UNTIL_EXIT.append(reader := rank.open())

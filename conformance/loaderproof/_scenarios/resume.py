@@ -144,15 +144,15 @@ class Mismatch(Resume):
 
 @dataclass(frozen=True, kw_only=True)
 class Resize(Resume):
-    """Resumed in another layout and, if `then_ranks` is given, a few steps later in a third."""
+    """Resumed with other ranks or workers and, given `then_ranks`, a few steps later with others again."""
 
     size: int = 48
-    """Divides by every layout, so that no tail hides what a resume loses."""
+    """Divides by every world size, so that no remainder hides what a resume loses."""
     to_ranks: int | None = None
     to_workers: int | None = None
     then_ranks: int | None = None
 
-    def layouts(self) -> list[Resume]:
+    def resized(self) -> list[Resume]:
         workers = self.workers if self.to_workers is None else self.to_workers
         ranks = [self.to_ranks or self.ranks, *([self.then_ranks] if self.then_ranks else [])]
         return [self.plain(ranks=each, workers=workers) for each in ranks]

@@ -20,6 +20,7 @@ from loaderproof._util.errors import Exit, gravest
 from loaderproof._util.terminal import complain, note, say, warn
 from loaderproof_reports._analysis.verdict import profile_standings, unexpected_failures
 from loaderproof_reports._formats.conformance import CaseResult
+from loaderproof_reports._text import count
 
 
 @dataclass(kw_only=True)
@@ -62,16 +63,16 @@ class CheckCommand:
         say()
         for file in self.known:
             if file.path not in self._applied:
-                warn(f"{file.path} is for {file.implementation!r}, which was not judged.")
+                warn(f"{file.path} is for {file.implementation!r}, which was not checked.")
         codes += self._conclude()
         if unloadable:
-            say(f"Not judged, for the reasons above: {', '.join(unloadable)}.", "red")
+            say(f"Not checked, for the reasons above: {', '.join(unloadable)}.", "red")
         if Exit.INTERRUPTED in codes:
             say(f"Interrupted. The results so far are in {self.out}; `loaderproof report` makes their page.")
             return Exit.INTERRUPTED
         if self.write_known:
-            count = add_failures(self.write_known, self._done[0][0].result)
-            say(f"Added {count} known failure{'s' * (count != 1)} to {self.write_known}.")
+            added = add_failures(self.write_known, self._done[0][0].result)
+            say(f"Added {count(added, 'known failure')} to {self.write_known}.")
         say(f"Report: {write_page(self.out, [written.path for written, _ in self._done])}")
         return gravest(codes)
 
@@ -88,7 +89,7 @@ class CheckCommand:
             self.out, harness.description | {"name": name}, self.selection.as_stored(), cases
         )
         self._done.append((written, session.stale))
-        note(f"Judging {written.result.implementation} on {len(cases)} case{'s' * (len(cases) != 1)}", "bold")
+        note(f"Checking {written.result.implementation} on {count(len(cases), 'case')}", "bold")
         progress = CaseProgress(cases)
 
         def keep(result: CaseResult) -> None:
@@ -123,7 +124,7 @@ class CheckCommand:
                 reasons.append((Exit.HARNESS, f"{name}: {errors} of the cases ended in an error; {blame}."))
             if len(reasons) == earlier and not any(case.outcome in ("pass", "fail") for case in result.cases):
                 whose = f" for {name}" if len(self._done) > 1 else ""
-                reasons.append((Exit.USAGE, f"No case could be judged{whose}."))
+                reasons.append((Exit.USAGE, f"No case could be checked{whose}."))
         for _, sentence in reasons:
             say(sentence, "red")
         return [code for code, _ in reasons]

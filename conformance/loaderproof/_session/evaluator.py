@@ -1,4 +1,4 @@
-"""Turn a case into its result: run its story, and decide what its ending means."""
+"""Turn a case into its result: run its test, and decide what its ending means."""
 
 import time
 import traceback
@@ -22,7 +22,7 @@ class Evaluator:
         self._results: dict[str, CaseResult] = {}
         self._asking: set[str] = set()  # two cases may each be blocked by the other's scenario
 
-    def judge(self, case: Case) -> CaseResult:
+    def evaluate(self, case: Case) -> CaseResult:
         if case.id not in self._results:
             started = time.monotonic()
             fields = self._tell(case)
@@ -56,13 +56,13 @@ class Evaluator:
         try:
             return self.harness.supports(case.scenario)
         except HarnessError:
-            return True  # judging the case reports it
+            return True  # checking the case reports it
 
     def _tell(self, case: Case) -> dict[str, Any]:
         promise: dict[str, Any] = {"promised": False}
         try:
             promise = self._promise(case)
-            case.story(self.harness, case.scenario)
+            case.test(self.harness, case.scenario)
         except Violated as violated:
             finding = violated.finding
             return {
@@ -100,7 +100,7 @@ class Evaluator:
         breakdown = broken.breakdown
         message = f"{breakdown.message} {where(broken.scenario, breakdown.epoch)}"
         owner = _bearer(broken) or case
-        # The owner's story may excuse or never meet the crash, which must then not go unreported.
+        # The owner's test may excuse or never meet the crash, which must then not go unreported.
         if owner.id != case.id and self._fails(owner, on_behalf_of=case):
             self.blockers[case.id] = owner
             return {"outcome": "not_run", "message": f"blocked by the failure of {owner.id}: {message}"}
@@ -111,7 +111,7 @@ class Evaluator:
             return False
         self._asking.add(on_behalf_of.id)
         try:
-            return self.judge(owner).outcome == "fail"
+            return self.evaluate(owner).outcome == "fail"
         finally:
             self._asking.discard(on_behalf_of.id)
 

@@ -21,20 +21,20 @@ class CheckSession:
     def __init__(self, harness: Harness, entries: Sequence[Entry] = ()) -> None:
         self.evaluator = Evaluator(harness)
         self.selected: set[Case] = set()
-        """The cases to judge. Any other is skipped."""
+        """The cases to check. Any other is skipped."""
         self.on_result: Callable[[CaseResult], None] = lambda result: None
         self.stale: list[Entry] = []
         """The entries that were found to fail no more."""
         self._entries = entries
 
     def settle(self, case: Case, request: pytest.FixtureRequest) -> None:
-        """Judge the case, and end its test accordingly."""
+        """Check the case, and end its test accordingly."""
         __tracebackhide__ = True
         if case not in self.selected:
             pytest.skip("not among the quick cases")
-        result = self._judge(case)
+        result = self._evaluate(case)
         if (blocker := self.evaluator.blockers.get(case.id)) is not None:
-            crash = self._judge(blocker)
+            crash = self._evaluate(blocker)
             if blocker not in self.selected or not _will_run(blocker, request):
                 case, result = blocker, crash  # no test of its own reports it
         if result.outcome == "pass":
@@ -62,8 +62,8 @@ class CheckSession:
             for id, field in unknown.items()
         ]
 
-    def _judge(self, case: Case) -> CaseResult:
-        result = self.evaluator.judge(case)
+    def _evaluate(self, case: Case) -> CaseResult:
+        result = self.evaluator.evaluate(case)
         if entry := entry_for(case, self._entries):
             entry.mark(result)
         self.on_result(result)
@@ -72,7 +72,7 @@ class CheckSession:
     def _is_stale(self, entry: Entry) -> bool:
         """Asked once a case of the entry has passed. The answer does not depend on the selection."""
         cheapest_first = sorted(entry.cases, key=lambda case: (case not in self.selected, case.scenario.cost))
-        outcomes = (self.evaluator.judge(case).outcome for case in cheapest_first)
+        outcomes = (self.evaluator.evaluate(case).outcome for case in cheapest_first)
         return not entry.flaky and not any(outcome in ("fail", "error") for outcome in outcomes)
 
 

@@ -1,4 +1,4 @@
-"""What a run ends with on the terminal: the profiles, the findings, and what could not be judged."""
+"""What a run ends with on the terminal: the profiles, the findings, and what could not be checked."""
 
 from itertools import groupby
 
@@ -24,8 +24,8 @@ def show_result(result: ConformanceResult) -> None:
     _show_profiles(result)
     for finding in sorted(findings(result), key=lambda finding: finding.standing is Standing.FLAKY):
         _show_finding(finding)
-    judged = any(case.outcome in ("pass", "fail") for case in result.cases)
-    for outcome in ("error", "not_run") if judged else ("error", "not_run", "unsupported"):
+    checked = any(case.outcome in ("pass", "fail") for case in result.cases)
+    for outcome in ("error", "not_run") if checked else ("error", "not_run", "unsupported"):
         _show_reasons(result, outcome)
 
 

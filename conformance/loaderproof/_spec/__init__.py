@@ -1,12 +1,47 @@
-"""Every requirement, a module an area. Ids are stable; docs/spec.md is generated from here."""
+"""The requirements, as requirements.toml gives them."""
 
-from loaderproof._spec import api, ckpt, core, elastic, fault, mp, parity, res, seed, shard
-from loaderproof._spec.requirement import PROFILE_OF_AREA, Requirement
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
-_AREAS = (core, seed, mp, shard, parity, api, fault, res, ckpt, elastic)
+PROFILE_OF_AREA = {
+    "CORE": "core",
+    "SEED": "determinism",
+    "MP": "multiprocess",
+    "SHARD": "distributed",
+    "PARITY": "dataloader2",
+    "API": "dataloader2",
+    "FAULT": "resilience",
+    "RES": "resilience",
+    "CKPT": "checkpoint",
+    "ELASTIC": "elastic",
+}
 
-REQUIREMENTS: dict[str, Requirement] = {each.id: each for area in _AREAS for each in area.REQUIREMENTS}
-AREAS = [area for area in PROFILE_OF_AREA if any(each.area == area for each in REQUIREMENTS.values())]
-PROFILES = list(dict.fromkeys(PROFILE_OF_AREA[area] for area in AREAS))
 
-__all__ = ["AREAS", "PROFILES", "REQUIREMENTS", "Requirement"]
+@dataclass(frozen=True)
+class Requirement:
+    id: str
+    level: Literal["must", "should"]
+    title: str
+    """Completes "A conforming loader..."."""
+    effect: str
+    """What breaking it does to training."""
+
+    @property
+    def area(self) -> str:
+        return self.id.partition("-")[0]
+
+    @property
+    def profile(self) -> str:
+        return PROFILE_OF_AREA[self.area]
+
+
+REQUIREMENTS = {
+    id: Requirement(
+        id, "must" if "must" in row else "should", row.get("must") or row["should"], row["effect"]
+    )
+    for id, row in tomllib.loads(Path(__file__).with_name("requirements.toml").read_text("utf-8")).items()
+}
+AREAS = list(PROFILE_OF_AREA)
+PROFILES = list(dict.fromkeys(PROFILE_OF_AREA.values()))

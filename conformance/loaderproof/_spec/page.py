@@ -1,7 +1,6 @@
 """Prints docs/spec.md: `python -m loaderproof._spec.page > docs/spec.md`."""
 
-from loaderproof._spec import AREAS, PROFILES, REQUIREMENTS, Requirement
-from loaderproof._spec.requirement import PROFILE_OF_AREA
+from loaderproof._spec import AREAS, PROFILE_OF_AREA, PROFILES, REQUIREMENTS, Requirement
 
 _OPENING = """\
 # Requirements
@@ -10,7 +9,7 @@ _OPENING = """\
 
 Each requirement has a stable id, which `loaderproof check --only` takes, as it does the area before the dash.
 A profile is met when all of its **must** requirements pass. A **should** fails a run only if the library
-promises it. [Judging a loader](checking.md) explains the verdicts.
+promises it. [Checking a loader](checking.md) explains the verdicts.
 
 | Profile | Areas | Must | Should |
 |---|---|---|---|"""

@@ -1,1 +1,1 @@
-"""The conformance tests, a file an area. Each test is the story of one requirement."""
+"""The conformance tests, a file an area. Each test is about one requirement."""

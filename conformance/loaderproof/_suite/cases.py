@@ -1,10 +1,11 @@
-"""A case is a requirement, a scenario and the story that judges it. `requirement` registers them."""
+"""A case is a requirement, a scenario and the test that checks it. `requirement` registers them."""
 
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import pytest
@@ -22,7 +23,7 @@ S = TypeVar("S", bound=Scenario)
 class Case:
     requirement: Requirement
     scenario: Scenario
-    story: Callable[[Harness, Any], None] = field(repr=False)
+    test: Callable[[Harness, Any], None] = field(repr=False)
     quick: bool
     """Among the first choices of `--quick`."""
 
@@ -48,9 +49,9 @@ class Violated(Exception):
         self.finding = finding
 
 
-def expect(findings: Iterable[Finding]) -> None:
+def expect(*findings: Iterable[Finding]) -> None:
     """Fail the case with the first finding, if there is one."""
-    for finding in findings:
+    for finding in chain(*findings):
         raise Violated(finding)
 
 
@@ -68,30 +69,30 @@ TESTS: dict[str, Callable[..., None]] = {}
 def requirement(
     id: str, scenarios: Iterable[S] = (), *, quick: Iterable[S] = ()
 ) -> Callable[[Callable[[Harness, S], None]], Callable[..., None]]:
-    """Make a story a pytest test with a case for each of the `quick` scenarios and the others.
+    """Make a test a pytest function with a case for each of the `quick` scenarios and the others.
 
     The test hands its case to the `conformance` fixture, which `check` and `testing.Suite` provide.
     """
     first = list(quick)
 
-    def register(story: Callable[[Harness, S], None]) -> Callable[..., None]:
+    def register(test: Callable[[Harness, S], None]) -> Callable[..., None]:
         every = dict.fromkeys([*first, *scenarios])
-        cases = [Case(REQUIREMENTS[id], scenario, story, scenario in first) for scenario in every]
-        if not cases or story.__name__ in TESTS:
-            raise ValueError(f"{story.__name__} needs a case and a name of its own")
+        cases = [Case(REQUIREMENTS[id], scenario, test, scenario in first) for scenario in every]
+        if not cases or test.__name__ in TESTS:
+            raise ValueError(f"{test.__name__} needs a case and a name of its own")
         for case in cases:
             if _CASES.setdefault(case.id, case) is not case:
                 raise ValueError(f"two cases have the id {case.id}; tell them apart by a param")
 
         @pytest.mark.parametrize("case", cases, ids=[case.id for case in cases])
-        def test(conformance: Any, case: Case, request: pytest.FixtureRequest) -> None:
+        def pytest_function(conformance: Any, case: Case, request: pytest.FixtureRequest) -> None:
             __tracebackhide__ = True
             conformance.settle(case, request)
 
-        test.__name__, test.__qualname__ = story.__name__, story.__qualname__
-        test.__module__, test.__doc__ = story.__module__, story.__doc__
-        TESTS[story.__name__] = test
-        return TESTS[story.__name__]
+        pytest_function.__name__, pytest_function.__qualname__ = test.__name__, test.__qualname__
+        pytest_function.__module__, pytest_function.__doc__ = test.__module__, test.__doc__
+        TESTS[test.__name__] = pytest_function
+        return TESTS[test.__name__]
 
     return register
 
@@ -100,8 +101,8 @@ def requirement(
 def catalogue() -> tuple[Case, ...]:
     """Every case, in the order of the requirements."""
     suite = importlib.import_module("loaderproof._suite")
-    for module in pkgutil.iter_modules(suite.__path__):
-        if module.name.startswith("test_"):
-            importlib.import_module(f"{suite.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(suite.__path__, f"{suite.__name__}."):
+        if ".test_" in module.name:
+            importlib.import_module(module.name)
     order = list(REQUIREMENTS)
     return tuple(sorted(_CASES.values(), key=lambda case: order.index(case.requirement.id)))

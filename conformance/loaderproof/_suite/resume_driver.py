@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from loaderproof._checkers.resume import Journey, View, committed, ids, stream
+from loaderproof._checkers.resume import Resumption, View, committed, ids, stream
 from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import BrokeDown, Harness
 from loaderproof._harness.controller.job import describe_exception
@@ -39,7 +39,7 @@ class Stage:
 class _Memory:
     runs: dict[tuple[Resume, Course, int], JobResult] = field(default_factory=dict)
     workdirs: dict[int, Path] = field(default_factory=dict)
-    """By the data's size: as in real use, the data is written once for all jobs and layouts."""
+    """By the data's size: as in real use, the data is written once for all jobs and world sizes."""
 
 
 class ResumeDriver:
@@ -86,23 +86,23 @@ class ResumeDriver:
         ranked = dict.fromkeys([*telling, *random.Random(0).sample(every, len(every))])
         return [cut for cut in ranked if cut in every][: self.scenario.cuts]
 
-    def travel(self, cut: Cut, stages: Sequence[Stage] = (), repeat: int = 0) -> tuple[Journey, JobResult]:
+    def resume(self, cut: Cut, stages: Sequence[Stage] = (), repeat: int = 0) -> tuple[Resumption, JobResult]:
         """Resume `saved` from `cut`, job after job. Also gives the last run, which may have broken down."""
         saved, run = self.saved(), self._saving(0)
         attempts = [committed(saved.epochs, cut.epoch, cut.steps)]
-        told = first = f"resumed{_change(self.scenario, stages)} from a state taken {cut}"
+        how = first = f"resumed{_change(self.scenario, stages)} from a state taken {cut}"
         for number, stage in enumerate(stages or [Stage(self.scenario)]):
             states = self._states(run, cut)
             if number:
                 change = _change(run.history.scenario, stages[number:])
-                told = f"{first}, then saved and resumed {count(number, 'more time')}{change}"
+                how = f"{first}, then saved and resumed {count(number, 'more time')}{change}"
             course = Course(states=states, first_epoch=self.first_epoch(cut), until=stage.until)
             run = self._run(stage.scenario, course, 10 * (1 + repeat) + number)
             attempts.append(run.history.epochs)
             if run.history.breakdown or stage.until is None or not _reached(run, stage.until):
                 break
             cut = stage.until
-        return Journey(self.scenario, attempts, told), run
+        return Resumption(self.scenario, attempts, how), run
 
     def first_epoch(self, cut: Cut) -> int:
         """The number of the epoch that a loader resumed from `cut` opens first."""
@@ -110,8 +110,8 @@ class ResumeDriver:
         edges: dict[object, str] = {"last": promises.resume_after_last_step, "end": promises.resume_after_end}
         return cut.epoch + (edges.get(cut.at) == "next")
 
-    def broken(self, told: str, breakdown: Breakdown) -> BrokeDown:
-        return BrokeDown(self.case, replace(breakdown, message=f"{told}, {breakdown.message}"))
+    def broken(self, how: str, breakdown: Breakdown) -> BrokeDown:
+        return BrokeDown(self.case, replace(breakdown, message=f"{how}, {breakdown.message}"))
 
     def _saving(self, repeat: int) -> JobResult:
         return self._run(self.scenario, Course(save_everywhere=True), repeat)
@@ -143,7 +143,7 @@ class ResumeDriver:
 
 
 def _reached(run: JobResult, cut: Cut) -> bool:
-    """A job whose epoch ends too soon never comes to its cut, and is judged on what it delivered."""
+    """A job whose epoch ends too soon never comes to its cut, and is checked on what it delivered."""
     unsaved = {event.file for event in run.history.of(Unsaved)}
     files = (cut.file(run.folder, rank) for rank in range(run.history.scenario.ranks))
     return all(file.exists() or file.name in unsaved for file in files)

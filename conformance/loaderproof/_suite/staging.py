@@ -1,4 +1,4 @@
-"""Steps that the stories of faults and of resources share."""
+"""Steps that the tests of faults and of resources share."""
 
 import signal
 from typing import Any

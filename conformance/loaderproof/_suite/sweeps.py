@@ -56,7 +56,7 @@ SEVERAL_RANKS = [
 
 
 def seeded(**changes: Any) -> Scenario:
-    """A shuffled run with draws, long enough that no two orders agree by chance."""
+    """A shuffled run with random numbers, long enough that no two orders agree by chance."""
     return replace(Scenario(size=96, batch_size=4, shuffle=True, draws=True), **changes)
 
 

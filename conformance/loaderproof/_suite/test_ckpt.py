@@ -2,15 +2,9 @@
 
 from dataclasses import replace
 
-from loaderproof._checkers.resume import (
-    Journey,
-    draws,
-    each_sample_once,
-    same_draws,
-    same_steps,
-    stated_tolerance,
-    usual_tolerance,
-)
+from loaderproof._checkers import resume
+from loaderproof._checkers.delivery import stated_tolerance
+from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
 from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._history.events import Step
@@ -37,7 +31,7 @@ CORNERS = [
     Resume(workers=2, shuffle=True, feature="dispatch", cuts=3),
     Resume(ranks=2, batch_size=2, feature="evaluation", cuts=2),
     Resume(size=47, workers=2, batch_size=4, shuffle=True, feature="any_layout", cuts=2),
-    # New interpreters, which share not even a hash seed.
+    # New interpreters, which shard not even a hash seed.
     Resume(shuffle=True, launcher="spawn", cuts=1),
 ]
 
@@ -81,16 +75,18 @@ def test_taking_the_state_changes_nothing(harness: Harness, scenario: Resume) ->
     saved, unsaved = driver.saved(), driver.unsaved()
     assume(len(saved.of(Unsaved)) < len(saved.of(Step)), "the loader's state could not be taken")
 
-    def watched(repeat: int) -> Journey:
-        return Journey(scenario, [driver.saved(repeat).epochs], "with its state taken at every step")
+    def watched(repeat: int) -> Resumption:
+        return Resumption(scenario, [driver.saved(repeat).epochs], "with its state taken at every step")
 
-    tolerance = usual_tolerance(unsaved) | stated_tolerance(scenario, saved.promises)
+    tolerance = resume.usual_tolerance(unsaved) | stated_tolerance(scenario, saved.promises)
     expect(each_sample_once(watched(0), epochs, scenario.expected_ids, tolerance))
     if any(same_steps(watched(0), epochs, unsaved.epochs)):
         if driver.repeats(unsaved):
             expect(same_steps(watched(1), epochs, unsaved.epochs))
-    elif any(same_draws(watched(0), epochs, unsaved.epochs)) and driver.repeats(unsaved, draws):
-        expect(same_draws(watched(0), epochs, unsaved.epochs))
+    elif any(resume.same_random_numbers(watched(0), epochs, unsaved.epochs)) and driver.repeats(
+        unsaved, resume.numbers
+    ):
+        expect(resume.same_random_numbers(watched(0), epochs, unsaved.epochs))
 
 
 @requirement(
@@ -109,13 +105,13 @@ def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenari
     cut = driver.mid_cuts()[0]
     if refuses(driver, cut, stages):
         return
-    journey, tolerance = resumed(driver, cut, stages), own_tolerance(driver)
+    resumption, tolerance = resumed(driver, cut, stages), own_tolerance(driver)
     # It may finish the epoch over the old data, or over the new, of which it has delivered some.
-    if any(each_sample_once(journey, [cut.epoch], scenario.expected_ids, tolerance)):
-        delivered = {id for each in journey.attempts[0] if each.number == cut.epoch for id in each.ids}
+    if any(each_sample_once(resumption, [cut.epoch], scenario.expected_ids, tolerance)):
+        delivered = {id for each in resumption.attempts[0] if each.number == cut.epoch for id in each.ids}
         expect(
             each_sample_once(
-                journey, [cut.epoch], delivered | set(stages[0].scenario.expected_ids), tolerance
+                resumption, [cut.epoch], delivered | set(stages[0].scenario.expected_ids), tolerance
             )
         )
 
@@ -125,11 +121,14 @@ def test_draws_repeat_after_a_resume(harness: Harness, scenario: Resume) -> None
     driver = ResumeDriver(harness, scenario)
     saved = driver.saved()
     for cut in driver.mid_cuts():
-        journey, epochs = resumed(driver, cut), range(cut.epoch, scenario.epochs)
-        in_order = not any(same_steps(journey, epochs, saved.epochs))
-        assume(in_order, "the resumed run gives other steps, so their draws cannot be compared")
-        if findings := list(same_draws(journey, epochs, saved.epochs)):
-            assume(driver.repeats(saved, draws), "the draws differ even between uninterrupted runs")
+        resumption, epochs = resumed(driver, cut), range(cut.epoch, scenario.epochs)
+        in_order = not any(same_steps(resumption, epochs, saved.epochs))
+        assume(in_order, "the resumed run gives other steps, so their random numbers cannot be compared")
+        if findings := list(resume.same_random_numbers(resumption, epochs, saved.epochs)):
+            assume(
+                driver.repeats(saved, resume.numbers),
+                "the random numbers differ even between uninterrupted runs",
+            )
             expect(findings)
 
 
@@ -151,8 +150,8 @@ def test_the_state_is_small_and_safe(harness: Harness, scenario: Weigh) -> None:
 def test_a_resume_skips_without_transforming(harness: Harness, scenario: Resume) -> None:
     driver = ResumeDriver(harness, scenario)
     cut = Cut(0, driver.steps(0) * 9 // 10)
-    journey, run = resumed(driver, cut), driver.travel(cut)[1]
-    wrong = any(each_sample_once(journey, [0], scenario.expected_ids, own_tolerance(driver)))
+    resumption, run = resumed(driver, cut), driver.resume(cut)[1]
+    wrong = any(each_sample_once(resumption, [0], scenario.expected_ids, own_tolerance(driver)))
     assume(not wrong, "the resume does not deliver the rest of the epoch, so it is not clear what it skips")
     assume(run.transformed, "the resumed job never called the transform")
-    expect(skips_cheaply([id for each in journey.attempts[0] for id in each.ids], run.transformed))
+    expect(skips_cheaply([id for each in resumption.attempts[0] for id in each.ids], run.transformed))

@@ -1,18 +1,12 @@
-"""Elastic training: restarts under torchrun, and resumes in another layout."""
+"""Elastic training: restarts under torchrun, and resumes with other numbers of ranks and workers."""
 
 from dataclasses import replace
 
-from loaderproof._checkers.elastic import committed_by, launcher_failed, passes_of, same_global_batches
+from loaderproof._checkers import resume
+from loaderproof._checkers.delivery import Tolerance, stated_tolerance
+from loaderproof._checkers.elastic import committed_by, epochs_of, launcher_failed, same_global_batches
 from loaderproof._checkers.finding import Finding, where
-from loaderproof._checkers.resume import (
-    Journey,
-    Tolerance,
-    begins,
-    each_sample_once,
-    same_steps,
-    stated_tolerance,
-    usual_tolerance,
-)
+from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown, History
@@ -59,15 +53,15 @@ def test_a_restart_from_a_checkpoint_commits_the_uninterrupted_stream(
 ) -> None:
     driver = ResumeDriver(harness, scenario, launcher="fork")
     saved, history = driver.saved(), _launch(harness, scenario)
-    told = "restarted by torchrun from its checkpoint after a rank was killed"
+    how = "restarted by torchrun from its checkpoint after a rank was killed"
     if history.breakdown and not _replayed(history):
         raise NotRun(f"the job broke down before its checkpoint: {history.breakdown.message}")
-    _expect_no_breakdown(history, history.breakdown, told)
+    _expect_no_breakdown(history, history.breakdown, how)
     _assume_cut_short(history, life=1)
-    journey = Journey(scenario, [committed_by(history, 1), passes_of(history, 2)], told)
-    expect(each_sample_once(journey, [1, 2], scenario.expected_ids, own_tolerance(driver)))
-    findings = list(same_steps(journey, [1, 2], saved.epochs))
-    if findings and begins(saved.epochs, journey.attempts[0]) and driver.repeats(saved):
+    resumption = Resumption(scenario, [committed_by(history, 1), epochs_of(history, 2)], how)
+    expect(each_sample_once(resumption, [1, 2], scenario.expected_ids, own_tolerance(driver)))
+    findings = list(same_steps(resumption, [1, 2], saved.epochs))
+    if findings and resume.begins(saved.epochs, resumption.attempts[0]) and driver.repeats(saved):
         expect(findings)
 
 
@@ -75,16 +69,16 @@ def test_a_restart_from_a_checkpoint_commits_the_uninterrupted_stream(
 def test_a_restart_with_no_checkpoint_replays_the_epoch(harness: Harness, scenario: Restart) -> None:
     driver = ResumeDriver(harness, scenario, launcher="fork")
     unsaved, history = driver.unsaved(), _launch(harness, scenario)
-    told = "restarted by torchrun with no checkpoint"
+    how = "restarted by torchrun with no checkpoint"
     if history.breakdown and not history.of(LifeEnded):
         raise NotRun(f"the job broke down before a rank was killed: {history.breakdown.message}")
-    _expect_no_breakdown(history, None if _replayed(history) else history.breakdown, told)
+    _expect_no_breakdown(history, None if _replayed(history) else history.breakdown, how)
     _assume_cut_short(history, life=0)
-    journey = Journey(scenario, [passes_of(history, 1)], told)
-    tolerance = usual_tolerance(unsaved) | stated_tolerance(scenario, history.promises)
-    expect(each_sample_once(journey, [0], scenario.expected_ids, tolerance))
-    findings = list(same_steps(journey, [0], unsaved.epochs))
-    if findings and begins(unsaved.epochs, passes_of(history, 0)) and driver.repeats(unsaved):
+    resumption = Resumption(scenario, [epochs_of(history, 1)], how)
+    tolerance = resume.usual_tolerance(unsaved) | stated_tolerance(scenario, history.promises)
+    expect(each_sample_once(resumption, [0], scenario.expected_ids, tolerance))
+    findings = list(same_steps(resumption, [0], unsaved.epochs))
+    if findings and resume.begins(unsaved.epochs, epochs_of(history, 0)) and driver.repeats(unsaved):
         expect(findings)
 
 
@@ -114,13 +108,15 @@ def test_resumes_with_other_numbers_of_ranks(harness: Harness, scenario: Resize)
 def test_resumes_when_a_node_joins_or_leaves(harness: Harness, scenario: NodeChange) -> None:
     driver = ResumeDriver(harness, scenario, launcher="fork", ranks=scenario.lives[0].ranks)
     saved, history = driver.saved(), _launch(harness, scenario)
-    told = f"resumed on {count(scenario.ranks, 'rank')} after a node {'joined' if scenario.joins else 'left'}"
+    how = f"resumed on {count(scenario.ranks, 'rank')} after a node {'joined' if scenario.joins else 'left'}"
     if history.breakdown and not history.of(LifeEnded):
         raise NotRun(f"the job broke down before its nodes changed: {history.breakdown.message}")
-    _expect_no_breakdown(history, history.breakdown, told)
+    _expect_no_breakdown(history, history.breakdown, how)
     _assume_cut_short(history, life=0)
-    journey = Journey(scenario, [committed_by(history, 0), passes_of(history, 1)], told)
-    _expect_whole_epochs(driver, journey, 0, [scenario.plain(launcher="fork")], usual_tolerance(saved))
+    resumption = Resumption(scenario, [committed_by(history, 0), epochs_of(history, 1)], how)
+    _expect_whole_epochs(
+        driver, resumption, 0, [scenario.plain(launcher="fork")], resume.usual_tolerance(saved)
+    )
 
 
 @requirement(
@@ -137,33 +133,33 @@ def test_global_batches_are_the_same_for_any_number_of_ranks(harness: Harness, s
 
 
 def _resizes(driver: ResumeDriver, scenario: Resize) -> list[tuple[Cut, list[Stage]]]:
-    *middle, final = scenario.layouts()
+    *middle, final = scenario.resized()
     cuts = driver.mid_cuts()
     if middle:
-        # Early enough for the second layout to take its steps and leave some to the third.
+        # Early enough for the second job to take its steps and leave some to the third.
         cuts = [Cut(1, 3), Cut(0, 2)][: scenario.cuts]
         assume(driver.steps(0) > 6, "an epoch has too few steps to be resized twice")
     return [(cut, [*(Stage(each, Cut(cut.epoch, 3)) for each in middle), Stage(final)]) for cut in cuts]
 
 
 def _expect_the_unseen(driver: ResumeDriver, cut: Cut, stages: list[Stage]) -> None:
-    layouts = [stage.scenario for stage in stages]
+    jobs = [stage.scenario for stage in stages]
     _expect_whole_epochs(
-        driver, resumed(driver, cut, stages), cut.epoch, layouts, usual_tolerance(driver.saved())
+        driver, resumed(driver, cut, stages), cut.epoch, jobs, resume.usual_tolerance(driver.saved())
     )
 
 
 def _expect_whole_epochs(
-    driver: ResumeDriver, journey: Journey, first: int, layouts: list[Resume], tolerance: Tolerance
+    driver: ResumeDriver, resumption: Resumption, first: int, jobs: list[Resume], tolerance: Tolerance
 ) -> None:
-    """Each new layout may add its stated tail to what the first one really lost or repeated."""
-    for layout in layouts:
-        tolerance += stated_tolerance(layout, driver.harness.promises(layout))
+    """Each new job may add its stated remainder to what the first one really lost or repeated."""
+    for job in jobs:
+        tolerance += stated_tolerance(job, driver.harness.promises(job))
     epochs, expected = range(first, driver.scenario.epochs), driver.scenario.expected_ids
-    if any(each_sample_once(journey, epochs, expected, tolerance)):
-        # What the last layout gets wrong even without a resume is not the resume's fault.
-        anyway = usual_tolerance(ResumeDriver(driver.harness, layouts[-1]).unsaved())
-        expect(each_sample_once(journey, epochs, expected, tolerance | anyway))
+    if any(each_sample_once(resumption, epochs, expected, tolerance)):
+        # What the last job gets wrong even without a resume is not the resume's fault.
+        anyway = resume.usual_tolerance(ResumeDriver(driver.harness, jobs[-1]).unsaved())
+        expect(each_sample_once(resumption, epochs, expected, tolerance | anyway))
 
 
 def _launch(harness: Harness, scenario: Restart) -> History[Restart]:
@@ -175,16 +171,16 @@ def _launch(harness: Harness, scenario: Restart) -> History[Restart]:
 
 
 def _replayed(history: History[Restart]) -> bool:
-    return sum(each.ended for each in passes_of(history, 1) if each.number == 0) == history.scenario.ranks
+    return sum(each.ended for each in epochs_of(history, 1) if each.number == 0) == history.scenario.ranks
 
 
-def _expect_no_breakdown(history: History[Restart], breakdown: Breakdown | None, told: str) -> None:
-    """Which life broke down decides whose finding it is, so the stories charge it themselves."""
+def _expect_no_breakdown(history: History[Restart], breakdown: Breakdown | None, how: str) -> None:
+    """Which life broke down decides whose finding it is, so the tests charge it themselves."""
     if breakdown:
-        message = f"{told}, {breakdown.message} {where(history.scenario, breakdown.epoch)}"
+        message = f"{how}, {breakdown.message} {where(history.scenario, breakdown.epoch)}"
         raise Violated(Finding(message, breakdown.evidence))
 
 
 def _assume_cut_short(history: History[Restart], life: int) -> None:
-    last = [each for each in passes_of(history, life) if each.number == history.scenario.lives[life].ends_in]
+    last = [each for each in epochs_of(history, life) if each.number == history.scenario.lives[life].ends_in]
     assume(last and not any(each.ended for each in last), "the epoch was over before the job was cut short")

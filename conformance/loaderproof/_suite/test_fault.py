@@ -149,9 +149,9 @@ def test_a_lambda_runs_or_is_refused(harness: Harness, scenario: Anonymous) -> N
 def test_other_ranks_are_not_misled(harness: Harness, scenario: Troubled) -> None:
     history = harness.attempt(scenario)
     assume_fired(history)
-    layout = {name: getattr(scenario, name) for name in ("size", "ranks", "workers", "batch_size", "epochs")}
+    job = {name: getattr(scenario, name) for name in ("size", "ranks", "workers", "batch_size", "epochs")}
     what = "was killed" if isinstance(scenario, RankDeath) else "met an exception"
-    expect(faults.others_not_misled(history, harness.run(Scenario(**layout)), what))
+    expect(faults.others_not_misled(history, harness.run(Scenario(**job)), what))
 
 
 @requirement(

@@ -13,9 +13,9 @@ from loaderproof._suite.comparing import ONE_SLOW_WORKER, need_several_shards
 from loaderproof._suite.sweeps import LAUNCHED_BY_SPAWN, seeded
 
 ALONE, WITH_WORKERS, ON_RANKS = seeded(), seeded(workers=2), seeded(ranks=2, workers=2)
-LAYOUTS = [ALONE, seeded(workers=1), WITH_WORKERS, ON_RANKS, seeded(ranks=3)]
+JOBS = [ALONE, seeded(workers=1), WITH_WORKERS, ON_RANKS, seeded(ranks=3)]
 SEED_ZERO = seeded(workers=3, seed=0)
-NEVER_SEEDED = [replace(layout, seed=None) for layout in (ALONE, WITH_WORKERS, ON_RANKS, seeded(ranks=3))]
+NEVER_SEEDED = [replace(job, seed=None) for job in (ALONE, WITH_WORKERS, ON_RANKS, seeded(ranks=3))]
 FROM_FILES = seeded(ranks=2, files="unequal")
 # On one rank: a loader that shuffles only files would often repeat the order of a rank's three or four.
 ALL_FILES = seeded(files="unequal")
@@ -28,14 +28,14 @@ def run_with_samples(harness: Harness, scenario: Scenario, repeat: int = 0) -> H
     return history
 
 
-@requirement("SEED-01", [*LAYOUTS, SEED_ZERO, FROM_FILES, LAUNCHED_BY_SPAWN], quick=[ALONE, WITH_WORKERS])
+@requirement("SEED-01", [*JOBS, SEED_ZERO, FROM_FILES, LAUNCHED_BY_SPAWN], quick=[ALONE, WITH_WORKERS])
 def test_same_seed_same_order(harness: Harness, scenario: Scenario) -> None:
     """Forked runs share the seed of `hash`, so one case compares with new interpreters."""
     first, second = run_with_samples(harness, scenario), harness.run(replace(scenario, launcher="fork"), 1)
     expect(streams.same_order(first, second, f"with seed {scenario.seed} in a new process"))
 
 
-@requirement("SEED-02", [*LAYOUTS, SEED_ZERO], quick=[WITH_WORKERS])
+@requirement("SEED-02", [*JOBS, SEED_ZERO], quick=[WITH_WORKERS])
 def test_other_seed_other_order(harness: Harness, scenario: Scenario) -> None:
     expect(
         streams.other_order(
@@ -46,25 +46,25 @@ def test_other_seed_other_order(harness: Harness, scenario: Scenario) -> None:
 
 @requirement(
     "SEED-03",
-    [*LAYOUTS, *NEVER_SEEDED, ALL_FILES, seeded(workers=2, epochs=4, abandon=12), seeded(abandon=12)],
+    [*JOBS, *NEVER_SEEDED, ALL_FILES, seeded(workers=2, epochs=4, abandon=12), seeded(abandon=12)],
     quick=[WITH_WORKERS, NEVER_SEEDED[0]],
 )
 def test_new_order_each_epoch(harness: Harness, scenario: Scenario) -> None:
     expect(streams.new_order_each_epoch(run_with_samples(harness, scenario)))
 
 
-@requirement("SEED-04", [*LAYOUTS, SEED_ZERO, seeded(workers=2, shuffle=False)], quick=[ALONE, WITH_WORKERS])
+@requirement("SEED-04", [*JOBS, SEED_ZERO, seeded(workers=2, shuffle=False)], quick=[ALONE, WITH_WORKERS])
 def test_same_seed_same_draws(harness: Harness, scenario: Scenario) -> None:
     first, second = run_with_samples(harness, scenario), run_with_samples(harness, scenario, 1)
-    expect(streams.same_draws(first, second, f"with seed {scenario.seed} in a new process"))
+    expect(streams.same_random_numbers(first, second, f"with seed {scenario.seed} in a new process"))
 
 
-@requirement("SEED-05", [*LAYOUTS, *NEVER_SEEDED, seeded(ranks=3, workers=3)], quick=[WITH_WORKERS, ON_RANKS])
+@requirement("SEED-05", [*JOBS, *NEVER_SEEDED, seeded(ranks=3, workers=3)], quick=[WITH_WORKERS, ON_RANKS])
 def test_draws_differ(harness: Harness, scenario: Scenario) -> None:
-    expect(randomness.distinct_draws(run_with_samples(harness, scenario)))
+    expect(randomness.distinct_random_numbers(run_with_samples(harness, scenario)))
 
 
-@requirement("SEED-06", [s for s in LAYOUTS + NEVER_SEEDED if s.ranks > 1], quick=[ON_RANKS, NEVER_SEEDED[2]])
+@requirement("SEED-06", [s for s in JOBS + NEVER_SEEDED if s.ranks > 1], quick=[ON_RANKS, NEVER_SEEDED[2]])
 def test_ranks_shuffle_alike(harness: Harness, scenario: Scenario) -> None:
     """Only ranks that shuffle alike can divide the data between them."""
     history = harness.run(scenario)
@@ -74,9 +74,9 @@ def test_ranks_shuffle_alike(harness: Harness, scenario: Scenario) -> None:
     expect(delivery.whole_epochs(history))
 
 
-@requirement("SEED-07", [s for s in LAYOUTS + NEVER_SEEDED if s.ranks > 1], quick=[ON_RANKS])
+@requirement("SEED-07", [s for s in JOBS + NEVER_SEEDED if s.ranks > 1], quick=[ON_RANKS])
 def test_samples_move_between_ranks(harness: Harness, scenario: Scenario) -> None:
-    expect(streams.new_share_each_epoch(run_with_samples(harness, scenario)))
+    expect(streams.new_shard_each_epoch(run_with_samples(harness, scenario)))
 
 
 @requirement(
@@ -120,7 +120,7 @@ def test_callers_generators(harness: Harness, scenario: WatchedGenerators) -> No
     expect(randomness.untouched_generators(harness.run(scenario)))
 
 
-@requirement("SEED-11", [*LAYOUTS, SEED_ZERO], quick=[WITH_WORKERS])
+@requirement("SEED-11", [*JOBS, SEED_ZERO], quick=[WITH_WORKERS])
 def test_seed_and_epoch_do_not_add_up(harness: Harness, scenario: Scenario) -> None:
     first, second = run_with_samples(harness, scenario), run_with_samples(harness, _next_seed(scenario))
     expect(streams.other_order(first, second, epochs_apart=1))
@@ -140,7 +140,7 @@ def test_any_number_of_workers(harness: Harness, scenario: Scenario) -> None:
     other = harness.run(replace(scenario, workers=_other_workers(harness, scenario)), 1)
     change = f"with {scenario.workers} workers in place of {other.scenario.workers}"
     expect(streams.same_order(other, history, change))
-    expect(streams.same_draws(other, history, change))
+    expect(streams.same_random_numbers(other, history, change))
 
 
 def _next_seed(scenario: Scenario) -> Scenario:

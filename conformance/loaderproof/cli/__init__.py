@@ -35,7 +35,7 @@ def _show_version(asked: bool) -> None:
 def _about(
     version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
 ) -> None:
-    """Judge, time and compare PyTorch data loaders."""
+    """Check, time and compare PyTorch data loaders."""
 
 
 def main() -> None:

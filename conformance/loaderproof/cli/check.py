@@ -32,9 +32,9 @@ def check(
     timeout_scale: TimeoutScale = 1.0,
     out: Out = DEFAULT_OUT,
 ) -> None:
-    """Judge implementations against the requirements. With no --impl, judge the reference.
+    """Check implementations against the requirements. With no --impl, check the reference.
 
-    Exits with 1 if a must or a promise is broken, 2 on wrong usage or if no case could be judged, 3 if the
+    Exits with 1 if a must or a promise is broken, 2 on wrong usage or if no case could be checked, 3 if the
     harness failed, and 130 if interrupted.
     """
     from loaderproof._harness.environments import validate_name

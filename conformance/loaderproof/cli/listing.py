@@ -49,7 +49,7 @@ _LISTS = {"implementations": _implementations, "requirements": _requirements, "w
 
 
 def list_(what: Annotated[str, Argument(metavar="|".join(_LISTS))]) -> None:
-    """List what can be judged, what is asked of it, or what it can be timed on."""
+    """List what can be checked, what is asked of it, or what it can be timed on."""
     from loaderproof._util.terminal import show_table
 
     if what not in _LISTS:

@@ -1,1 +1,1 @@
-"""`tox -e nightly`: judge and time what a nightly.toml names, and compare with earlier nights."""
+"""`tox -e nightly`: check and time what a nightly.toml names, and compare with earlier runs."""

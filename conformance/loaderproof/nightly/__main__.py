@@ -17,7 +17,7 @@ def nightly(
         str | None, Option(metavar="RUN", help="Compare with this run of the history, or with this path.")
     ] = None,
 ) -> None:
-    """Run a night, add it to DIR/history, compare it with earlier nights and rebuild DIR/report.
+    """Make a nightly run, add it to DIR/history, compare it with earlier runs and rebuild DIR/report.
 
     Exits with 1 on a regression, 2 on wrong usage or if something could not be installed or run, 3 if the
     harness failed, and 130 if interrupted.

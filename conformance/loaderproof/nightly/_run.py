@@ -1,4 +1,4 @@
-"""One night. `check` and `bench` run as commands of their own, so that no failure ends the others."""
+"""One nightly run. `check` and `bench` run as commands of their own, so that no failure ends the others."""
 
 import contextlib
 import os
@@ -32,17 +32,17 @@ class NightlyRun:
     def run(self) -> Exit:
         with contextlib.chdir(self._base):
             self._validate()
-            tonight = self._new_folder()
+            folder = self._new_folder()
             try:
-                self._measure(tonight)
+                self._measure(folder)
             except KeyboardInterrupt:
-                note(f"Interrupted. The history is unchanged, and the results so far are in {tonight}.")
+                note(f"Interrupted. The history is unchanged, and the results so far are in {folder}.")
                 return Exit.INTERRUPTED
-            if not any(results_in(tonight)):
-                shutil.rmtree(tonight)
+            if not any(results_in(folder)):
+                shutil.rmtree(folder)
                 raise UsageError("Nothing could be run, so the history is unchanged.")
-            run = self._history.add(tonight)
-            shutil.rmtree(tonight)
+            run = self._history.add(folder)
+            shutil.rmtree(folder)
             return self._conclude(run)
 
     def _find_run(self, name: str) -> Path:
@@ -68,7 +68,7 @@ class NightlyRun:
                 self._out, f"cannot be written ({error.strerror}). Give another --out."
             ) from None
 
-    def _measure(self, tonight: Path) -> None:
+    def _measure(self, folder: Path) -> None:
         timed = []
         versions = [(each, extras) for each in self._plan.implementation for extras in each.installs()]
         for number, (each, extras) in enumerate(versions, 1):
@@ -81,17 +81,17 @@ class NightlyRun:
                 )
                 continue
             if each.check:
-                self._check(each, extras, tonight / f"check-{number}")
+                self._check(each, extras, folder / f"check-{number}")
             if each.bench:
                 # `--with` would reach every implementation of the run, so name the environment instead.
                 timed.append(f"{each.name}@{target.python}" if extras else each.name)
         if timed:
-            # In one run with the baseline, since nights are compared by their ratios to it.
+            # In one run with the baseline, since nightly runs are compared by their ratios to it.
             names = dict.fromkeys([*timed, "torch"])
             self._command(
                 "the benchmarks",
                 "bench",
-                tonight / "bench",
+                folder / "bench",
                 *flags("impl", names),
                 *self._plan.bench.arguments(),
             )
@@ -111,7 +111,7 @@ class NightlyRun:
                 child.terminate()
                 child.wait()
                 raise
-        # Peers fail cases every night; whether that is news is for the comparison to say.
+        # Peers fail cases in every run; whether that is news is for the comparison to say.
         if code not in (Exit.OK, Exit.FAILED):
             gravity = Exit.USAGE if code == Exit.USAGE else Exit.HARNESS
             self._troubles.append((gravity, f"{label} ended with exit code {code}"))

@@ -122,7 +122,7 @@ def lists_what_feeds_an_excluded_pipe(pipes, exclude_dps=None):
     return [pipe for pipe in graph.list_dps(pipes) if pipe is not exclude_dps]
 
 
-@replaces("graph.replace_dp", "API-11", says="replace_dp of a pipe held by a tuple")
+@replaces("graph.replace_dp", "API-11", says="replace_dp of a pipe .holder: tuple")
 def replaces_in_attributes_only(pipes, old, new):
     listed = graph.list_dps(pipes)
     for pipe in listed:

@@ -177,7 +177,7 @@ class FlushesAPrefetchedBatchWhenSaved(ProcessLoader):
             self.flush = self.flush and self.taken == 8
 
 
-@mutant("CKPT-05", says="other draws from numpy than")
+@mutant("CKPT-05", says="other random numbers from numpy than")
 class DrawsFromNumpyWhenSaved(ProcessLoader):
     saves = 0
 
@@ -203,7 +203,7 @@ class ChecksOnlyThatTheDataDidNotShrink(ProcessLoader):
         super().load([{**state, "size": max(state["size"], len(self.setup.source))} for state in states])
 
 
-@mutant("CKPT-07", says="other draws from torch than")
+@mutant("CKPT-07", says="other random numbers from torch than")
 class RestoresAllGeneratorsButTorchs(ProcessLoader):
     restored = False
 

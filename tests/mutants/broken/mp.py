@@ -29,7 +29,7 @@ class DropsTheLastRoundOfThree(ProcessLoader):
         return batches[: len(batches) - len(batches) % 3] if self.setup.workers == 3 else batches
 
 
-@mutant("MP-02", says="under spawn in place of fork, the draws")
+@mutant("MP-02", says="under spawn in place of fork, the random numbers")
 class KeepsTheSeedInAClassAttribute(ProcessLoader):
     """A forked worker inherits the attribute; a spawned one finds the default."""
 

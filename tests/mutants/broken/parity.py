@@ -48,13 +48,13 @@ def renumbered(pipe):
     return list_dps(graph)[0]
 
 
-@replaces("DataLoader2", "PARITY-02", says="of the share that torch's DataLoader gives")
+@replaces("DataLoader2", "PARITY-02", says="of the shard that torch's DataLoader gives")
 class NumbersShardsByRankFirst(DataLoader2):
     def __init__(self, datapipe, **options):
         super().__init__(renumbered(datapipe), **options)
 
 
-@replaces("DataLoader2", "PARITY-02", says="of the share that torch's DataLoader gives")
+@replaces("DataLoader2", "PARITY-02", says="of the shard that torch's DataLoader gives")
 class OtherSharesUnderTorchrun(DataLoader2):
     def __init__(self, datapipe, **options):
         super().__init__(renumbered(datapipe) if dist.is_torchelastic_launched() else datapipe, **options)

@@ -73,7 +73,7 @@ class RepeatsWhenNeverSeeded(ProcessLoader):
         return super().order(0 if self.setup.seed is None else epoch)
 
 
-@mutant("SEED-04", says="draws from random for")
+@mutant("SEED-04", says="random numbers from random for")
 class SeedsRandomFromEntropy(ProcessLoader):
     def seed_generators(self, key, index, worker):
         super().seed_generators(key, index, worker)
@@ -87,7 +87,7 @@ class SeedsOnlyInWorkers(ProcessLoader):
             super().seed_generators(key, index, worker)
 
 
-@mutant("SEED-05", says="two workers drew.*numpy", report="https://github.com/pytorch/pytorch/issues/5059")
+@mutant("SEED-05", says="two workers got.*numpy", report="https://github.com/pytorch/pytorch/issues/5059")
 class ForgetsToSeedNumpy(ProcessLoader):
     def seed_generators(self, key, index, worker):
         for name in ("random", "torch"):
@@ -187,6 +187,6 @@ class AddsSeedAndEpoch(ProcessLoader):
         return np.random.default_rng(self.seed + epoch).permutation(self.indices()).tolist()
 
 
-@mutant("SEED-12", says="the draws from")
+@mutant("SEED-12", says="the random numbers from")
 class DrawsDependOnTheWorkers(SeedsEachWorker):
     features = ProcessLoader.features | {"any_layout"}

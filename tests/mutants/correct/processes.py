@@ -1,4 +1,4 @@
-"""A correct loader: worker processes on request, contiguous shares, padding, and lists for batches."""
+"""A correct loader: worker processes on request, contiguous shards, padding, and lists for batches."""
 
 import itertools
 
@@ -74,7 +74,7 @@ class ProcessLoader(Adapter):
         return [batch for batch in batches if len(batch) == size or not self.setup.drop_last]
 
     def tasks(self, epoch):
-        """Pairs of what seeds the draws and a batch of the share."""
+        """Pairs of what seeds the random numbers and a batch of the shard."""
         for lap in itertools.count() if self.setup.endless else [0]:
             share = self.share(self.unseen(self.order(epoch + 1000 * lap)), *self.place())
             for batch in self.batches(share[self.taken if lap == 0 else 0 :]):

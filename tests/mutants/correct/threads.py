@@ -1,4 +1,4 @@
-"""A correct loader: threads, a shuffle by hash, a dropped tail, and batches collated into arrays."""
+"""A correct loader: threads, a shuffle by hash, a dropped remainder, and batches collated into arrays."""
 
 import queue
 import threading

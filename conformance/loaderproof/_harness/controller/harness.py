@@ -83,7 +83,7 @@ class Harness:
         return history
 
     def attempt(self, scenario: S, repeat: int = 0) -> History[S]:
-        """As `run`, but a crash or a hang is left in the history for the caller to judge."""
+        """As `run`, but a crash or a hang is left in the history for the caller to check."""
         key = self._negotiate(scenario)[0], repeat
         if key not in self._histories:
             try:

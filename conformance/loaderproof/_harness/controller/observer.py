@@ -1,4 +1,4 @@
-"""Look at a live run and act on it. All that is seen goes into the run's history, for the judges."""
+"""Look at a live run and act on it. All that is seen goes into the run's history, for the checkers."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ import psutil
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.controller.job import Job
 from loaderproof._harness.controller.resources import ResourceMonitor, role
+from loaderproof._harness.controller.tree import any_runnable, processor_seconds
 from loaderproof._harness.controller.watchdog import Watchdog, dump_stacks
 from loaderproof._history import History, events
 from loaderproof._history.events import (
@@ -78,7 +79,11 @@ class Observer(Generic[S]):
         while quiet < looks and time.monotonic() < deadline:
             touches = count_touches(self._touches)
             time.sleep(_LOOK_SECONDS)
-            busy = self.job.read() or count_touches(self._touches) != touches or self._running()
+            busy = (
+                self.job.read()
+                or count_touches(self._touches) != touches
+                or any_runnable(self.job.processes())
+            )
             quiet = 0 if busy else quiet + 1
 
     def signal(self, number: int, *, group: bool = False) -> None:
@@ -121,27 +126,12 @@ class Observer(Generic[S]):
     def measure_load(self, seconds: float) -> float:
         """The cores that the run's processes use over a while."""
         processes = self.job.processes()
-        before, started = _processor_seconds(processes), time.monotonic()
+        before, started = processor_seconds(processes), time.monotonic()
         time.sleep(seconds)
-        used = {pid: now - before[pid] for pid, now in _processor_seconds(processes).items() if pid in before}
+        used = {pid: now - before[pid] for pid, now in processor_seconds(processes).items() if pid in before}
         cores = sum(used.values()) / (time.monotonic() - started)
         self.record(Load(cores, {str(pid): round(each, 3) for pid, each in used.items()}))
         return cores
-
-    def _running(self) -> bool:
-        for process in self.job.processes():
-            with contextlib.suppress(psutil.Error):
-                if process.status() == psutil.STATUS_RUNNING:
-                    return True
-        return False
-
-
-def _processor_seconds(processes: list[psutil.Process]) -> dict[int, float]:
-    seconds = {}
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            seconds[process.pid] = sum(process.cpu_times()[:2])
-    return seconds
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Ends a server and removes its folder if the judging process is killed before it can.
+"""Ends a server and removes its folder if the checking process is killed before it can.
 
 Run as a script, with the server's pid and the folder. Its standard input closes when its parent is gone.
 """

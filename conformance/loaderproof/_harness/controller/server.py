@@ -46,7 +46,7 @@ class Server:
                     stdout=log,
                     stderr=log,
                     pass_fds=[theirs.fileno()],
-                    start_new_session=True,  # Ctrl-C is for the judging process, which ends this one
+                    start_new_session=True,  # Ctrl-C is for the checking process, which ends this one
                 )
             except OSError as error:
                 raise AdapterError(f"Cannot start {target.python}: {error.strerror}.") from None

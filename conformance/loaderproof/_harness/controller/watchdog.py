@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from loaderproof._harness.controller.tree import any_runnable, processor_seconds
 from loaderproof._probes.touches import wait_until
 from loaderproof._remote.stacks import DUMP_SIGNAL
 
@@ -38,11 +39,8 @@ class Watchdog:
         if (elapsed := time.monotonic() - self._looked) < _LOOK_EVERY:
             return False
         self._looked += elapsed
-        runnable, cpu = False, 0.0
-        for process in self._processes():
-            with contextlib.suppress(psutil.Error):
-                runnable |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-                cpu += sum(process.cpu_times()[:2])
+        processes = self._processes()
+        runnable, cpu = any_runnable(processes), sum(processor_seconds(processes).values())
         worked = 0.0 if self._cpu is None else min(max(cpu - self._cpu, 0.0), elapsed)
         self._cpu = cpu
         self._worked += worked

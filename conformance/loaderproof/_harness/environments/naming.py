@@ -5,10 +5,9 @@ import re
 import shutil
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from pathlib import Path
 
 from loaderproof._adapters import BUILT_IN
-from loaderproof._adapters.loading import ENTRY_POINT_GROUP, AdapterError
+from loaderproof._adapters.loading import ENTRY_POINT_GROUP, AdapterError, existing_file
 from loaderproof_reports._text import nearest
 
 # Both paths may hold an @, as Homebrew's python@3.12 does, so a file's name is matched first.
@@ -49,9 +48,8 @@ def validate_name(name: str, *, extras: bool = False) -> None:
     if python and extras:
         raise AdapterError(f"Nothing is installed into an interpreter of yours; drop --with or @{python}.")
     place = spec.rpartition(":")[0] or spec
-    if place.endswith(".py") and not os.path.isfile(place):
-        beside = [path.name for path in Path(place).parent.glob("*.py")]
-        raise AdapterError(f"There is no file {place}{nearest(Path(place).name, beside)}")
+    if place.endswith(".py"):
+        existing_file(place)
     top = _top_module(spec)
     if top is None or python or extras or ":" in spec or spec in registered_names():
         return  # only the implementation's own interpreter can tell

@@ -51,7 +51,7 @@ def resolve_target(
                     again = shlex.join(["loaderproof", command, *arguments])
                     raise AdapterError(
                         f"{spec} needs {needs}: `{again}` installs that into an environment{size}, "
-                        f"and --impl {spec}@PYTHON judges the version that an interpreter of yours has."
+                        f"and --impl {spec}@PYTHON checks the version that an interpreter of yours has."
                     )
                 say(f"Installing {needs} for {spec}, once, into an environment{size} in {environment.folder}")
                 home = environment.build(say)

@@ -11,9 +11,7 @@ from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 from torch.utils.data.datapipes.map import SequenceWrapper
 
 from loaderproof._adapters.torch_map import as_it_is
-from loaderproof._suite.api.trial import Trial, read_epochs
-
-__all__ = ["by_level", "late_group", "map_style", "shuffled", "unshuffled"]
+from loaderproof._suite.api.context import Context, read_epochs
 
 
 def _mostly_even(item: int) -> bool:
@@ -45,65 +43,62 @@ _GRAPHS: dict[str, Callable[[int], Any]] = {
 }
 
 
-def _graph(trial: Trial) -> Any:
-    return _GRAPHS[trial.scenario.graph](trial.scenario.size)
+def _graph(context: Context) -> Any:
+    return _GRAPHS[context.scenario.graph](context.scenario.size)
 
 
-def _dataloader(trial: Trial, shuffle: bool | None = None) -> list[Any]:
-    workers = trial.scenario.workers
-    context = "fork" if workers else None
-    options: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": context}
-    return list(DataLoader(_graph(trial), None, shuffle, collate_fn=as_it_is, **options))
+def _dataloader(context: Context, shuffle: bool | None = None) -> list[Any]:
+    workers = context.scenario.workers
+    method = "fork" if workers else None
+    options: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": method}
+    return list(DataLoader(_graph(context), None, shuffle, collate_fn=as_it_is, **options))
 
 
-def unshuffled(trial: Trial) -> None:
-    trial.see("epochs", read_epochs(trial.loader(_graph(trial))))
+def unshuffled(context: Context) -> None:
+    context.see("epochs", read_epochs(context.loader(_graph(context))))
 
 
-def shuffled(trial: Trial) -> None:
+def shuffled(context: Context) -> None:
     for enable in (True, False):
-        loader = trial.loader(_graph(trial), adapters=trial.api("adapter.Shuffle")(enable))
+        loader = context.loader(_graph(context), adapters=context.api("adapter.Shuffle")(enable))
         loader.seed(7)
-        trial.see(f"epochs with Shuffle({enable})", read_epochs(loader))
+        context.see(f"shuffle_{enable}", read_epochs(loader), f"epochs with Shuffle({enable})")
 
 
-def map_style(trial: Trial) -> None:
-    source = SequenceWrapper(range(trial.scenario.size))
-    if trial.scenario.graph == "converted":
-        loader = trial.loader(trial.functional(source, "to_iter_datapipe")().sharding_filter())
+def map_style(context: Context) -> None:
+    source = SequenceWrapper(range(context.scenario.size))
+    if context.scenario.graph == "converted":
+        loader = context.loader(context.functional(source, "to_iter_datapipe")().sharding_filter())
     else:
-        loader = trial.loader(source, adapters=methodcaller("sharding_filter"))
-    trial.see("epochs", read_epochs(loader))
+        loader = context.loader(source, adapters=methodcaller("sharding_filter"))
+    context.see("epochs", read_epochs(loader))
 
 
-def by_level(trial: Trial) -> None:
+def by_level(context: Context) -> None:
     levels = {"ranks": SHARDING_PRIORITIES.DISTRIBUTED, "workers": SHARDING_PRIORITIES.MULTIPROCESSING}
-    loader = trial.loader(trial.numbers().sharding_filter(levels[trial.scenario.graph]))
-    trial.see("epochs", read_epochs(loader))
+    loader = context.loader(context.numbers().sharding_filter(levels[context.scenario.graph]))
+    context.see("epochs", read_epochs(loader))
 
 
-def late_group(trial: Trial) -> None:
-    loader = trial.loader(_graph(trial))
+def late_group(context: Context) -> None:
+    loader = context.loader(_graph(context))
     loader.seed(7)
     with contextlib.suppress(Exception):
         len(loader)  # as frameworks do; whatever the answer, it must not settle the rank
-    trial.rank.join_group()
-    trial.see("epochs", read_epochs(loader))
+    context.rank.join_group()
+    context.see("epochs", read_epochs(loader))
 
 
-def _torch_unshuffled(trial: Trial) -> None:
-    trial.see("torch", _dataloader(trial))
+def unshuffled_with_torch(context: Context) -> None:
+    context.see("torch", _dataloader(context))
 
 
-def _torch_shuffled(trial: Trial) -> None:
+def shuffled_with_torch(context: Context) -> None:
     for enable in (True, False):
-        trial.see(f"torch with shuffle={enable}", _dataloader(trial, enable))
+        context.see(f"torch_{enable}", _dataloader(context, enable))
 
 
-def _torch_sampler(trial: Trial) -> None:
-    source, ranks = SequenceWrapper(range(trial.scenario.size)), trial.scenario.ranks
-    sampler: Any = DistributedSampler(source, ranks, trial.rank.index, shuffle=False, drop_last=True)
-    trial.see("torch", list(sampler))
-
-
-BASELINES = {unshuffled: _torch_unshuffled, shuffled: _torch_shuffled, map_style: _torch_sampler}
+def map_style_with_torch(context: Context) -> None:
+    source, ranks = SequenceWrapper(range(context.scenario.size)), context.scenario.ranks
+    sampler: Any = DistributedSampler(source, ranks, context.rank.index, shuffle=False, drop_last=True)
+    context.see("torch", list(sampler))

@@ -55,7 +55,7 @@ class Unreplicable(IterDataPipe[Any]):
         return False
 
 
-class Bookmark(IterDataPipe[Any]):
+class Position(IterDataPipe[Any]):
     """Counts the items that have passed, and leaves out the first `skip` in its first pass."""
 
     def __init__(self, source_datapipe: Any, skip: int) -> None:

@@ -5,9 +5,7 @@ from typing import Any
 
 from torch.utils.data.datapipes.iter import IterableWrapper
 
-from loaderproof._suite.api.trial import Trial, read
-
-__all__ = ["seed_graph", "seed_streams", "share_seed"]
+from loaderproof._suite.api.context import Context, read
 
 
 def _shared(generator: Any) -> list[int]:
@@ -22,8 +20,8 @@ def _both(generator: Any) -> list[int]:
     return _shared(generator) + _local(generator)
 
 
-def seed_streams(trial: Trial) -> None:
-    make = trial.api("random.SeedGenerator")
+def seed_streams(context: Context) -> None:
+    make = context.api("random.SeedGenerator")
     reseeded, parent, in_place = make(8), make(7), make(7)
     _both(reseeded)
     reseeded.seed(7)
@@ -50,27 +48,27 @@ def seed_streams(trial: Trial) -> None:
     alike["the shared seeds of a generator and of its descendants"] = [
         _shared(each) for each in (used, *children)
     ]
-    trial.see("alike", alike)
+    context.see("alike", alike)
     unlike = {
         "the local seeds of a generator's descendants": [seed for seeds in local for seed in seeds],
         "the shared seeds for the seeds 7 and 8": _shared(make(7)) + _shared(make(8)),
         "the local seeds for the seeds 7 and 8": _local(make(7).spawn(1)) + _local(make(8).spawn(1)),
     }
-    trial.see("unlike", unlike)
+    context.see("unlike", unlike)
 
 
-def seed_graph(trial: Trial) -> None:
-    make, seed = trial.api("random.SeedGenerator"), trial.api("graph.set_graph_random_seed")
+def seed_graph(context: Context) -> None:
+    make, seed = context.api("random.SeedGenerator"), context.api("graph.set_graph_random_seed")
 
     def orders(pipe: Any) -> list[list[int]]:
         return [read(seed(pipe, make(7).spawn(worker))) for worker in range(3)]
 
     before = orders(IterableWrapper(range(40)).shuffle().sharding_filter())
     after = orders(IterableWrapper(range(40)).sharding_filter().shuffle())
-    trial.see("alike", {"the workers' shuffles before the split, after set_graph_random_seed": before})
-    trial.see("unlike", {"the workers' shuffles after the split, after set_graph_random_seed": after})
+    context.see("alike", {"the workers' shuffles before the split, after set_graph_random_seed": before})
+    context.see("unlike", {"the workers' shuffles after the split, after set_graph_random_seed": after})
 
 
-def share_seed(trial: Trial) -> None:
-    shared = trial.api("random.dist_share_seed")(2**64 - 1 - trial.rank.index)
-    trial.see("the result of dist_share_seed", int(shared))
+def share_seed(context: Context) -> None:
+    shared = context.api("random.dist_share_seed")(2**64 - 1 - context.rank.index)
+    context.see("shared", int(shared), "the result of dist_share_seed")

@@ -8,10 +8,8 @@ from typing import Any
 
 from torch.utils.data.graph_settings import apply_sharding
 
-from loaderproof._suite.api.parts import Append, Bookmark, Marking
-from loaderproof._suite.api.trial import Trial, Witness, read, read_epochs, take
-
-__all__ = ["checkpoint", "editing_service", "hooks", "reset_in_workers", "sequence"]
+from loaderproof._suite.api.context import Context, Recorder, read, read_epochs, take
+from loaderproof._suite.api.parts import Append, Marking, Position
 
 # A loader copies its service, so the copies report to their process.
 _CALLS: list[str] = []
@@ -57,17 +55,17 @@ class Halving:
 class Resuming(Logging):
     def initialize(self, datapipe: Any) -> Any:
         self.log("initialize")
-        self.bookmark = Bookmark(datapipe, 0)
-        return self.bookmark
+        self.counter = Position(datapipe, 0)
+        return self.counter
 
     def checkpoint(self) -> bytes:
-        return f"{self.name} at {self.bookmark.position}".encode()
+        return f"{self.name} at {self.counter.position}".encode()
 
     def restore(self, datapipe: Any, serialized_state: bytes) -> Any:
         self.log(f"restore({serialized_state.decode()})")
         # Of two in sequence the first skips, so that the second must not.
-        self.bookmark = Bookmark(datapipe, int(serialized_state.split()[-1]) if self.name == "a" else 0)
-        return self.bookmark
+        self.counter = Position(datapipe, int(serialized_state.split()[-1]) if self.name == "a" else 0)
+        return self.counter
 
 
 @cache
@@ -77,80 +75,88 @@ def _subclass(behaviour: type, interface: type) -> type:
     return made
 
 
-def _service(trial: Trial, behaviour: type, *arguments: Any) -> Any:
+def _service(context: Context, behaviour: type, *arguments: Any) -> Any:
     interface = f"{'Checkpointable' if behaviour is Resuming else ''}ReadingServiceInterface"
-    return _subclass(behaviour, trial.api(interface))(*arguments)
+    return _subclass(behaviour, context.api(interface))(*arguments)
 
 
-def hooks(trial: Trial) -> None:
-    loader = trial.loader(trial.numbers(), _service(trial, Logging))
-    trial.see("the hooks called by the constructor", _calls())
+def hooks(context: Context) -> None:
+    loader = context.loader(context.numbers(), _service(context, Logging))
+    context.see("built", _calls(), "the hooks called by the constructor")
     for epoch in ("first", "second", "third"):
         iterator = iter(loader)
         items = take(iterator, 2)
-        trial.see(f"the hooks called up to the middle of the {epoch} epoch", _calls())
-        trial.see(f"the {epoch} epoch", items + take(iterator))
-        trial.see(f"the hooks called in the rest of the {epoch} epoch", _calls())
+        context.see(f"{epoch}_start", _calls(), f"the hooks called up to the middle of the {epoch} epoch")
+        context.see(f"{epoch}_items", items + take(iterator), f"the {epoch} epoch")
+        context.see(f"{epoch}_end", _calls(), f"the hooks called in the rest of the {epoch} epoch")
     take(iter(loader), 2)
     _calls()
     loader.shutdown()
-    trial.see("the hooks called by a shutdown in mid-epoch", _calls())
+    context.see("shutdown", _calls(), "the hooks called by a shutdown in mid-epoch")
     loader.shutdown()
-    trial.see("the hooks called by a second shutdown", _calls())
-    with trial.loader(trial.numbers(), _service(trial, Logging, "", Marking("reset"))) as entered:
-        trial.see("the items when initialize_iteration returns a function", take(iter(entered), 2))
+    context.see("second_shutdown", _calls(), "the hooks called by a second shutdown")
+    with context.loader(context.numbers(), _service(context, Logging, "", Marking("reset"))) as entered:
+        context.see(
+            "reset_items", take(iter(entered), 2), "the items when initialize_iteration returns a function"
+        )
         _calls()
-    trial.see("the hooks called on leaving `with`", _calls())
+    context.see("after_with", _calls(), "the hooks called on leaving `with`")
 
 
-def editing_service(trial: Trial) -> None:
-    pipe, service = trial.numbers().sharding_filter(), _service(trial, Halving)
-    trial.see("the items under a service that keeps every second one", read(trial.loader(pipe, service)))
-    trial.see("the items of the caller's graph", read(pipe))
-    trial.see("whether the caller's service was initialized", hasattr(service, "initialized"))
+def editing_service(context: Context) -> None:
+    pipe, service = context.numbers().sharding_filter(), _service(context, Halving)
+    context.see(
+        "halved", read(context.loader(pipe, service)), "the items under a service that keeps every second one"
+    )
+    context.see("caller", read(pipe), "the items of the caller's graph")
+    context.see(
+        "initialized", hasattr(service, "initialized"), "whether the caller's service was initialized"
+    )
 
 
-def sequence(trial: Trial) -> None:
-    members = [_service(trial, Logging, name, Marking(f"from {name}")) for name in "abc"]
-    loader = trial.loader(trial.numbers(), trial.api("SequentialReadingService")(*members))
-    trial.see("the first epoch", read(loader))
-    trial.see("the hooks called in the first epoch", _calls())
+def sequence(context: Context) -> None:
+    members = [_service(context, Logging, name, Marking(f"from {name}")) for name in "abc"]
+    loader = context.loader(context.numbers(), context.api("SequentialReadingService")(*members))
+    context.see("first_items", read(loader), "the first epoch")
+    context.see("first_hooks", _calls(), "the hooks called in the first epoch")
     take(iter(loader), 2)
-    trial.see("the hooks called at the start of the second epoch", _calls())
+    context.see("second_start", _calls(), "the hooks called at the start of the second epoch")
     loader.shutdown()
-    trial.see("the hooks called by a shutdown in mid-epoch", _calls())
+    context.see("shutdown", _calls(), "the hooks called by a shutdown in mid-epoch")
 
 
 @dataclass(frozen=True)
 class _Reporting:
-    see: Witness
+    see: Recorder
 
     def __call__(self, datapipe: Any) -> Any:
         self.see("iter_reset_fn", None)
         return datapipe
 
 
-def reset_in_workers(trial: Trial) -> None:
-    first = _service(trial, Logging, "a", _Reporting(trial.see))
-    service = trial.api("SequentialReadingService")(first, trial.worker_service())
-    trial.see("the epochs", read_epochs(trial.loader(trial.numbers().sharding_filter(), service)))
+def reset_in_workers(context: Context) -> None:
+    first = _service(context, Logging, "a", _Reporting(context.see))
+    service = context.api("SequentialReadingService")(first, context.worker_service())
+    context.see(
+        "epochs", read_epochs(context.loader(context.numbers().sharding_filter(), service)), "the epochs"
+    )
 
 
-def checkpoint(trial: Trial) -> None:
+def checkpoint(context: Context) -> None:
     def service() -> Any:
-        if trial.scenario.graph == "plain":
-            return _service(trial, Resuming, "a")
-        return trial.api("SequentialReadingService")(*(_service(trial, Resuming, name) for name in "ab"))
+        if context.scenario.graph == "plain":
+            return _service(context, Resuming, "a")
+        return context.api("SequentialReadingService")(*(_service(context, Resuming, name) for name in "ab"))
 
-    saved = trial.loader(trial.numbers(), service())
+    saved = context.loader(context.numbers(), service())
     take(iter(saved), 5)
     state = pickle.dumps(saved.state_dict())
-    loaded = trial.loader(trial.numbers(), service())
+    loaded = context.loader(context.numbers(), service())
     loaded.load_state_dict(pickle.loads(state))
-    built = trial.keep(trial.api("DataLoader2").from_state(pickle.loads(state), service()))
+    built = context.keep(context.api("DataLoader2").from_state(pickle.loads(state), service()))
     starts = ("initialize", "restore")
     for way, loader in {"load_state_dict": loaded, "from_state": built}.items():
         _calls()
-        trial.see(f"the epochs after {way}", read_epochs(loader))
+        context.see(f"{way}_epochs", read_epochs(loader), f"the epochs after {way}")
         calls = [call for call in _calls() if call.partition("(")[0].endswith(starts)]
-        trial.see(f"the hooks that started the service after {way}", calls)
+        context.see(f"{way}_hooks", calls, f"the hooks that started the service after {way}")

@@ -8,10 +8,8 @@ from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from loaderproof._probes.pacing import scaled
 from loaderproof._probes.touches import count_touches, read_touches, settled_touches, wait_until
+from loaderproof._suite.api.context import Context, Recorder, read, read_epochs, take
 from loaderproof._suite.api.parts import Append, Touching, Unreplicable, with_pid
-from loaderproof._suite.api.trial import Trial, Witness, read, read_epochs, take
-
-__all__ = ["callbacks", "dispatch", "prefetch", "unreplicable"]
 
 # Spent in full only on a loader that never reads ahead.
 _PREFETCH_SECONDS = 8.0
@@ -19,7 +17,7 @@ _PREFETCH_SECONDS = 8.0
 
 @dataclass(frozen=True)
 class _Callbacks:
-    see: Witness
+    see: Recorder
 
     def init(self, datapipe: Any, worker_info: Any) -> Any:
         self.see("callback", ["worker_init_fn", worker_info.num_workers, worker_info.worker_id])
@@ -31,48 +29,48 @@ class _Callbacks:
         return datapipe
 
 
-def callbacks(trial: Trial) -> None:
-    both = _Callbacks(trial.see)
-    service = trial.service(worker_init_fn=both.init, worker_reset_fn=both.reset)
-    loader = trial.loader(trial.numbers().sharding_filter(), service)
+def callbacks(context: Context) -> None:
+    both = _Callbacks(context.see)
+    service = context.service(worker_init_fn=both.init, worker_reset_fn=both.reset)
+    loader = context.loader(context.numbers().sharding_filter(), service)
     first = read(loader)
     # One item of each worker shows that all have begun the epoch, which is then abandoned.
-    take(iter(loader), trial.scenario.workers)
-    trial.see("epochs", [first, read(loader)])
+    take(iter(loader), context.scenario.workers)
+    context.see("epochs", [first, read(loader)])
 
 
-def dispatch(trial: Trial) -> None:
-    log, graph = trial.rank.folder / f"touches-{trial.rank.index}", trial.scenario.graph
-    pipe = trial.numbers().shuffle() if graph == "shuffled" else trial.numbers()
-    if trial.scenario.ranks > 1:
+def dispatch(context: Context) -> None:
+    log, graph = context.rank.folder / f"touches-{context.rank.index}", context.scenario.graph
+    pipe = context.numbers().shuffle() if graph == "shuffled" else context.numbers()
+    if context.scenario.ranks > 1:
         pipe = pipe.sharding_filter()
-    deal = trial.functional(pipe.map(Touching(log)), "sharding_round_robin_dispatch")
+    deal = context.functional(pipe.map(Touching(log)), "sharding_round_robin_dispatch")
     pipe = deal(SHARDING_PRIORITIES.MULTIPROCESSING)
     if graph == "zipped":
-        pipe = pipe.zip(trial.numbers().sharding_filter()).map(list)
-    trial.see("epochs", read_epochs(trial.loader(pipe.map(with_pid))))
-    trial.see("reads", [[touch.id, touch.pid] for touch in read_touches(log)])
+        pipe = pipe.zip(context.numbers().sharding_filter()).map(list)
+    context.see("epochs", read_epochs(context.loader(pipe.map(with_pid))))
+    context.see("reads", [[touch.id, touch.pid] for touch in read_touches(log)])
 
 
-def unreplicable(trial: Trial) -> None:
-    pipe = trial.numbers().sharding_filter().map(with_pid)
-    synced = trial.scenario.graph == "fullsync"
-    pipe = trial.functional(pipe, "fullsync")() if synced else Unreplicable(pipe)
-    trial.see("epochs", read_epochs(trial.loader(pipe.map(with_pid))))
+def unreplicable(context: Context) -> None:
+    pipe = context.numbers().sharding_filter().map(with_pid)
+    synced = context.scenario.graph == "fullsync"
+    pipe = context.functional(pipe, "fullsync")() if synced else Unreplicable(pipe)
+    context.see("epochs", read_epochs(context.loader(pipe.map(with_pid))))
 
 
-def prefetch(trial: Trial) -> None:
-    scenario, log = trial.scenario, trial.rank.folder / "touches"
-    service = trial.service(
+def prefetch(context: Context) -> None:
+    scenario, log = context.scenario, context.rank.folder / "touches"
+    service = context.service(
         main_prefetch_cnt=scenario.main_prefetch, worker_prefetch_cnt=scenario.worker_prefetch
     )
-    iterator = iter(trial.loader(trial.numbers().sharding_filter().map(Touching(log)), service))
+    iterator = iter(context.loader(context.numbers().sharding_filter().map(Touching(log)), service))
     delivered = 0
     # Twice, since a window may widen once the loader has found the items to be cheap.
     for count in (1, scenario.size // 2):
         delivered += len(take(iterator, count))
         ahead = _made_beyond(log, delivered)
-        trial.see("stall", {"delivered": delivered, "ahead": ahead})
+        context.see("stall", {"delivered": delivered, "ahead": ahead})
         if ahead <= 0:
             break
 

@@ -1,4 +1,4 @@
-"""What an exercise works with: the module on trial, and a way to record what it did."""
+"""What an exercise works with: the module under test, and a way to record what it did."""
 
 import importlib
 from collections.abc import Callable, Iterator
@@ -19,14 +19,14 @@ _MOST_ITEMS = 2000
 
 
 @dataclass(frozen=True)
-class Witness:
+class Recorder:
     """Records from any process, and survives the loader's copying."""
 
     folder: Path
     rank: int
 
-    def __call__(self, what: str, value: Any) -> None:
-        events.append(self.folder, Seen(what, value), self.rank)
+    def __call__(self, name: str, value: Any, label: str = "") -> None:
+        events.append(self.folder, Seen(name, value, label), self.rank)
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,20 @@ def read_epochs(loader: Any) -> list[list[Any]]:
     return [read(loader) for _ in range(EPOCHS)]
 
 
-class Trial:
+class Context:
     def __init__(self, scenario: Exercise, rank: Rank) -> None:
         self.scenario, self.rank = scenario, rank
-        self.see = Witness(rank.folder, rank.index)
+        self.see = Recorder(rank.folder, rank.index)
         self._module = rank.adapter.promises(rank.setup).dataloader2 or ""
+
+    def run(self, programs: dict[str, Any]) -> None:
+        name = self.scenario.exercise
+        if self.scenario.needs_group and name != "late_group":
+            self.rank.join_group()
+        if baseline := programs.get(f"{name}_with_torch"):
+            baseline(self)  # torch's own doing, which must not be charged to the loader
+        with self.rank.calling(f"the program {name}"):
+            programs[name](self)
 
     def api(self, path: str) -> Any:
         """A name of the module, such as "DataLoader2" or "graph.find_dps"."""
@@ -78,14 +87,14 @@ class Trial:
             raise Unsupported(f"{self._module} does not give pipes the method {name}")
         return getattr(pipe, name)
 
-    def attempt(self, what: str, action: Callable[[], Any]) -> None:
+    def attempt(self, name: str, action: Callable[[], Any], label: str) -> None:
         """Record what `action` returns or raises."""
         try:
-            self.see(what, {"gave": action()})
+            self.see(name, {"gave": action()}, label)
         except Unsupported:
             raise
         except Exception as error:
-            self.see(what, {"raised": type(error).__name__, "message": str(error)[:300]})
+            self.see(name, {"raised": type(error).__name__, "message": str(error)[:300]}, label)
 
     def numbers(self) -> Any:
         return IterableWrapper(range(self.scenario.size))
