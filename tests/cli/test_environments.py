@@ -87,7 +87,7 @@ def test_an_environment_with_its_own_torch_borrows_nothing(wheel, monkeypatch):
     wheel("torch", "1.0")
     monkeypatch.setitem(BUILT_IN, "toy", BuiltIn("toys:Right", "torch", ("torch==1.0",), own_torch=True))
     found = ask(resolve_target("toy", install=True), "print(*(each.name for each in distributions()))")
-    assert set(found) - {"pip", "setuptools"} == {"loaderproof", "torch"}
+    assert set(found) - {"pip", "setuptools"} == {"loaderproof", "loaderproof_dataloader2", "torch"}
 
 
 def test_an_adapter_gets_the_dependency_that_with_gives(user, wheel):
