@@ -1,4 +1,4 @@
-"""A loader with a common mistake, and the same loader mended.
+"""A loader with a common mistake, and the same loader fixed.
 
 loaderproof audit examples/audit_factory.py:make_loader --id id
 """
@@ -24,7 +24,7 @@ def make_loader(rank, num_workers, seed, size=1000):
     return DataLoader(data, batch_size=32, sampler=sampler, num_workers=num_workers)
 
 
-def make_mended_loader(num_workers, seed, size=1000):
+def make_fixed_loader(num_workers, seed, size=1000):
     data = Points(size)
     sampler = DistributedSampler(data, seed=seed)
     return DataLoader(data, batch_size=32, sampler=sampler, num_workers=num_workers)

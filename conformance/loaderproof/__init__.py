@@ -11,11 +11,11 @@ from loaderproof._contract import Adapter, Promises, Reader, Setup, Unsupported
 
 if TYPE_CHECKING:
     from loaderproof._audit.asserting import assert_sound
-    from loaderproof._audit.records.wrapper import record
+    from loaderproof._remote.audit.recording.wrapper import record
 
 __all__ = ["Adapter", "Promises", "Reader", "Setup", "Unsupported", "assert_sound", "load_adapter", "record"]
 
-_ON_FIRST_USE = {"assert_sound": "_audit.asserting", "record": "_audit.records.wrapper"}
+_ON_FIRST_USE = {"assert_sound": "_audit.asserting", "record": "_remote.audit.recording.wrapper"}
 
 
 def __getattr__(name: str) -> Any:

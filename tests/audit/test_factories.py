@@ -33,16 +33,19 @@ def assert_says(found, expected):
 @pytest.mark.parametrize(
     ("line", "remarks"),
     [
-        ("sampled --arg kind=tuples", {REPEATS: "usual tail: 1 sample", "SEED-03": "your loop must too"}),
+        (
+            "sampled --arg kind=tuples",
+            {REPEATS: "usual remainder: 1 sample", "SEED-03": "your loop must too"},
+        ),
         (
             "sampled --arg kind=tokens --arg drop=true --workers 0",
-            {LOSS: "usual tail: it drops 5 of the 101"},
+            {LOSS: "usual remainder: it drops 5 of the 101"},
         ),
         ("sampled --arg kind=dataclasses --arg shuffle=False --workers 0", {"SEED-01": "same order"}),
         ("sampled --arg kind=duplicates --workers 0", {LOSS: "none of the 101"}),
         ("sampled --id meta.name --arg size=3 --workers 0", {"SEED-03": "another order"}),
-        ("augmented --id id --workers 1", {"SEED-05": "draws of its own", LOSS: "none"}),
-        ("stream", {BY_WORKERS: "no repeats", "SEED-05": "no random draws"}),
+        ("augmented --id id --workers 1", {"SEED-05": "random numbers of its own", LOSS: "none"}),
+        ("stream", {BY_WORKERS: "no repeats", "SEED-05": "no random numbers"}),
         ("stream --arg fault=endless --max-batches 20 --id id --workers 0", {"SHARD-11": "of its own"}),
         ("own_group --id id --samples 101", {"SHARD-03": "51 steps", LOSS: "none"}),
         ("replicated --replicas 2", {LOSS: "none"}),
@@ -71,7 +74,7 @@ def test_a_right_loader_passes(auditor, line, remarks):
         ("stream --arg fault=frozen --workers 0", {"SEED-03": "set_epoch was called and changed nothing"}),
         (
             "stream --arg fault=copied --id id --world-size 1",
-            {"SEED-05": "workers 0 and 1 make the same random draws"},
+            {"SEED-05": "workers 0 and 1 use the same random numbers"},
         ),
         (
             "augmented --arg fault=copied --world-size 1",
@@ -155,7 +158,9 @@ def test_a_framework_shards_a_plain_loader_and_halves_a_sharded_one(auditor, via
         pytest.skip(f"{via} is not installed; the dev extra has it")
     done = audit(auditor, f"plain --via {via} --id id --workers 0")
     assert (done.returncode, done.failed) == (0, {}), done.stderr
-    assert_says(done.passed, {REPEATS: "usual tail", LOSS: "none of the 101", "SEED-03": "another order"})
+    assert_says(
+        done.passed, {REPEATS: "usual remainder", LOSS: "none of the 101", "SEED-03": "another order"}
+    )
     done = audit(auditor, f"split_by_hand --via {via} --workers 0")
     assert (done.returncode, set(done.failed)) == (1, {LOSS})
     assert "sharded twice" in done.failed[LOSS]
@@ -187,7 +192,7 @@ def every_rank_reads_everything():
 
 def test_an_interrupted_audit_judges_what_it_has_read(auditor, monkeypatch):
     def interrupt(latest):
-        if len(latest) == 2 and min(event["steps"] for event in latest) > 4:
+        if len(latest) == 2 and min(event.steps for event in latest) > 4:
             raise KeyboardInterrupt
         return ""
 

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 import loaderproof
-from loaderproof._audit.records import log
+from loaderproof._remote.audit.recording import log
 from loaderproof_bench import record_cost
 from tests.docs.manual import blocks
 
@@ -165,7 +165,7 @@ def test_a_rank_that_has_written_nothing_is_not_taken_for_sound(auditor, folder)
     for rank in ranks():
         read(loaderproof.record(sharded(rank), folder, "id"), range(2 * (rank == 0)))
     assert "only 1 of 2 ranks" in auditor.audit(folder).cases[REPEATS]["message"]
-    with pytest.raises(AssertionError, match="repeats could not be judged"):
+    with pytest.raises(AssertionError, match="repeats could not be checked"):
         loaderproof.assert_sound(folder)
 
 

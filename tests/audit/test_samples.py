@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler, default_collate
 
 from dataloader2 import from_dataset
-from loaderproof._audit.identity.ids import Identifier, IdError
-from loaderproof._audit.traits import Traits, traits_of
+from loaderproof._remote.audit.identity.ids import Identifier, IdError
+from loaderproof._remote.audit.inspection import Traits, traits_of
 
 Pair = namedtuple("Pair", "id x")
 

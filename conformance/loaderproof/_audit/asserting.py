@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from loaderproof._adapters.loading import AdapterError
-from loaderproof._audit.command import judge_folder, name_of
+from loaderproof._audit.command import check_folder, name_of
 from loaderproof._audit.factory.ranks import servers
 from loaderproof._audit.factory.runs import FactoryRuns, validate
-from loaderproof._audit.identity.ids import Id, names_function
 from loaderproof._audit.options import Options
-from loaderproof._audit.results import Judged
+from loaderproof._audit.results import Audited
 from loaderproof._harness.environments.importable import import_paths, through_file
+from loaderproof._remote.audit.identity.ids import Id, names_function
 from loaderproof._util.errors import UsageError
 from loaderproof_reports._formats.files import InputError
 from loaderproof_reports._text import printable
@@ -36,7 +36,7 @@ def assert_sound(
 ) -> None:
     """Audit a factory, `file.py:factory` or a folder of records. The keywords are the command's options.
 
-    Raises AssertionError on a finding, and also if repeats could not be judged: a test that has seen nothing
+    Raises AssertionError on a finding, and also if repeats could not be checked: a test that has seen nothing
     must not pass. Raises ValueError where the command exits with 2.
     """
     __tracebackhide__ = True
@@ -57,17 +57,17 @@ def assert_sound(
         )
         subject = _spec(factory, roots) if callable(factory) else os.fspath(factory)
         if os.path.isdir(subject):
-            judged = judge_folder(Path(subject), options, lambda text: None)
+            audited = check_folder(Path(subject), options, lambda text: None)
         else:
             validate(subject, options)
             with servers(via, os.fspath(python) if python else None, [*roots, *import_paths()]) as harness:
                 runs = FactoryRuns(harness, subject, options, lambda text: None)
                 runs.perform()
-            judged = [Judged.of(name_of(subject), runs.study)]
+            audited = [Audited.of(name_of(subject), runs.data)]
     except (AdapterError, InputError, UsageError) as error:
         raise ValueError(str(error)) from None
-    text = printable("\n".join(line for each in judged for line, _ in each.lines()))
-    if unsound := [each for each in judged if each.having("fail") or each.blind or not each.having("pass")]:
+    text = printable("\n".join(line for each in audited for line, _ in each.lines()))
+    if unsound := [each for each in audited if each.having("fail") or each.blind or not each.having("pass")]:
         raise AssertionError(" ".join(each.conclusion() for each in unsound) + f"\n\n{text}")
     print(text)
 

@@ -1,4 +1,4 @@
-"""One run of `audit`: gather, judge, write, and say."""
+"""One run of `audit`: gather, check, write, and say."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,8 +9,8 @@ from loaderproof._audit.factory.ranks import servers
 from loaderproof._audit.factory.runs import FactoryRuns, validate
 from loaderproof._audit.options import Options
 from loaderproof._audit.progress import showing_progress
-from loaderproof._audit.records.folder import study_folder
-from loaderproof._audit.results import Judged
+from loaderproof._audit.records.folder import read_folder
+from loaderproof._audit.results import Audited
 from loaderproof._session import junit
 from loaderproof._session.page import write_page
 from loaderproof._session.result_file import DistinctNames, result_path
@@ -20,13 +20,19 @@ from loaderproof._util.terminal import say
 
 def audit_folder(folder: Path, options: Options, out: Path, rerun: Sequence[str]) -> Exit:
     with showing_progress(f"Auditing the records in {folder}") as progress:
-        judged = judge_folder(folder, options, progress)
-    return _conclude(judged, {}, out, rerun, complete=True)
+        audited = check_folder(folder, options, progress)
+    return _conclude(audited, {}, out, rerun, complete=True)
 
 
-def judge_folder(folder: Path, options: Options, progress: Callable[[str], None]) -> list[Judged]:
-    studies, name = study_folder(folder, options, progress), Path(os.path.abspath(folder)).name or "records"
-    return [Judged.of(f"{name}:{study.recorded}" if len(studies) > 1 else name, study) for study in studies]
+def check_folder(folder: Path, options: Options, progress: Callable[[str], None]) -> list[Audited]:
+    loaders_data, name = (
+        read_folder(folder, options, progress),
+        Path(os.path.abspath(folder)).name or "records",
+    )
+    return [
+        Audited.of(f"{name}:{data.recorded}" if len(loaders_data) > 1 else name, data)
+        for data in loaders_data
+    ]
 
 
 def name_of(factory: str) -> str:
@@ -44,29 +50,34 @@ def audit_factory(
         try:
             runs.perform()
         except KeyboardInterrupt:
-            if not runs.study.epochs:
+            if not runs.data.epochs:
                 raise
             complete = False
-        progress("judging")
-        judged = Judged.of(name_of(factory), runs.study)
+        progress("checking")
+        audited = Audited.of(name_of(factory), runs.data)
     versions = dict(harness.description)
     if options.via:
         versions[options.via] = versions["version"]
-    return _conclude([judged], versions, out, rerun, complete=complete)
+    return _conclude([audited], versions, out, rerun, complete=complete)
 
 
 def _conclude(
-    judged: Sequence[Judged], versions: Mapping[str, str], out: Path, rerun: Sequence[str], *, complete: bool
+    audited: Sequence[Audited],
+    versions: Mapping[str, str],
+    out: Path,
+    rerun: Sequence[str],
+    *,
+    complete: bool,
 ) -> Exit:
-    for each in judged:  # first, so that a folder that cannot be written loses no verdict
+    for each in audited:  # first, so that a folder that cannot be written loses no verdict
         say()
         for line, style in each.lines():
             say(line, style)
     say()
-    for each in judged:
+    for each in audited:
         say(each.conclusion(), "red" if each.having("fail") else "yellow" if each.blind else "green")
     names, paths = DistinctNames(), []
-    for each in judged:
+    for each in audited:
         name = names.claim(each.name)
         result = replace(each, name=name).result(versions, rerun)
         result.complete = complete
@@ -76,6 +87,6 @@ def _conclude(
         say(f"Interrupted: this is a verdict on what had been read. It is in {out}.")
         return Exit.INTERRUPTED
     say(f"Report: {write_page(out, paths)}")
-    if not any(each.having("pass") or each.having("fail") for each in judged):
+    if not any(each.having("pass") or each.having("fail") for each in audited):
         return Exit.USAGE
-    return gravest(Exit.FAILED for each in judged if each.having("fail"))
+    return gravest(Exit.FAILED for each in audited if each.having("fail"))

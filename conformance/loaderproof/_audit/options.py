@@ -12,10 +12,6 @@ MOST_WORKERS = 64
 _MOST_COUNT = 10**15
 
 
-class Typed(str):
-    """A value of `--arg`, which the factory's signature may turn into a number or the like."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Options:
     world_size: int = 2

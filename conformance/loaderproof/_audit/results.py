@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from loaderproof._audit.judges import Verdict, judge
-from loaderproof._audit.study import Study
+from loaderproof._audit.checkers import Verdict, check
+from loaderproof._audit.data import AuditData
 from loaderproof._session.result_file import blank_result
 from loaderproof._session.wording import LONG_EVIDENCE
 from loaderproof._spec import REQUIREMENTS
@@ -13,16 +13,16 @@ from loaderproof_reports._text import count, listing
 
 
 @dataclass(frozen=True)
-class Judged:
+class Audited:
     """One loader and its verdicts."""
 
     name: str
-    study: Study
+    data: AuditData
     verdicts: Sequence[Verdict]
 
     @classmethod
-    def of(cls, name: str, study: Study) -> "Judged":
-        return cls(name, study, judge(study))
+    def of(cls, name: str, data: AuditData) -> "Audited":
+        return cls(name, data, check(data))
 
     def having(self, outcome: str) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.outcome == outcome]
@@ -32,16 +32,16 @@ class Judged:
         """Whether the main question, that of repeats between workers or ranks, is open."""
         asked = [verdict for verdict in self.verdicts if verdict.check == "repeats"]
         open_ = not asked or asked[-1].outcome == "not_run"
-        return open_ and not (self.study.options.with_replacement or self.study.evaluation)
+        return open_ and not (self.data.options.with_replacement or self.data.evaluation)
 
     @property
     def workers(self) -> int:
-        return self.study.traits.workers or 0
+        return self.data.traits.workers or 0
 
     def result(self, versions: Mapping[str, str], rerun: Sequence[str]) -> ConformanceResult:
-        study = self.study
-        setup = {"world_size": study.world_size, "workers": self.workers}
-        asked = {name: value for name, value in vars(study.options).items() if name != "args"}
+        data = self.data
+        setup = {"world_size": data.world_size, "workers": self.workers}
+        asked = {name: value for name, value in vars(data.options).items() if name != "args"}
         result = blank_result({**versions, "name": self.name, "version": ""}, {"audit": asked | setup})
         for verdict in self.verdicts:
             params = {"check": verdict.check} if verdict.check else {}
@@ -60,19 +60,19 @@ class Judged:
 
     def lines(self) -> list[tuple[str, str | None]]:
         """What the user reads, each line with its style."""
-        known = "id" if self.study.identified else "content"
-        layout = f"{count(self.study.world_size, 'rank')}, {count(self.workers, 'worker')} each"
+        known = "id" if self.data.identified else "content"
+        sizes = f"{count(self.data.world_size, 'rank')}, {count(self.workers, 'worker')} each"
         lines: list[tuple[str, str | None]] = [
-            (f"{self.name}: {layout}, samples known by their {known}", "bold")
+            (f"{self.name}: {sizes}, samples known by their {known}", "bold")
         ]
         lines += [(f"  pass        {v.requirement:<8}  {v.message}", None) for v in self.having("pass")]
         reasons: dict[str, dict[str, None]] = {}
         for verdict in self.having("not_run"):
             reasons.setdefault(verdict.message, {})[verdict.requirement] = None
-        lines += [(f"  not judged  {', '.join(ids):<8}  {why}", "yellow") for why, ids in reasons.items()]
+        lines += [(f"  not checked  {', '.join(ids):<8}  {why}", "yellow") for why, ids in reasons.items()]
         for verdict in self.having("fail"):
             lines += [("", None), (f"{verdict.requirement}: {verdict.message}", "bold red")]
-            if self.study.breakdown is None:
+            if self.data.breakdown is None:
                 lines.append((f"  In training: {REQUIREMENTS[verdict.requirement].effect}", None))
             lines.append((f"  Likely fix: {verdict.fix}.", None))
             lines += [
@@ -84,7 +84,7 @@ class Judged:
         if failing := dict.fromkeys(verdict.requirement for verdict in self.having("fail")):
             return f"{self.name} fails {listing(failing, 20)}."
         if not self.having("pass"):
-            return f"Nothing could be judged of {self.name}."
+            return f"Nothing could be checked of {self.name}."
         if self.blind:
-            return f"No verdict on {self.name}: nothing failed, but repeats could not be judged."
+            return f"No verdict on {self.name}: nothing failed, but repeats could not be checked."
         return f"No fault found in {self.name}."

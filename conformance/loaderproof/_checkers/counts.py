@@ -17,6 +17,14 @@ def _as_keys(ids: Ids) -> Keys:
     return ids if isinstance(ids, np.ndarray) else np.fromiter(ids, np.int64, len(ids))
 
 
+def distinct(keys: Keys) -> Keys:
+    return np.unique(keys, return_counts=True)[0]  # without the counts NumPy hashes, several times slower
+
+
+def repeats_in(keys: Keys) -> int:
+    return len(keys) - len(distinct(keys))
+
+
 class Tally:
     """What some named shards hold, against the samples that they should hold."""
 

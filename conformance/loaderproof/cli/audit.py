@@ -43,7 +43,9 @@ def audit(
     ] = None,
     max_batches: Annotated[
         int | None,
-        Option("--max-batches", metavar="N", help="End each epoch here. Loss and steps are then not judged."),
+        Option(
+            "--max-batches", metavar="N", help="End each epoch here. Loss and steps are then not checked."
+        ),
     ] = None,
     with_replacement: Annotated[
         bool, Option("--with-replacement", help="The loader is meant to repeat and to skip samples.")
@@ -61,13 +63,14 @@ def audit(
     timeout_scale: TimeoutScale = 1.0,
     out: Out = DEFAULT_OUT,
 ) -> None:
-    """Judge your own loader on your own data: repeats, loss, steps, order and random draws.
+    """Judge your own loader on your own data: repeats, loss, steps, order and random numbers.
 
-    Exits with 1 on a finding, 2 on wrong usage, if the loader cannot be built or if nothing could be judged,
+    Exits with 1 on a finding, 2 on wrong usage, if the loader cannot be built or if nothing could be checked,
     3 if the harness failed, and 130 if interrupted.
     """
-    from loaderproof._audit.identity.ids import names_function
-    from loaderproof._audit.options import Options, Typed
+    from loaderproof._audit.options import Options
+    from loaderproof._remote.audit.identity.ids import names_function
+    from loaderproof._remote.audit.program import Typed
 
     arguments = {}
     for pair in arg or ():
@@ -99,5 +102,5 @@ def audit(
     given = {"world-size": world_size, "workers": workers, "id": id, "arg": arg or None}
     given |= {"max-batches": max_batches, "via": via, "python": python}
     if idle := [f"--{flag}" for flag, value in given.items() if value is not None]:
-        warn(f"A folder is judged as it was recorded, so this has no effect: {', '.join(idle)}.")
+        warn(f"A folder is audited as it was recorded, so this has no effect: {', '.join(idle)}.")
     raise typer.Exit(audit_folder(Path(subject), options, out, rerun))

@@ -1,1 +1,1 @@
-"""The judging process's side of an audit of a factory. The ranks' side is in `inside/`."""
+"""The runs that an audit makes of a factory. The ranks' side is in `_remote/audit`."""

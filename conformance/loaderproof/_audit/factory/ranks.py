@@ -7,14 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from loaderproof._adapters.loading import AdapterError
-from loaderproof._audit.inside.part import Part, Parts, Report
 from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.environments import resolve_target
-from loaderproof._history import Breakdown
+from loaderproof._history import History
+from loaderproof._remote.audit.program import AuditProgram, Progress
 from loaderproof._util.errors import UsageError
-
-Reported = dict[str, Any]
 
 _FRAMEWORKS = {"lightning": ("lightning.pytorch", "pytorch_lightning"), "accelerate": ("accelerate",)}
 
@@ -40,19 +38,19 @@ def servers(via: str | None, python: str | None, paths: Sequence[str] = ()) -> H
 
 
 def run_ranks(
-    harness: Harness, parts: Sequence[Part], number: int, show: Callable[[list[Reported]], None]
-) -> tuple[Breakdown | None, list[Report]]:
+    harness: Harness, program: AuditProgram, repeat: int, show: Callable[[list[Progress]], None]
+) -> History[Any]:
     """`show` is given each rank's latest progress. Raises UsageError or HarnessError."""
-    harness.timeout_scale, shown = parts[0].options.timeout_scale, 0
+    shown = 0
 
     def show_progress() -> None:
         nonlocal shown
-        if shown < (shown := len(job.of(Report))):
-            show(list({each.rank: each.data for each in job.of(Report) if each.kind == "progress"}.values()))
+        if shown < (shown := len(job.of(Progress))):
+            show(list({each.rank: each for each in job.of(Progress)}.values()))
 
-    with harness.start(Parts(parts), number) as job:
+    with harness.start(program, repeat) as job:
         job.wait(show_progress)
         try:
-            return job.history().breakdown, sorted(job.of(Report), key=lambda each: each.rank)
+            return job.history()
         except Unsupported as refusal:
             raise UsageError(str(refusal)) from None

@@ -1,1 +1,1 @@
-"""Records of what a loader delivered: writing them inside a job, and reading them back."""
+"""Read back the records of what a loader delivered."""

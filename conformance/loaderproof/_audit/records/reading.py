@@ -11,9 +11,9 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from loaderproof._audit.records.log import FORMAT, SCHEMA
-from loaderproof._audit.study import Names, Pass
-from loaderproof._audit.traits import Traits
+from loaderproof._audit.data import Names, RecordedEpoch
+from loaderproof._history.traits import Traits
+from loaderproof._remote.audit.recording.log import FORMAT, SCHEMA
 from loaderproof_reports._formats.files import InputError
 
 _LONGEST_LINE = 64 * 2**20
@@ -65,32 +65,34 @@ class _Growing:
         self.keys.extend(keys)
         self.sizes.append(len(keys))
 
-    def finished(self, rank: int) -> Pass:
+    def finished(self, rank: int) -> RecordedEpoch:
         keys, sizes = (np.frombuffer(numbers, np.int64) for numbers in (self.keys, self.sizes))
         told: dict[str, Any] = {"length": self.begin.length, "label": self.begin.epoch}
-        return Pass(rank=rank, keys=keys, sizes=sizes, ended=self.ended, traits=self.begin.traits, **told)
+        return RecordedEpoch(
+            rank=rank, keys=keys, sizes=sizes, ended=self.ended, traits=self.begin.traits, **told
+        )
 
 
 @dataclass(frozen=True)
 class RecordFile:
     header: Header
-    passes: list[Pass]
+    epochs: list[RecordedEpoch]
 
 
 def read_record(path: Path, names: Names) -> RecordFile | None:
     """None if the job has not yet written its first line. Raises InputError."""
-    header, passes = None, dict[int, _Growing]()
+    header, recorded = None, dict[int, _Growing]()
     for number, entry in _entries(path):
         try:
             match entry:
                 case _ if header is None:
                     header = _header(entry, path)
-                case [int(owner), list(ids)] if owner in passes and not passes[owner].ended:
-                    passes[owner].add(ids, names)
-                case {"pass": int(owner)} if owner not in passes:
-                    passes[owner] = _Growing(_Begin.model_validate(entry))
-                case {"end": int(owner)} if owner in passes:
-                    passes[owner].ended = True
+                case [int(owner), list(ids)] if owner in recorded and not recorded[owner].ended:
+                    recorded[owner].add(ids, names)
+                case {"pass": int(owner)} if owner not in recorded:
+                    recorded[owner] = _Growing(_Begin.model_validate(entry))
+                case {"end": int(owner)} if owner in recorded:
+                    recorded[owner].ended = True
                 case dict() if entry.keys().isdisjoint({"pass", "end", "schema"}):
                     pass  # a kind of line that was added later
                 case _:
@@ -101,7 +103,7 @@ def read_record(path: Path, names: Names) -> RecordFile | None:
             raise _damaged(path, number, where + first["msg"].removeprefix("Value error, ")) from None
     if header is None:
         return None
-    return RecordFile(header, [each.finished(header.rank) for each in passes.values()])
+    return RecordFile(header, [each.finished(header.rank) for each in recorded.values()])
 
 
 def _header(entry: Any, path: Path) -> Header:

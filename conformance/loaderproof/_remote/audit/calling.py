@@ -12,28 +12,27 @@ from typing import Any
 import torch.distributed as dist
 
 from loaderproof._adapters.loading import AdapterError
-from loaderproof._audit.inside.part import SEED, Part
-from loaderproof._audit.options import Typed
+from loaderproof._remote.audit.program import SEED, AuditProgram, Typed
 from loaderproof_reports._text import nearest
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def join_group(part: Part) -> None:
-    rank, size = str(part.rank), str(part.run.world_size)
+def join_group(program: AuditProgram, index: int, port: int) -> None:
+    rank, size = str(index), str(program.ranks)
     os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), rank))
     os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), size))
     os.environ.update(GROUP_RANK="0", GROUP_WORLD_SIZE="1", ROLE_NAME="default")
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(part.port))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     os.environ.update(
         TORCHELASTIC_RUN_ID="audit", TORCHELASTIC_RESTART_COUNT="0", TORCHELASTIC_MAX_RESTARTS="0"
     )
     os.environ["ACCELERATE_USE_CPU"] = "true"  # or Accelerate, finding no GPU, ignores the other ranks
-    sys.argv = [part.factory.rpartition(":")[0]]  # a script may parse its arguments as it is imported
+    sys.argv = [program.factory.rpartition(":")[0]]  # a script may parse its arguments as it is imported
 
-    # The judging process finds hangs; gloo must not end one first with an error of its own.
-    store, never = (part.folder / "store").as_uri(), timedelta(hours=12)
-    dist.init_process_group("gloo", store, never, world_size=part.run.world_size, rank=part.rank)
+    # The checking process finds hangs; gloo must not end one first with an error of its own.
+    store, never = (program.folder / "store").as_uri(), timedelta(hours=12)
+    dist.init_process_group("gloo", store, never, world_size=program.ranks, rank=index)
     start = dist.init_process_group
 
     def unless_started(*args: Any, **kwargs: Any) -> None:
@@ -45,23 +44,27 @@ def join_group(part: Part) -> None:
         vars(module)["init_process_group"] = unless_started
 
 
-def arguments_for(factory: Callable[..., Any], part: Part) -> tuple[dict[str, Any], set[str]]:
+def arguments_for(
+    factory: Callable[..., Any], program: AuditProgram, rank: int
+) -> tuple[dict[str, Any], set[str]]:
     """What to call it with, and the names that it spells out. Raises AdapterError."""
     if not callable(factory):
-        raise AdapterError(f"{part.factory} is a {type(factory).__name__}; name a function that returns it.")
+        raise AdapterError(
+            f"{program.factory} is a {type(factory).__name__}; name a function that returns it."
+        )
     signature = inspect.signature(factory)
     every = signature.parameters.values()
     named = {each.name: each for each in every if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in every)
-    offered = {"rank": part.rank, "world_size": part.run.world_size, "num_workers": part.run.workers}
+    offered = {"rank": rank, "world_size": program.plan.world_size, "num_workers": program.plan.workers}
     given = {name: value for name, value in (offered | {"seed": SEED}).items() if takes_any or name in named}
-    for name, value in part.options.args.items():
+    for name, value in program.args.items():
         if name not in named and not takes_any:
-            raise AdapterError(f"{part.factory} takes no {name!r}{nearest(name, list(named))}")
+            raise AdapterError(f"{program.factory} takes no {name!r}{nearest(name, list(named))}")
         given[name] = _parsed(value, named.get(name)) if isinstance(value, Typed) else value
-    if part.run.reseeded and isinstance(given.get("seed"), int):
+    if program.plan.reseeded and isinstance(given.get("seed"), int):
         given["seed"] += 1000  # not the next one, which many samplers give to the next epoch
-    _require(named, given, part.factory)
+    _require(named, given, program.factory)
     return given, set(named)
 
 

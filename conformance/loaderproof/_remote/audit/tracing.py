@@ -1,4 +1,4 @@
-"""Find out what the workers of a torch DataLoader draw."""
+"""Find out what the workers of a torch DataLoader do with random numbers."""
 
 import pickle
 import random
@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from loaderproof._audit.identity.content import Columns
-from loaderproof._audit.identity.values import digest
+from loaderproof._remote.audit.identity.content import Columns
+from loaderproof._remote.audit.identity.values import digest
 
 STEPS = 32
 """For each worker: enough for two to toss a coin alike only once in four billion audits."""

@@ -10,7 +10,7 @@ from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any
 
-from loaderproof._audit.traits import Traits
+from loaderproof._history.traits import Traits
 
 SCHEMA = 1
 FORMAT = "loaderproof record"
@@ -41,7 +41,7 @@ class Log:
         self._write({"schema": SCHEMA, "format": FORMAT, **who, "started": time.time(), "id": id})
 
     def begin(self, traits: Traits, length: int | None, epoch: int | None) -> int:
-        """Start a pass, and give its number."""
+        """Start an iteration, and give its number."""
         number = next(self._passes)
         self._write({"pass": number, "len": length, "epoch": epoch, "traits": asdict(traits)})
         return number

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from loaderproof._adapters.loading import import_named
-from loaderproof._audit.identity.ids import Id, Identifier, IdError, describe_id, names_function
-from loaderproof._audit.records.log import Log
-from loaderproof._audit.traits import attribute, epoch_label, length, torch_loader, traits_of
+from loaderproof._remote.audit.identity.ids import Id, Identifier, IdError, describe_id, names_function
+from loaderproof._remote.audit.inspection import attribute, epoch_label, length, torch_loader, traits_of
+from loaderproof._remote.audit.recording.log import Log
 
 L = TypeVar("L", bound=Iterable[Any])
 
@@ -65,7 +65,7 @@ class _Recorder:
         """A batch has been logged, so the id and the folder are right."""
 
     def log(self) -> Log:
-        """Asked for at each pass, since the process group may be younger than the loader."""
+        """Asked for at each iteration, since the process group may be younger than the loader."""
         dist = sys.modules.get("torch.distributed")
         if dist is not None and dist.is_available() and dist.is_initialized():
             place = dist.get_rank(), dist.get_world_size()
@@ -78,7 +78,7 @@ class _Recorder:
         return _logs[key]
 
 
-class _Pass:
+class _RecordedIterator:
     """The loader's iterator. It is logged from its first step, by when a framework has set the epoch."""
 
     def __init__(self, loader: Any, batches: Iterator[Any], recorder: _Recorder) -> None:
@@ -87,7 +87,7 @@ class _Pass:
         self._log: Log | None = None
         self._over = False
 
-    def __iter__(self) -> "_Pass":
+    def __iter__(self) -> "_RecordedIterator":
         return self
 
     def __next__(self) -> Any:
@@ -132,7 +132,7 @@ def _wrap(loader: Any, recorder: _Recorder) -> Any:
     if torch_loader(loader) is loader:
         # Frameworks shard only a DataLoader. Lightning builds another of the same class, which records too.
         base = type(loader)
-        members["__iter__"] = lambda self: _Pass(self, base.__iter__(self), recorder)
+        members["__iter__"] = lambda self: _RecordedIterator(self, base.__iter__(self), recorder)
         twin: Any = object.__new__(type(base.__name__, (base,), members))
         object.__setattr__(twin, "__dict__", loader.__dict__)
         return twin
@@ -144,14 +144,14 @@ def _wrap(loader: Any, recorder: _Recorder) -> Any:
         loader.__enter__()
         return self
 
-    current: list[_Pass] = []
+    current: list[_RecordedIterator] = []
 
-    def iterate(self: object) -> _Pass:
+    def iterate(self: object) -> _RecordedIterator:
         if not isinstance(loader, Iterator):
-            return _Pass(loader, iter(loader), recorder)
-        # A generator goes on with the same pass; an iterator of the user's may start again.
+            return _RecordedIterator(loader, iter(loader), recorder)
+        # A generator goes on with the same epoch; an iterator of the user's may start again.
         if not current or current[0]._over or not isinstance(loader, Generator):
-            current[:] = [_Pass(loader, iter(loader), recorder)]
+            current[:] = [_RecordedIterator(loader, iter(loader), recorder)]
         return current[0]
 
     members |= {name: forward(name) for name in _FORWARDED if hasattr(type(loader), name)}

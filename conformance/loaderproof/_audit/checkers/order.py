@@ -3,74 +3,74 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 
-from loaderproof._audit.judges.samples import CERTAIN, Samples, droppable, same_samples, shared_order
-from loaderproof._audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
-from loaderproof._audit.study import Epoch, Study
+from loaderproof._audit.checkers.samples import CERTAIN, Samples, droppable, same_samples, shared_order
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, passed, unchecked, unfinished
+from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import listing
 
 _SAME = "every epoch has the same order"
 _NEW = "each epoch has another order"
 
 
-def judge(samples: Samples) -> Iterator[Verdict]:
-    study = samples.study
-    if study.recorded is not None:
-        yield heaviest(_in_a_job(samples, run) for run in study.runs)
+def check(samples: Samples) -> Iterator[Verdict]:
+    data = samples.data
+    if data.recorded is not None:
+        yield heaviest(_in_a_job(samples, run) for run in data.runs)
         return
     yield _between_runs(samples)
     yield _between_epochs(samples)
 
 
-def needs_another_seed(study: Study) -> bool:
+def needs_another_seed(data: AuditData) -> bool:
     """Whether only a run with another seed can show if the loader shuffles."""
-    return study.seeded and _frozen(study) is not None and not _why_shuffled(Samples(study))
+    return data.seeded and _frozen(data) is not None and not _why_shuffled(Samples(data))
 
 
-def needs_more_epochs(study: Study) -> bool:
+def needs_more_epochs(data: AuditData) -> bool:
     """A few samples, or a few files that are shuffled whole, may come in one order twice by chance."""
-    if (surprise := _frozen(study)) is None or not _why_shuffled(Samples(study)):
+    if (surprise := _frozen(data)) is None or not _why_shuffled(Samples(data)):
         return False
-    return study.traits.order != "shuffled" or surprise < CERTAIN
+    return data.traits.order != "shuffled" or surprise < CERTAIN
 
 
-def _frozen(study: Study) -> float | None:
+def _frozen(data: AuditData) -> float | None:
     """None unless all epochs of a run share their order."""
-    pairs = [pair for run in (*study.runs, study.longer) for pair in pairwise(run)]
+    pairs = [pair for run in (*data.runs, data.longer) for pair in pairwise(run)]
     surprises = [shared_order(*pair) for pair in pairs]
-    if not pairs or None in surprises or study.traits.once or _maybe_endless(study):
+    if not pairs or None in surprises or data.traits.once or _maybe_endless(data):
         return None
     return surprises[0] or None
 
 
-def _maybe_endless(study: Study) -> bool:
+def _maybe_endless(data: AuditData) -> bool:
     """A job begins an endless stream only once, so it may begin alike each time."""
-    return not (study.traits.own_set_epoch or any(each.finite for each in study.passes))
+    return not (data.traits.own_set_epoch or any(each.finite for each in data.rank_epochs))
 
 
 def _tells_order(samples: Samples, one: Epoch, other: Epoch) -> bool:
     """Whether keys that differ mean another order, and not other content."""
     if not samples.reordered(one, other):
         return False
-    if samples.can_tell(one) and (samples.study.identified or samples.can_tell(other)):
+    if samples.can_tell(one) and (samples.data.identified or samples.can_tell(other)):
         return True
     return same_samples(one, other, droppable(one))
 
 
 def _between_runs(samples: Samples) -> Verdict:
-    study = samples.study
-    pairs = list(zip(*study.runs, strict=False)) if len(study.runs) == 2 else []
+    data = samples.data
+    pairs = list(zip(*data.runs, strict=False)) if len(data.runs) == 2 else []
     if not pairs:
-        return unjudged("SEED-01", "the second run was not made")
+        return unchecked("SEED-01", "the second run was not made")
     surprises = [shared_order(*pair) for pair in pairs]
     if None not in surprises:
-        if sum(filter(None, surprises)) < CERTAIN and study.traits.order != "sequential":
-            return unjudged("SEED-01", "with so few samples, two orders may agree by chance")
+        if sum(filter(None, surprises)) < CERTAIN and data.traits.order != "sequential":
+            return unchecked("SEED-01", "with so few samples, two orders may agree by chance")
         return passed("SEED-01", "a second run has the same order")
     one, other = pairs[surprises.index(None)]
     if not _tells_order(samples, one, other):
-        return unjudged("SEED-01", samples.why_not)
-    if not study.seeded:
-        return unjudged("SEED-01", "a second run has another order, but the factory takes no seed")
+        return unchecked("SEED-01", samples.why_not)
+    if not data.seeded:
+        return unchecked("SEED-01", "a second run has another order, but the factory takes no seed")
     fix = (
         "derive every shuffle from the factory's seed, as in generator=torch.Generator().manual_seed(seed), "
         "and sort whatever comes from a set"
@@ -80,65 +80,65 @@ def _between_runs(samples: Samples) -> Verdict:
 
 
 def _between_epochs(samples: Samples) -> Verdict:
-    study = samples.study
-    pairs = [pair for run in (*study.runs, study.longer) for pair in pairwise(run)]
+    data = samples.data
+    pairs = [pair for run in (*data.runs, data.longer) for pair in pairwise(run)]
     if not pairs:
-        return unjudged("SEED-03", "there was no second epoch")
+        return unchecked("SEED-03", "there was no second epoch")
     if differing := [pair for pair in pairs if shared_order(*pair) is None]:
         if not _tells_order(samples, *differing[0]):
-            return unjudged("SEED-03", samples.why_not)
-        return passed("SEED-03", _NEW + _dependence(study))
-    if study.traits.once:
-        return unjudged("SEED-03", f"{_SAME}, but an iterator cannot know which epoch it is")
-    if _maybe_endless(study):
-        return unjudged("SEED-03", "it begins alike each time, which is no fault if the stream is endless")
-    if not (surprise := _frozen(study)):
-        return unjudged("SEED-03", "there are too few samples to have two orders")
+            return unchecked("SEED-03", samples.why_not)
+        return passed("SEED-03", _NEW + _dependence(data))
+    if data.traits.once:
+        return unchecked("SEED-03", f"{_SAME}, but an iterator cannot know which epoch it is")
+    if _maybe_endless(data):
+        return unchecked("SEED-03", "it begins alike each time, which is no fault if the stream is endless")
+    if not (surprise := _frozen(data)):
+        return unchecked("SEED-03", "there are too few samples to have two orders")
     if not (why := _why_shuffled(samples)):
-        return _unshuffled(study)
-    if not study.longer and (study.traits.order != "shuffled" or surprise < CERTAIN):
-        return unjudged("SEED-03", "two epochs have the same order, which may be chance")
-    fix = "draw a new order for each epoch, from the seed and the epoch that a set_epoch(epoch) gives"
-    if study.traits.set_epoch:
-        fix = f"set_epoch was called and changed nothing: {_heed_the_epoch(study)}"
+        return _unshuffled(data)
+    if not data.longer and (data.traits.order != "shuffled" or surprise < CERTAIN):
+        return unchecked("SEED-03", "two epochs have the same order, which may be chance")
+    fix = "make a new order for each epoch, from the seed and the epoch that a set_epoch(epoch) gives"
+    if data.traits.set_epoch:
+        fix = f"set_epoch was called and changed nothing: {_use_the_epoch(data)}"
     return failed("SEED-03", f"{_SAME}, although {why}", fix, _epochs(samples, pairs[0]))
 
 
-def _heed_the_epoch(study: Study) -> str:
+def _use_the_epoch(data: AuditData) -> str:
     note = ", and note that persistent workers keep their old copy of the dataset"
-    return "put the epoch into the shuffle's seed" + note * (not study.traits.indexed)
+    return "put the epoch into the shuffle's seed" + note * (not data.traits.indexed)
 
 
-def _unshuffled(study: Study) -> Verdict:
-    if study.traits.order == "sequential":
-        return unjudged("SEED-03", "the loader does not shuffle, which is no fault")
-    return unjudged("SEED-03", f"{_SAME}, and nothing shows that it shuffles; unshuffled, that is no fault")
+def _unshuffled(data: AuditData) -> Verdict:
+    if data.traits.order == "sequential":
+        return unchecked("SEED-03", "the loader does not shuffle, which is no fault")
+    return unchecked("SEED-03", f"{_SAME}, and nothing shows that it shuffles; unshuffled, that is no fault")
 
 
-def _dependence(study: Study) -> str:
-    if study.unset is None or not shared_order(study.runs[-1][-1], study.unset):
+def _dependence(data: AuditData) -> str:
+    if data.unset is None or not shared_order(data.runs[-1][-1], data.unset):
         return ""
-    places = study.traits.set_epoch
+    places = data.traits.set_epoch
     call = _calls(places)
-    by_lightning = study.options.via == "lightning" and all(place.endswith("sampler") for place in places)
-    if by_lightning or study.options.via == "accelerate":
-        return f", through {call}, which {str(study.options.via).capitalize()} calls"
+    by_lightning = data.options.via == "lightning" and all(place.endswith("sampler") for place in places)
+    if by_lightning or data.options.via == "accelerate":
+        return f", through {call}, which {str(data.options.via).capitalize()} calls"
     return f", but only because the audit called {call}; your loop must too"
 
 
 def _why_shuffled(samples: Samples) -> str:
-    study, traits = samples.study, samples.study.traits
-    first = study.runs[0][0]
+    data, traits = samples.data, samples.data.traits
+    first = data.runs[0][0]
     if traits.order == "shuffled":
         return "its sampler shuffles"
     # In a job there is no more to read, so a shuffle of a few whole files must not be taken for a frozen one.
-    if traits.order == "flagged" and (study.recorded is None or _scrambled(study, first)):
+    if traits.order == "flagged" and (data.recorded is None or _scrambled(data, first)):
         return "it is set to shuffle"
-    if traits.own_set_epoch and traits.order == "unknown" and _scrambled(study, first):
+    if traits.own_set_epoch and traits.order == "unknown" and _scrambled(data, first):
         return "its ids are shuffled and it has a set_epoch"
-    if study.recorded is not None:
+    if data.recorded is not None:
         return ""
-    for other, why in ((study.runs[-1][0], "another run"), (study.reseeded, "another seed")):
+    for other, why in ((data.runs[-1][0], "another run"), (data.reseeded, "another seed")):
         if other is None or not samples.reordered(first, other):
             continue
         # A seed that only chooses the samples, as in a random split, shuffles nothing.
@@ -150,16 +150,16 @@ def _why_shuffled(samples: Samples) -> str:
     return ""
 
 
-def _scrambled(study: Study, epoch: Epoch) -> bool:
-    keys = epoch.passes[0].keys[:1000]
-    if not (study.identified and study.names.are_numbers(keys)) or len(keys) < 12:
+def _scrambled(data: AuditData, epoch: Epoch) -> bool:
+    keys = epoch.ranks[0].keys[:1000]
+    if not (data.identified and data.names.are_numbers(keys)) or len(keys) < 12:
         return False
     return 0.3 <= float((keys[1:] > keys[:-1]).mean()) <= 0.7
 
 
 def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
     """A restart may repeat an epoch by right, so only the epochs of one start are compared."""
-    study = samples.study
+    data = samples.data
     # A pass that some ranks left out trains nothing. At the end, they may only not have come so far.
     last = max((at for at, epoch in enumerate(run) if epoch.attended), default=0)
     run = [epoch for at, epoch in enumerate(run) if epoch.attended or at >= last]
@@ -171,7 +171,7 @@ def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
     differing = [pair for pair, surprise in compared if surprise is None]
     frozen = list(takewhile(bool, (surprise or 0.0 for _, surprise in reversed(compared))))
     if frozen and not _why_shuffled(samples):
-        return _unshuffled(study)
+        return _unshuffled(data)
     # After epochs that differ, one more pass in the last order may be a look at the training set.
     if sum(frozen) >= CERTAIN and (len(frozen) > 1 or not differing):
         return _frozen_in_a_job(samples, *compared[-1][0])
@@ -180,18 +180,18 @@ def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
     for (one, other), surprise in compared:
         if surprise is not None and surprise >= CERTAIN:
             found = f"{one.title} and {other.title} share their order, and others do not"
-            return unjudged("SEED-03", f"{found}; if both were trained on, call set_epoch before each epoch")
+            return unchecked("SEED-03", f"{found}; if both were trained on, call set_epoch before each epoch")
     if not _tells_order(samples, *differing[0]):
-        return unjudged("SEED-03", samples.why_not)
+        return unchecked("SEED-03", samples.why_not)
     return passed("SEED-03", _NEW)
 
 
 def _frozen_in_a_job(samples: Samples, one: Epoch, other: Epoch) -> Verdict:
-    fix = "draw a new order for each epoch: do not seed the shuffle alike each time"
-    if places := samples.study.traits.set_epoch:
+    fix = "make a new order for each epoch: do not seed the shuffle alike each time"
+    if places := samples.data.traits.set_epoch:
         fix = f"call {_calls(places)} before each epoch"
-        if len({each.passes[0].label for each in (one, other)} - {None}) > 1:
-            fix = f"set_epoch is called but changes nothing: {_heed_the_epoch(samples.study)}"
+        if len({each.ranks[0].label for each in (one, other)} - {None}) > 1:
+            fix = f"set_epoch is called but changes nothing: {_use_the_epoch(samples.data)}"
     message = f"{one.title} and {other.title} have the same order, although {_why_shuffled(samples)}"
     evidence = _epochs(samples, (one, other))
     return failed("SEED-03", message, f"{fix}; for validation, turn shuffling off", evidence)
@@ -202,7 +202,7 @@ def _calls(places: Sequence[str]) -> str:
 
 
 def _began_late(epoch: Epoch) -> bool:
-    return any(each.resumed and each.ended and each.steps != each.length for each in epoch.passes)
+    return any(each.resumed and each.ended and each.steps != each.length for each in epoch.ranks)
 
 
 def _epochs(samples: Samples, epochs: Sequence[Epoch]) -> dict[str, object]:
@@ -213,6 +213,6 @@ def _side_by_side(samples: Samples, epochs: dict[str, Epoch]) -> dict[str, objec
     shares = {
         f"{title}, rank {each.rank}": samples.names(each.keys[:100])
         for title, epoch in epochs.items()
-        for each in epoch.passes[:4]
+        for each in epoch.ranks[:4]
     }
     return {"shares": shares}

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from loaderproof._audit.judges.samples import CERTAIN, Samples, distinct, repeats_in
-from loaderproof._audit.study import Epoch, Keys
+from loaderproof._audit.checkers.samples import CERTAIN, Samples
+from loaderproof._audit.data import Epoch
+from loaderproof._checkers.counts import distinct, repeats_in
+from loaderproof._history.epochs import Keys
 
 _DUPLICATES = "some samples have equal content, and may be true duplicates; give {}"
 _ENDLESS = "samples come again, but the epoch has no known end, and the stream may have begun another lap"
@@ -15,44 +17,42 @@ _ENDLESS = "samples come again, but the epoch has no known end, and the stream m
 @dataclass(frozen=True)
 class Repeats:
     epoch: Epoch
-    """As much of it as was judged."""
+    """As much of it as was checked."""
     keys: Keys
     in_data: int = 0
     by_workers: int = 0
     by_ranks: int = 0
-    tail: int = 0
+    remainder: int = 0
     doubt: str = ""
     """Why a count of 0 proves nothing."""
 
 
 def count_repeats(samples: Samples, epoch: Epoch) -> Repeats:
-    if all(each.finite for each in epoch.passes) or not repeats_in(epoch.keys):
+    if all(each.finite for each in epoch.ranks) or not repeats_in(epoch.keys):
         return _count(samples, epoch, endless=False)
     found = _count(samples, _first_lap(samples, epoch), endless=True)
     lap_is_known = samples.duplicates and all(
-        each.steps >= max(each.workers, 1) for each in found.epoch.passes
+        each.steps >= max(each.workers, 1) for each in found.epoch.ranks
     )
     return (
-        found
-        if found.doubt or (lap_is_known and samples.study.identified)
-        else replace(found, doubt=_ENDLESS)
+        found if found.doubt or (lap_is_known and samples.data.identified) else replace(found, doubt=_ENDLESS)
     )
 
 
 def _first_lap(samples: Samples, epoch: Epoch) -> Epoch:
     """Half of it, since shards may be unequal and the shortest begins again first."""
-    if (baseline := samples.study.baseline) is not None:
+    if (baseline := samples.data.baseline) is not None:
         lap = _before_a_repeat(baseline.keys) // epoch.world_size
     elif laps := [
-        _before_a_repeat(lane) * len(each.lanes())
-        for each in epoch.passes
-        for lane in each.lanes()
-        if repeats_in(lane)
+        _before_a_repeat(stream) * len(each.streams())
+        for each in epoch.ranks
+        for stream in each.streams()
+        if repeats_in(stream)
     ]:
         lap = min(laps)
     else:
-        lap = max(len(each.keys) for each in epoch.passes)
-    return replace(epoch, passes=[each.head(lap // 2) for each in epoch.passes])
+        lap = max(len(each.keys) for each in epoch.ranks)
+    return replace(epoch, ranks=[each.head(lap // 2) for each in epoch.ranks])
 
 
 def _before_a_repeat(keys: Keys) -> int:
@@ -61,11 +61,11 @@ def _before_a_repeat(keys: Keys) -> int:
 
 
 def _count(samples: Samples, epoch: Epoch, endless: bool) -> Repeats:
-    study = samples.study
+    data = samples.data
     keys, times = np.unique(epoch.keys, return_counts=True)
     if samples.comparable(epoch):
         found = _against(samples, epoch, keys, times, samples.due(keys))
-    elif not study.identified or study.baseline is None:
+    elif not data.identified or data.baseline is None:
         found = _by_place(samples, epoch, keys[times > 1])
     elif samples.duplicates and not endless and times.max(initial=0) > 1:
         return Repeats(epoch, keys[:0], doubt="samples repeat even on one rank, and not always the same ones")
@@ -81,23 +81,23 @@ def _against(samples: Samples, epoch: Epoch, keys: Keys, times: Keys, due: Keys)
     total, allowed = int(np.maximum(times - due, 0).sum()), samples.padding(epoch)
     found = Repeats(epoch, keys[times > due])
     if total < allowed:
-        return replace(found, tail=total)
+        return replace(found, remainder=total)
     # Few values that come often may be random ones, and a dropped batch may have held copies.
     crowded = samples.duplicates > len(samples.known) and bool((times < due).any())
-    if not samples.study.identified and (
+    if not samples.data.identified and (
         crowded or (samples.duplicates and total < allowed + samples.dropped)
     ):
-        return replace(found, doubt=_DUPLICATES.format(samples.study.id_flag))
+        return replace(found, doubt=_DUPLICATES.format(samples.data.id_flag))
     # Only a sample that is due once shows whether its copies are on one rank or on several.
     once = due == 1
     counted = once if (times[once] > 1).any() else np.ones_like(once)
     within = 0
-    for each in epoch.passes:
+    for each in epoch.ranks:
         own, own_times = np.unique(each.keys, return_counts=True)
         at = np.searchsorted(keys, own)
         within += int(np.maximum(own_times - due[at], 0)[counted[at]].sum())
     across = int(np.maximum(times - due, 0)[counted].sum()) - within
-    if epoch.passes[0].traits.indexed or epoch.workers < 2 or within < min(allowed, across):
+    if epoch.ranks[0].traits.indexed or epoch.workers < 2 or within < min(allowed, across):
         return replace(found, by_ranks=total)
     if across < allowed or not once[counted].all():
         return replace(found, by_workers=total)
@@ -106,27 +106,27 @@ def _against(samples: Samples, epoch: Epoch, keys: Keys, times: Keys, due: Keys)
 
 def _by_place(samples: Samples, epoch: Epoch, repeated: Keys) -> Repeats:
     """Duplicates in the data fall anywhere, but the copies that sharding makes never share a worker."""
-    study, total, allowed = samples.study, repeats_in(epoch.keys), samples.padding(epoch)
+    data, total, allowed = samples.data, repeats_in(epoch.keys), samples.padding(epoch)
     found = Repeats(epoch, repeated, doubt="" if samples.can_tell(epoch) else samples.why_not)
     if total < allowed:
-        return replace(found, tail=total)
-    in_lanes = sum(repeats_in(lane) for each in epoch.passes for lane in each.lanes())
-    in_ranks = sum(repeats_in(each.keys) for each in epoch.passes)
+        return replace(found, remainder=total)
+    in_workers = sum(repeats_in(stream) for each in epoch.ranks for stream in each.streams())
+    in_ranks = sum(repeats_in(each.keys) for each in epoch.ranks)
 
     def beyond_chance(apart: int, together: int, places: int) -> int:
         likely = (places - 1) * (2 * together + CERTAIN)
         return apart if places > 1 and apart > max(likely, 2 * samples.duplicates) else 0
 
-    by_workers = beyond_chance(in_ranks - in_lanes, in_lanes, len(epoch.passes[0].lanes()))
-    if study.identified and not in_lanes and 4 * in_ranks >= len(epoch.keys):
+    by_workers = beyond_chance(in_ranks - in_workers, in_workers, len(epoch.ranks[0].streams()))
+    if data.identified and not in_workers and 4 * in_ranks >= len(epoch.keys):
         by_workers = in_ranks
-    by_ranks = beyond_chance(total - in_ranks, in_ranks - by_workers, len(epoch.passes))
-    if not study.identified:
-        traits = epoch.passes[0].traits
+    by_ranks = beyond_chance(total - in_ranks, in_ranks - by_workers, len(epoch.ranks))
+    if not data.identified:
+        traits = epoch.ranks[0].traits
         dealt_once = traits.size is not None and epoch.whole and len(epoch.keys) < traits.size + allowed
         if traits.order == "sequential" and dealt_once:
             by_ranks = 0  # the data may be laid out so that each rank gets one copy
-        doubt = found.doubt if study.baseline else _DUPLICATES.format(study.id_flag)
+        doubt = found.doubt if data.baseline else _DUPLICATES.format(data.id_flag)
         return replace(found, by_workers=by_workers, by_ranks=by_ranks, doubt=doubt or samples.why_not)
     if in_ranks == by_workers and total - in_ranks >= allowed:
         by_ranks = total - in_ranks
@@ -138,7 +138,7 @@ def _by_place(samples: Samples, epoch: Epoch, repeated: Keys) -> Repeats:
 
 def too_few_read(samples: Samples, epoch: Epoch) -> str:
     """In a large dataset, ranks that shuffle each in its own way seldom meet within their first batches."""
-    first, baseline, ranks = epoch.passes[0], samples.study.baseline, epoch.world_size
+    first, baseline, ranks = epoch.ranks[0], samples.data.baseline, epoch.world_size
     size = first.traits.size
     if epoch.whole or ranks < 2 or not size or first.traits.order != "shuffled":
         return ""
@@ -151,20 +151,20 @@ def too_few_read(samples: Samples, epoch: Epoch) -> str:
         dealt = bool(np.isin(epoch.keys, baseline.keys).all())
     steps = math.ceil(enough / ranks / epoch.batch)
     return (
-        "" if dealt else f"too little was read for shares that overlap to show; that takes {steps:,} batches"
+        "" if dealt else f"too little was read for shards that overlap to show; that takes {steps:,} batches"
     )
 
 
 def unsharded(samples: Samples, epoch: Epoch) -> bool:
     """Whether the ranks all read the same samples, more or less."""
-    baseline = samples.study.baseline
+    baseline = samples.data.baseline
     if baseline is not None and baseline.ended and epoch.whole:
-        shares = [len(distinct(each.keys)) for each in epoch.passes]
-        return min(shares) >= 0.75 * len(samples.known)
+        shards = [len(distinct(each.keys)) for each in epoch.ranks]
+        return min(shards) >= 0.75 * len(samples.known)
     return alike(epoch)
 
 
 def alike(epoch: Epoch) -> bool:
-    common = min(len(each.keys) for each in epoch.passes)
-    heads = [each.keys[:common] for each in epoch.passes]
+    common = min(len(each.keys) for each in epoch.ranks)
+    heads = [each.keys[:common] for each in epoch.ranks]
     return min(len(distinct(head)) for head in heads) >= 0.85 * len(distinct(np.concatenate(heads)))

@@ -1,39 +1,38 @@
 """A verdict on one requirement."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from loaderproof._checkers.finding import Finding
 
-@dataclass(frozen=True)
-class Verdict:
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(Finding):
     requirement: str
     outcome: Literal["pass", "fail", "not_run"]
-    message: str
-    """One clause with no full stop."""
     fix: str = ""
-    evidence: Mapping[str, Any] = field(default_factory=dict)
     check: str = ""
-    """`repeats` or `loss`, since a requirement may cover both and only one can be judged."""
+    """`repeats` or `loss`, since a requirement may cover both and only one can be checked."""
     weight: int = 0
     """Of the verdicts on several epochs, the heaviest stands."""
 
 
 def failed(requirement: str, message: str, fix: str, evidence: Mapping[str, Any] | None = None) -> Verdict:
-    return Verdict(requirement, "fail", message, fix, evidence or {}, weight=4)
+    return Verdict(message, evidence or {}, requirement=requirement, outcome="fail", fix=fix, weight=4)
 
 
-def unjudged(requirement: str, why: str) -> Verdict:
-    return Verdict(requirement, "not_run", why, weight=3)
+def unchecked(requirement: str, why: str) -> Verdict:
+    return Verdict(why, requirement=requirement, outcome="not_run", weight=3)
 
 
 def passed(requirement: str, message: str, *, notable: bool = False) -> Verdict:
-    return Verdict(requirement, "pass", message, weight=1 + notable)
+    return Verdict(message, requirement=requirement, outcome="pass", weight=1 + notable)
 
 
 def unfinished(requirement: str, why: str) -> Verdict:
     """On an epoch that was not read to its end, which takes nothing from the verdict on those that were."""
-    return Verdict(requirement, "not_run", why)
+    return Verdict(why, requirement=requirement, outcome="not_run")
 
 
 def heaviest(verdicts: Iterable[Verdict]) -> Verdict:

@@ -2,44 +2,15 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
+
+from loaderproof._history.traits import Order, Traits
 
 _LINKS = ("base_dataloader", "dataloader", "loader", "sampler", "batch_sampler", "dataset", "reading_service")
 _LISTS = ("datasets", "reading_services")
 _MOST_PARTS = 64
 # Their classes have a `set_epoch` whether or not they shuffle.
 _LIBRARIES = ("accelerate", "datasets", "lightning", "litdata", "pytorch_lightning", "torch", "torchdata")
-
-RunSpec = Literal["shuffled", "flagged", "sequential", "unknown"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Traits:
-    """Part of the stored format of a record. Each default means that the loader does not tell."""
-
-    workers: int | None = None
-    batch_size: int | None = None
-    batched: bool | None = None
-    torch: bool = False
-    """A torch DataLoader."""
-    dataloader2: bool = False
-    """A DataLoader2, ours or torchdata's."""
-    collated: bool = False
-    """By torch's `default_collate`."""
-    indexed: bool = False
-    """A torch DataLoader over a map-style dataset, whose workers are dealt their indices."""
-    size: int | None = None
-    """The length of that dataset."""
-    order: RunSpec = "unknown"
-    """`shuffled` by one of torch's samplers, `flagged` by some other `shuffle=True`, or `sequential`."""
-    set_epoch: tuple[str, ...] = ()
-    own_set_epoch: bool = False
-    """The user wrote one of them."""
-    pads_batches: bool = False
-    stateful: bool = False
-    once: bool = False
-    """An iterator, which has only one epoch."""
 
 
 def attribute(owner: object, name: str) -> Any:
@@ -135,11 +106,11 @@ def _package(defined: object) -> str:
     return str(attribute(defined, "__module__")).partition(".")[0]
 
 
-def _order(members: list[Any]) -> RunSpec:
+def _order(members: list[Any]) -> Order:
     kinds = [({kind.__name__ for kind in type(member).__mro__}, member) for member in members]
     samplers = [member for names, member in kinds if "DistributedSampler" in names]
     random = {"RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"}
-    # A subclass of DistributedSampler may keep its default of `shuffle=True` and never heed it.
+    # A subclass of DistributedSampler may keep its default of `shuffle=True` and never use it.
     torchs = [sampler for sampler in samplers if _package(type(sampler).__iter__) == "torch"]
     if any(names & random for names, _ in kinds) or any(sampler.shuffle for sampler in torchs):
         return "shuffled"

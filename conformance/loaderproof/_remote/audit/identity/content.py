@@ -1,7 +1,7 @@
 """Split a batch into its samples' content.
 
 Where the split is wrong, the content depends on who shares a batch. It then differs from that of the run on
-one rank, and the judges say that they cannot tell the samples apart.
+one rank, and the checkers say that they cannot tell the samples apart.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from loaderproof._audit.identity.values import MOST_DEPTH, as_bytes, digest, fields_of, is_scalar, plain
-from loaderproof._audit.traits import Traits
+from loaderproof._history.traits import Traits
+from loaderproof._remote.audit.identity.values import (
+    MOST_DEPTH,
+    as_bytes,
+    digest,
+    fields_of,
+    is_scalar,
+    plain,
+)
 
 Path = tuple[str, ...]
 Columns = dict[Path, list[bytes]]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from loaderproof._audit.identity.content import Path, Splitter
-from loaderproof._audit.identity.values import as_bytes, digest, fields_of, is_scalar, plain
-from loaderproof._audit.traits import Traits
+from loaderproof._history.traits import Traits
+from loaderproof._remote.audit.identity.content import Path, Splitter
+from loaderproof._remote.audit.identity.values import as_bytes, digest, fields_of, is_scalar, plain
 
 Id = str | int | Callable[[Any], Any]
 

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
-from loaderproof._audit.judges.counting import Repeats, alike, count_repeats, too_few_read, unsharded
-from loaderproof._audit.judges.samples import CERTAIN, Samples, shared_order, surprise
-from loaderproof._audit.judges.verdict import Verdict, failed, heaviest, passed, unfinished, unjudged
-from loaderproof._audit.study import Epoch, Study
+from loaderproof._audit.checkers.counting import Repeats, alike, count_repeats, too_few_read, unsharded
+from loaderproof._audit.checkers.samples import CERTAIN, Samples, shared_order, surprise
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, passed, unchecked, unfinished
+from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import count
 
 NO_SHARDING = "no sharding: "
@@ -19,7 +19,7 @@ _IN_DATA = (
     "and if the id is not unique, name another"
 )
 _BY_WORKERS = (
-    "each worker runs the whole of an IterableDataset; in __iter__, keep only the share of "
+    "each worker runs the whole of an IterableDataset; in __iter__, keep only the shard of "
     "torch.utils.data.get_worker_info()"
 )
 _BY_GRAPH_WORKERS = (
@@ -30,46 +30,48 @@ _ONE_SHUFFLE = (
     "shuffle with one seed on all ranks, such as seed + epoch and never seed + rank, and then split"
 )
 _HEAD = 256
-_MOST_LANES = 256
+_MOST_STREAMS = 256
 
 
-def judge(samples: Samples) -> Iterator[Verdict]:
-    study = samples.study
-    ids = ["CORE-01"] + ["MP-01"] * any(each.workers > 1 for each in study.passes)
-    ids += ["SHARD-01"] * (study.world_size > 1)
-    if study.options.with_replacement:
-        verdicts = [unjudged(id, "--with-replacement allows repeats") for id in ids]
+def check(samples: Samples) -> Iterator[Verdict]:
+    data = samples.data
+    ids = ["CORE-01"] + ["MP-01"] * any(each.workers > 1 for each in data.rank_epochs)
+    ids += ["SHARD-01"] * (data.world_size > 1)
+    if data.options.with_replacement:
+        verdicts = [unchecked(id, "--with-replacement allows repeats") for id in ids]
     else:
-        verdicts = [verdict for epoch in study.epochs for verdict in _of_epoch(samples, epoch)]
+        verdicts = [verdict for epoch in data.epochs for verdict in _of_epoch(samples, epoch)]
         verdicts += _on_one_rank(samples)
     for id in [*ids, "SEED-06"]:
         if own := [verdict for verdict in verdicts if verdict.requirement == id]:
             yield replace(heaviest(own), check="repeats" * (id != "SEED-06"))
-    endless = not any(each.finite for each in study.passes)
-    if len(ids) > 1 and (study.options.with_replacement or endless):
-        yield heaviest(_own_sequences(samples, epoch) for epoch in study.epochs)
+    endless = not any(each.finite for each in data.rank_epochs)
+    if len(ids) > 1 and (data.options.with_replacement or endless):
+        yield heaviest(_own_sequences(samples, epoch) for epoch in data.epochs)
 
 
 def _on_one_rank(samples: Samples) -> Iterator[Verdict]:
-    study, baseline = samples.study, samples.study.baseline
+    data, baseline = samples.data, samples.data.baseline
     if baseline is None or not samples.duplicates:
         return
     if not baseline.finite:
-        yield unjudged("CORE-01", "samples come again on one rank, but the stream may have begun another lap")
-    elif study.identified or study.repeated_indices:
+        yield unchecked(
+            "CORE-01", "samples come again on one rank, but the stream may have begun another lap"
+        )
+    elif data.identified or data.repeated_indices:
         keys, times = np.unique(baseline.keys, return_counts=True)
-        repeats = samples.duplicates if study.identified else study.repeated_indices
+        repeats = samples.duplicates if data.identified else data.repeated_indices
         message = f"{repeats:,} of {count(len(baseline.keys), 'sample')} repeat in the data or its sampler"
         evidence = samples.picture(Epoch("", [baseline], 1), repeated=keys[times > 1])
         where = f"{samples.examples(keys[times > 1])} (on one rank with {count(baseline.workers, 'worker')})"
         yield failed("CORE-01", message + where, _IN_DATA, evidence)
     else:
         found = f"{samples.duplicates:,} of {count(len(baseline.keys), 'sample')} repeat another's content"
-        yield unjudged("CORE-01", f"{found} on one rank too, and may be true duplicates; give --id")
+        yield unchecked("CORE-01", f"{found} on one rank too, and may be true duplicates; give --id")
 
 
 def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
-    if (epoch := samples.shares[whole]) is None:
+    if (epoch := samples.shards[whole]) is None:
         yield _stray_replicas(samples, whole)
         yield from (unfinished(id, "the ranks do not form groups of replicas") for id in ("CORE-01", "MP-01"))
         return
@@ -83,78 +85,76 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
             message = f"{cause}{repeats:,} of {delivered} delivered are repeats {where}{place}"
             return failed(id, message, fix, samples.picture(found.epoch, repeated=found.keys))
         if found.doubt:
-            hint = _as_if_unsharded(samples.study, epoch) if id == "SHARD-01" else ""
-            return (unjudged if epoch.whole else unfinished)(id, found.doubt + hint)
+            hint = _as_if_unsharded(samples.data, epoch) if id == "SHARD-01" else ""
+            return (unchecked if epoch.whole else unfinished)(id, found.doubt + hint)
         if id == "SHARD-01" and not epoch.attended:
-            return unfinished(id, f"only {len(epoch.passes)} of {epoch.world_size} ranks have recorded it")
+            return unfinished(id, f"only {len(epoch.ranks)} of {epoch.world_size} ranks have recorded it")
         if not len(found.epoch.keys):
             return unfinished(id, "no sample was delivered")
         if id == "SHARD-01" and (why := too_few_read(samples, epoch)):
             return unfinished(id, why)
-        if id == "SHARD-01" and found.tail:
-            tail = f"{count(found.tail, 'sample')} repeated to even out the ranks{place}"
-            return passed(id, f"no repeats {where} but the usual tail: {tail}", notable=True)
+        if id == "SHARD-01" and found.remainder:
+            remainder = f"{count(found.remainder, 'sample')} repeated to even out the ranks{place}"
+            return passed(id, f"no repeats {where} but the usual remainder: {remainder}", notable=True)
         return passed(id, f"no repeats {where} {scope}")
 
     yield verdict("CORE-01", found.in_data, "in the data", _IN_DATA)
-    fix = _BY_GRAPH_WORKERS if samples.study.traits.dataloader2 else _BY_WORKERS
+    fix = _BY_GRAPH_WORKERS if samples.data.traits.dataloader2 else _BY_WORKERS
     yield verdict("MP-01", found.by_workers, "across workers", fix)
     cause, fix = _cause(samples, found) if found.by_ranks else ("", "")
     yield (across := verdict("SHARD-01", found.by_ranks, "across ranks", fix, cause))
     if fix == _ONE_SHUFFLE:
-        message = f"the ranks shuffle each in its own way, so their shares overlap by chance ({epoch.title})"
+        message = f"the ranks shuffle each in its own way, so their shards overlap by chance ({epoch.title})"
         yield failed("SEED-06", message, fix, across.evidence)
 
 
-def _as_if_unsharded(study: Study, epoch: Epoch) -> str:
+def _as_if_unsharded(data: AuditData, epoch: Epoch) -> str:
     """No proof, since each rank may have data of its own."""
-    alone = study.baseline
+    alone = data.baseline
     if alone is None or not (alone.ended and epoch.whole and epoch.world_size > 1):
         return ""
-    if any(len(each.keys) < 0.9 * len(alone.keys) for each in epoch.passes):
+    if any(len(each.keys) < 0.9 * len(alone.keys) for each in epoch.ranks):
         return ""
     found = ". Each rank delivers as much as one rank alone, as if it were not sharded"
-    return found if study.options.via else f"{found}. {_VIA}"
+    return found if data.options.via else f"{found}. {_VIA}"
 
 
 def _cause(samples: Samples, found: Repeats) -> tuple[str, str]:
-    study, epoch = samples.study, found.epoch
+    data, epoch = samples.data, found.epoch
     if unsharded(samples, epoch):
-        return NO_SHARDING, _how_to_shard(study)
+        return NO_SHARDING, _how_to_shard(data)
     if alike(epoch):
-        return "every rank reads the same share: ", "give the sampler or the dataset each process's own rank"
-    reordered = any(shared_order(run[0], later) is None for run in study.runs for later in run[1:2])
-    if epoch.whole and (reordered or study.traits.order in ("shuffled", "flagged") or _scattered(found)):
+        return "every rank reads the same shard: ", "give the sampler or the dataset each process's own rank"
+    reordered = any(shared_order(run[0], later) is None for run in data.runs for later in run[1:2])
+    if epoch.whole and (reordered or data.traits.order in ("shuffled", "flagged") or _scattered(found)):
         return "", _ONE_SHUFFLE
-    return "", f"if the data is split by rank, {_ONE_SHUFFLE}; otherwise {_how_to_shard(study)}"
+    return "", f"if the data is split by rank, {_ONE_SHUFFLE}; otherwise {_how_to_shard(data)}"
 
 
 def _scattered(found: Repeats) -> bool:
     """Slices that overlap do so in one stretch, and separate shuffles all over."""
-    shared = np.isin(found.epoch.passes[0].keys, found.keys)
+    shared = np.isin(found.epoch.ranks[0].keys, found.keys)
     return int((shared[1:] != shared[:-1]).sum()) > 4
 
 
-def _how_to_shard(study: Study) -> str:
-    fix = "use a DistributedSampler" if study.traits.indexed else "keep only each rank's share of the stream"
-    if study.traits.dataloader2:
+def _how_to_shard(data: AuditData) -> str:
+    fix = "use a DistributedSampler" if data.traits.indexed else "keep only each rank's shard of the stream"
+    if data.traits.dataloader2:
         fix = "use sharding_filter and a DistributedReadingService"
-    if study.recorded is not None:
+    if data.recorded is not None:
         fix += ". Under Accelerate, record what prepare() returns"
-    elif study.options.via is None:
+    elif data.options.via is None:
         fix += f". {_VIA}"
     else:
-        fix += f", since {study.options.via.capitalize()} leaves this loader as it is"
+        fix += f", since {data.options.via.capitalize()} leaves this loader as it is"
     return f"{fix}. For model parallelism, pass --replicas N"
 
 
 def _stray_replicas(samples: Samples, epoch: Epoch) -> Verdict:
     if not epoch.attended:
-        return unfinished(
-            "SHARD-01", f"only {len(epoch.passes)} of {epoch.world_size} ranks have recorded it"
-        )
+        return unfinished("SHARD-01", f"only {len(epoch.ranks)} of {epoch.world_size} ranks have recorded it")
     if not samples.can_tell(epoch):
-        return unjudged("SHARD-01", samples.why_not)
+        return unchecked("SHARD-01", samples.why_not)
     groups = f"groups of {samples.options.replicas} that get the same samples"
     fix = "split by the data-parallel rank and size, not by the global ones; or correct --replicas"
     return failed("SHARD-01", f"the ranks do not form {groups} ({epoch.title})", fix, samples.picture(epoch))
@@ -162,15 +162,15 @@ def _stray_replicas(samples: Samples, epoch: Epoch) -> Verdict:
 
 def _own_sequences(samples: Samples, whole: Epoch) -> Verdict:
     """Where repeats are allowed or cannot be counted, one whole sequence that comes twice still shows."""
-    if (epoch := samples.shares[whole]) is None:
+    if (epoch := samples.shards[whole]) is None:
         return unfinished("SHARD-11", "the ranks do not form groups of replicas")
-    lanes = [
-        (each.rank, worker, lane[:_HEAD].tolist())
-        for each in epoch.passes
-        for worker, lane in enumerate(each.lanes())
+    streams = [
+        (each.rank, worker, stream[:_HEAD].tolist())
+        for each in epoch.ranks
+        for worker, stream in enumerate(each.streams())
     ]
     doubt = "" if samples.can_tell(epoch) else samples.why_not
-    for (rank, worker, one), (other_rank, other_worker, other) in combinations(lanes[:_MOST_LANES], 2):
+    for (rank, worker, one), (other_rank, other_worker, other) in combinations(streams[:_MOST_STREAMS], 2):
         if (head := one[: len(other)]) != other[: len(head)]:
             continue
         if surprise(head) < CERTAIN:
@@ -180,7 +180,7 @@ def _own_sequences(samples: Samples, whole: Epoch) -> Verdict:
             f"workers {worker} and {other_worker}" if rank == other_rank else f"ranks {rank} and {other_rank}"
         )
         fix = "split the stream by rank and by worker, or seed its sampling with both"
-        if rank != other_rank and samples.study.recorded is None and samples.options.via is None:
+        if rank != other_rank and samples.data.recorded is None and samples.options.via is None:
             fix += f". {_VIA}"
         message = f"{NO_SHARDING}{who} deliver the same sequence of samples ({epoch.title})"
         return failed("SHARD-11", message, fix, samples.picture(epoch))

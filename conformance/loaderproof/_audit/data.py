@@ -1,18 +1,16 @@
-"""All that an audit has seen of one loader, as plain data for its judges."""
+"""All that an audit has seen of one loader, as plain data for its checkers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loaderproof._audit.options import Options
-from loaderproof._audit.traits import Traits
 from loaderproof._history import Breakdown
-
-Keys = NDArray[np.int64]
+from loaderproof._history.epochs import Keys, RankEpoch
+from loaderproof._history.traits import Traits
+from loaderproof._remote.audit.program import Marks, Traced
 
 _MOST_NAMES = 100_000
 _SMALL = 2**40  # a hash is hardly ever below this
@@ -43,14 +41,9 @@ class Names:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Pass:
-    """What one rank got from one iteration of the loader."""
+class RecordedEpoch(RankEpoch):
+    """What one rank got from one iteration of a user's loader."""
 
-    rank: int
-    keys: Keys
-    sizes: Keys
-    """The number of samples in each step."""
-    ended: bool = True
     length: int | None = None
     label: int | None = None
     """The epoch that the loader had been told."""
@@ -75,12 +68,12 @@ class Pass:
     def finite(self) -> bool:
         return self.ended or self.steps <= (self.length or -1)
 
-    def head(self, samples: int) -> "Pass":
+    def head(self, samples: int) -> "RecordedEpoch":
         """The whole steps within the first `samples`."""
         sizes = self.sizes[: int(np.searchsorted(np.cumsum(self.sizes), samples, side="right"))]
         return replace(self, keys=self.keys[: sizes.sum()], sizes=sizes, ended=False, length=None)
 
-    def lanes(self) -> list[Keys]:
+    def streams(self) -> list[Keys]:
         """What each worker of a stream gave, if they took turns. Workers that are dealt indices are one."""
         if self.traits.indexed or self.workers < 2:
             return [self.keys]
@@ -91,33 +84,33 @@ class Pass:
 @dataclass(frozen=True, eq=False)
 class Epoch:
     title: str
-    passes: Sequence[Pass]
+    ranks: Sequence[RecordedEpoch]
     """In the order of their ranks, of which some may be missing."""
     world_size: int
 
     @property
     def attended(self) -> bool:
-        return len(self.passes) == self.world_size
+        return len(self.ranks) == self.world_size
 
     @property
     def whole(self) -> bool:
-        return self.attended and all(each.whole for each in self.passes)
+        return self.attended and all(each.whole for each in self.ranks)
 
     @property
     def keys(self) -> Keys:
-        return np.concatenate([each.keys for each in self.passes])
+        return np.concatenate([each.keys for each in self.ranks])
 
     @cached_property
     def batch(self) -> int:
-        return max(1, *(each.traits.batch_size or int(each.sizes.max(initial=1)) for each in self.passes))
+        return max(1, *(each.traits.batch_size or int(each.sizes.max(initial=1)) for each in self.ranks))
 
     @property
     def workers(self) -> int:
-        return max(each.workers for each in self.passes)
+        return max(each.workers for each in self.ranks)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FieldDigests:
     """The first samples that one worker gave in one epoch, with the size and digest of each field."""
 
     rank: int
@@ -125,11 +118,11 @@ class Sighting:
     epoch: int | None
     """None in the run on one rank."""
     ids: Sequence[int]
-    fields: Mapping[str, Sequence[Sequence[int]]]
+    fields: Marks
 
 
 @dataclass(kw_only=True, eq=False)
-class Study:
+class AuditData:
     options: Options = field(default_factory=Options)
     names: Names = field(default_factory=Names)
     identified: bool = True
@@ -141,7 +134,7 @@ class Study:
     runs: list[list[Epoch]] = field(default_factory=list)
     """The two runs of a factory, or each start of a job."""
     seeded: bool = False
-    baseline: Pass | None = None
+    baseline: RecordedEpoch | None = None
     """An epoch on one rank with one worker."""
     no_baseline: str = ""
     repeated_indices: int = 0
@@ -151,8 +144,8 @@ class Study:
     reseeded: Epoch | None = None
     longer: Sequence[Epoch] = ()
     """The heads of many epochs."""
-    sightings: list[Sighting] = field(default_factory=list)
-    traces: Sequence[Mapping[str, Any]] = ()
+    digests: list[FieldDigests] = field(default_factory=list)
+    traces: Sequence[Traced] = ()
     breakdown: Breakdown | None = None
 
     @property
@@ -160,12 +153,12 @@ class Study:
         return [epoch for run in self.runs for epoch in run]
 
     @property
-    def passes(self) -> Iterator[Pass]:
-        return (each for epoch in self.epochs for each in epoch.passes)
+    def rank_epochs(self) -> Iterator[RecordedEpoch]:
+        return (each for epoch in self.epochs for each in epoch.ranks)
 
     @property
     def traits(self) -> Traits:
-        return next((each.traits for each in self.passes), Traits())
+        return next((each.traits for each in self.rank_epochs), Traits())
 
     @property
     def world_size(self) -> int:

@@ -1,4 +1,4 @@
-"""Pass a loader through the framework that shards it."""
+"""RecordedEpoch a loader through the framework that shards it."""
 
 import importlib
 import sys
@@ -9,40 +9,42 @@ from typing import Any
 import torch
 
 from loaderproof._adapters.loading import AdapterError
-from loaderproof._audit.inside.part import Part
-from loaderproof._audit.traits import is_dataloader2, torch_loader
+from loaderproof._remote.audit.inspection import is_dataloader2, torch_loader
+from loaderproof._remote.audit.program import AuditProgram
 
 
 class _Prepared(Exception):
     """Carries the loader out of `fit`, whose collectives would turn unequal steps into a hang."""
 
 
-def prepared(made: Any, part: Part) -> Any:
-    via = part.options.via
+def prepared(made: Any, program: AuditProgram) -> Any:
+    via = program.via
     if _is_data_module(made) and via != "lightning":
-        raise AdapterError(f"{part.factory} returned a LightningDataModule; add --via lightning.")
+        raise AdapterError(f"{program.factory} returned a LightningDataModule; add --via lightning.")
     if isinstance(made, list | tuple | Mapping):
         members = made.values() if isinstance(made, Mapping) else made
         if any(torch_loader(each) is not None or is_dataloader2(each) for each in islice(members, 16)):
-            found = f"{part.factory} returned a {type(made).__name__} that holds a loader"
+            found = f"{program.factory} returned a {type(made).__name__} that holds a loader"
             raise AdapterError(f"{found}; name a function that returns that loader alone.")
     iterable = hasattr(made, "__iter__") or hasattr(made, "__getitem__")
     if not (_is_data_module(made) or iterable) or isinstance(made, str | bytes | Mapping):
-        raise AdapterError(f"{part.factory} returned {type(made).__name__}, which is no iterable of batches.")
+        raise AdapterError(
+            f"{program.factory} returned {type(made).__name__}, which is no iterable of batches."
+        )
     if via is None or isinstance(made, Iterator):  # both leave an iterator as it is
         return made
     if via == "lightning":
-        return _through_lightning(made, part)
+        return _through_lightning(made, program)
     # On one rank, Accelerate would only hide the loader's settings.
     accelerator = importlib.import_module("accelerate").Accelerator(cpu=True)
-    return made if part.run.kind == "baseline" else accelerator.prepare(made)
+    return made if program.plan.kind == "baseline" else accelerator.prepare(made)
 
 
 def _is_data_module(made: object) -> bool:
     return any(kind.__name__ == "LightningDataModule" for kind in type(made).__mro__)
 
 
-def _through_lightning(made: Any, part: Part) -> Any:
+def _through_lightning(made: Any, program: AuditProgram) -> Any:
     older = any(kind.__module__.startswith("pytorch_lightning.") for kind in type(made).__mro__)
     package = "pytorch_lightning" if older or "lightning.pytorch" not in sys.modules else "lightning.pytorch"
     lightning = importlib.import_module(package)
@@ -64,12 +66,12 @@ def _through_lightning(made: Any, part: Part) -> Any:
 
     trainer = lightning.Trainer(
         accelerator="cpu",
-        devices=part.run.world_size,
+        devices=program.plan.world_size,
         strategy="ddp",
         plugins=[environments.TorchElasticEnvironment()],
         max_epochs=1,
         limit_val_batches=0,
-        default_root_dir=part.folder,
+        default_root_dir=program.folder,
         barebones=True,
     )
     try:
@@ -79,5 +81,5 @@ def _through_lightning(made: Any, part: Part) -> Any:
     else:
         return []  # Lightning does not begin to train on an empty loader
     if isinstance(loader, list | tuple | dict):
-        raise AdapterError(f"To Lightning, {part.factory} gives several loaders; audit one at a time.")
+        raise AdapterError(f"To Lightning, {program.factory} gives several loaders; audit one at a time.")
     return loader

@@ -1,0 +1,159 @@
+"""The same random numbers in different workers or ranks."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from loaderproof._audit.checkers.samples import CERTAIN, Samples, surprise
+from loaderproof._audit.checkers.verdict import Verdict, failed, passed, unchecked
+from loaderproof._audit.data import AuditData, FieldDigests
+from loaderproof._checkers.counts import distinct
+
+Worker = tuple[int, int]
+"""A rank and one of its workers."""
+
+_ID = "SEED-05"
+_NO_RANDOMNESS = "no random numbers were seen"
+_HEAD = 64
+
+
+def check(samples: Samples) -> Iterator[Verdict]:
+    data = samples.data
+    if data.recorded is None:
+        drawn = _drawn_fields(data.digests)
+        yield _in_fields(data, drawn) or _in_traces(data, bool(drawn)) or _unseen(samples, bool(drawn))
+
+
+def _sharing(data: AuditData, streams: Mapping[Worker, Hashable]) -> tuple[Worker, Worker] | None:
+    """Two streams with one signature. The replicas of a model are meant to use the same random numbers."""
+    groups: dict[Hashable, list[Worker]] = defaultdict(list)
+    for stream, signature in sorted(streams.items(), key=lambda pair: pair[0]):
+        groups[signature].append(stream)
+    for group in groups.values():
+        if siblings := [pair for pair in pairwise(group) if pair[0][0] == pair[1][0]]:
+            return siblings[0]
+        if len(group) > data.options.replicas:
+            return group[0], group[-1]
+    return None
+
+
+def _finding(pair: tuple[Worker, Worker], what: str) -> Verdict:
+    (rank, worker), (other_rank, other_worker) = pair
+    if rank == other_rank:
+        who = f"workers {worker} and {other_worker}"
+        fix = (
+            "each worker has a copy of one generator; in worker_init_fn, make it anew from "
+            "torch.utils.data.get_worker_info().seed"
+        )
+    else:
+        who = f"ranks {rank} and {other_rank}"
+        fix = "add the rank to the seed of the augmentation, as in torch.manual_seed(seed + rank), "
+        "but not to the sampler's"
+    return failed(_ID, f"{who} use the same random numbers {what}", fix)
+
+
+def _counts_up(values: Sequence[int]) -> bool:
+    """A constant or a counter, such as a worker's number or a position."""
+    return len({later - earlier for earlier, later in pairwise(values)}) <= 2
+
+
+def _is_drawn(values: Sequence[int]) -> bool:
+    return len(set(values)) > 1 and (len(set(values)) == 2 or not _counts_up(values))
+
+
+def _drawn_fields(digests: Sequence[FieldDigests]) -> list[str]:
+    """Those that differ between two deliveries of one sample, and not by their padding."""
+    first: dict[tuple[str, int, int], int] = {}
+    varying, irregular = set(), set()
+    for seen in digests:
+        for name, marks in seen.fields.items():
+            if not _counts_up([mark for _, mark in marks]):
+                irregular.add(name)
+            for id, (size, mark) in zip(seen.ids, marks, strict=True):
+                if first.setdefault((name, id, size), mark) != mark:
+                    varying.add(name)
+    return sorted(varying & irregular)
+
+
+def _in_fields(data: AuditData, drawn: Sequence[str]) -> Verdict | None:
+    """A field that is a random number and nothing else shows the same values beside other samples."""
+    for name in drawn:
+        seen = {(s.rank, s.worker): s for s in data.digests if s.epoch == 0 and name in s.fields}
+        common = min([_HEAD, *(len(each.ids) for each in seen.values())])
+        heads = {
+            stream: tuple(mark for _, mark in each.fields[name][:common]) for stream, each in seen.items()
+        }
+        telling = {
+            stream: head
+            for stream, head in heads.items()
+            if surprise(head) >= CERTAIN and not _counts_up(head)
+        }
+        if (pair := _sharing(data, telling)) and seen[pair[0]].ids[:common] != seen[pair[1]].ids[:common]:
+            return _finding(pair, _in_field(name))
+    return None
+
+
+def _in_field(name: str) -> str:
+    return f"in the batch's {name!r}" if name else "in their samples"
+
+
+def _in_traces(data: AuditData, drawn: bool) -> Verdict | None:
+    """Workers that are dealt indices were given the same ones each time, so all that varies is drawn."""
+    series: dict[tuple[str, int, int], dict[Worker, list[int]]] = defaultdict(lambda: defaultdict(list))
+    states: dict[str, dict[Worker, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for event in data.traces:
+        stream = event.rank, event.worker
+        for name, marks in event.fields.items():
+            for row, (_, mark) in enumerate(marks):
+                series[name, row, event.epoch][stream].append(mark)
+        for name, state in event.states.items() if event.epoch == 0 else ():
+            states[name][stream].append(state)
+
+    varying = telling = recurring = False
+    for (name, row, epoch), streams in series.items():
+        drew = {stream: tuple(values) for stream, values in streams.items() if _is_drawn(values)}
+        sure = {stream: values for stream, values in drew.items() if surprise(values) >= CERTAIN}
+        if pair := _sharing(data, sure):
+            return _finding(pair, _in_field(name))
+        varying, telling = varying or bool(drew), telling or bool(sure)
+        earlier = series.get((name, row, epoch - 1), {})
+        recurring |= any(values == tuple(earlier.get(stream, ())) for stream, values in sure.items())
+
+    in_use = {
+        name: used
+        for name, streams in states.items()
+        if (used := {stream: tuple(seen[:2]) for stream, seen in streams.items() if len(set(seen)) > 1})
+    }
+    shared = {name: pair for name, streams in in_use.items() if (pair := _sharing(data, streams))}
+    # A stream may share a generator by right, to shuffle before it splits, and draw from another.
+    if shared and (varying or (drawn and not series and len(shared) == len(in_use))):
+        name, pair = next(iter(shared.items()))
+        return _finding(pair, f"from {name}")
+    if not series:
+        return None
+    if recurring:
+        found = "workers and ranks have their own random numbers, but the same ones again in the next epoch"
+        return unchecked(_ID, f"{found}; for training, seed them from get_worker_info().seed or the epoch")
+    if varying and not telling:
+        return unchecked(_ID, "the random numbers change a sample too seldom to be compared")
+    return passed(_ID, "each worker and rank has random numbers of its own" if varying else _NO_RANDOMNESS)
+
+
+def _unseen(samples: Samples, drawn: bool) -> Verdict:
+    data = samples.data
+    if drawn:
+        found = "no two workers or ranks were seen to use the same random numbers"
+        return unchecked(_ID, f"{found}, but only a DataLoader over a map-style dataset can be cleared of it")
+    if data.identified:
+        alone = {id for seen in data.digests if seen.epoch is None for id in seen.ids}
+        # The first worker's first sample may have the same random numbers in every run.
+        if any(alone.intersection(s.ids[1:]) for s in data.digests if s.epoch is not None):
+            return passed(_ID, _NO_RANDOMNESS)
+        return unchecked(
+            _ID, "no sample was seen in two runs, so its random numbers cannot be told from its data"
+        )
+    if not all(map(samples.can_tell, data.epochs)):
+        return unchecked(_ID, samples.why_not)
+    if any(epoch.whole and 4 * len(distinct(epoch.keys)) < 3 * len(samples.known) for epoch in data.epochs):
+        return unchecked(_ID, "without --id, repeated random numbers cannot be told from repeated samples")
+    return passed(_ID, _NO_RANDOMNESS)

@@ -1,1 +1,0 @@
-"""What runs in the ranks of an audit, in the user's interpreter."""
