@@ -1,9 +1,9 @@
 """The reference DataLoader2: torchdata's API, with even shards, exact resume and a fast transport."""
 
-from dataloader2.dataset.wrap import from_dataset
+from dataloader2._frontends.dataset.factory import from_dataset
+from dataloader2._loader.iterator import DataLoader2Iterator
+from dataloader2._loader.loader import DataLoader2
 from dataloader2.error import PauseIteration
-from dataloader2.iterator import DataLoader2Iterator
-from dataloader2.loader import DataLoader2
 from dataloader2.reading_service import (
     CheckpointableReadingServiceInterface,
     DistributedReadingService,

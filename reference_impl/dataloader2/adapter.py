@@ -6,8 +6,9 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
-from dataloader2._torch import IterDataPipe
-from dataloader2.graph.walk import has_method, walk
+from dataloader2._core.graph import walk
+from dataloader2._core.protocols import Shuffling, implementing
+from dataloader2._core.torch_imports import IterDataPipe
 
 __all__ = ["Adapter", "Shuffle"]
 
@@ -28,7 +29,7 @@ class Shuffle(Adapter):
     def __call__(self, datapipe: IterDataPipe[Any]) -> IterDataPipe[Any]:
         if self.enable is None:
             return datapipe
-        shufflers = [p for p in walk(datapipe) if has_method(p, "set_shuffle") and has_method(p, "set_seed")]
+        shufflers = implementing(walk(datapipe), Shuffling)
         if self.enable and not shufflers:
             warnings.warn(
                 "`shuffle=True` was set, but the graph has no Shuffler, so one is added at its end. "

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dataloader2._torch import ShardingFilter, Shuffler
-from dataloader2.graph.walk import inputs, walk
+from dataloader2._core.graph import inputs, walk
+from dataloader2._core.torch_imports import ShardingFilter, Shuffler
 
 
 def _check_shuffle_before_sharding(datapipe: Any) -> bool:
@@ -12,5 +12,5 @@ def _check_shuffle_before_sharding(datapipe: Any) -> bool:
     return all(isinstance(pipe, Shuffler) or inputs(pipe) for pipe in _up_to(Shuffler, *filters))
 
 
-def _up_to(kind: type, *tails: Any) -> list[Any]:
-    return walk(*tails, inputs_of=lambda pipe: [] if isinstance(pipe, kind) else inputs(pipe))
+def _up_to(kind: type, *sinks: Any) -> list[Any]:
+    return walk(*sinks, inputs_of=lambda pipe: [] if isinstance(pipe, kind) else inputs(pipe))

@@ -3,45 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from dataloader2._torch import IterDataPipe, MapDataPipe
+from dataloader2._core.graph import walk
+from dataloader2._core.hooks import InitFn, ResetFn, WorkerInfo, apply_callback
+from dataloader2._core.rng import seed_globals
+from dataloader2._core.topology import Topology
+from dataloader2._plan.seeding import set_datapipes_seed, set_graph_random_seed
+from dataloader2._plan.sharding import shard_over_workers
 from dataloader2.datapipes.iter.util.prefetcher import Prefetcher
-from dataloader2.graph.settings import set_datapipes_seed, set_graph_random_seed
-from dataloader2.graph.shard import Shard, shard_over_workers
-from dataloader2.graph.walk import walk
 from dataloader2.random import SeedGenerator
-from dataloader2.running.draws import seed_globals
 
 __all__ = ["WorkerInfo", "process_init_fn", "process_reset_fn"]
-
-
-@dataclass(frozen=True)
-class WorkerInfo:
-    num_workers: int
-    worker_id: int
-
-
-InitFn = Callable[[Any, WorkerInfo], Any]
-ResetFn = Callable[[Any, WorkerInfo, SeedGenerator], Any]
-
-
-def apply_callback(callback: Callable[..., Any] | None, datapipe: Any, *args: Any) -> Any:
-    if callback is None:
-        return datapipe
-    result = callback(datapipe, *args)
-    if not isinstance(result, IterDataPipe | MapDataPipe):
-        name = getattr(callback, "__name__", type(callback).__name__)
-        raise AssertionError(f"{name} must return a DataPipe, but returned {type(result).__name__}.")
-    return result
 
 
 def process_init_fn(
     datapipe: Any, worker_info: WorkerInfo, custom_init_fn: InitFn | None = None, worker_prefetch_cnt: int = 0
 ) -> Any:
-    """Shard a graph over workers, call `custom_init_fn` on it, and add a prefetch."""
-    shard_over_workers(datapipe, Shard(worker=worker_info.worker_id, workers=worker_info.num_workers))
+    """Topology a graph over workers, call `custom_init_fn` on it, and add a prefetch."""
+    shard_over_workers(datapipe, Topology(worker=worker_info.worker_id, workers=worker_info.num_workers))
     datapipe = apply_callback(custom_init_fn, datapipe, worker_info)
     return Prefetcher(datapipe, worker_prefetch_cnt) if worker_prefetch_cnt > 0 else datapipe
 

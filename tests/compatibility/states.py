@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from dataloader2 import from_dataset
-from dataloader2.state.saved import VERSION
+from dataloader2._state.stored import VERSION
 from tests.reference.helpers import loader_of, numbers, take, with_draws
 from tests.reference.pipes.catalogue import graphs
 from tests.reference.pipes.samples import write_corpus

@@ -1,10 +1,12 @@
 """A state that a release stored resumes with the samples and the draws that followed it then."""
 
+import base64
 import json
 
 import pytest
 
-from dataloader2.state.saved import VERSION
+from dataloader2 import DataLoader2
+from dataloader2._state.stored import VERSION
 from tests.compatibility.states import SAMPLES, going_on, loaders
 from tests.reference.pipes.samples import write_corpus
 
@@ -35,3 +37,9 @@ def test_a_stored_state_resumes_as_it_did(builders, version, name):
         loader.seed(8)  # the state's seed wins
         loader.load_state_dict(sample["state"])
         assert going_on(iter(loader), loader) == sample["follows"]
+
+
+@pytest.mark.parametrize("sample", json.loads((SAMPLES / "pickled-graphs-1.json").read_text()))
+def test_a_stored_graph_rebuilds_its_loader(sample):
+    state = sample["state"] | {"serialized_datapipe": base64.b64decode(sample["graph"])}
+    assert [batch.tolist() for batch in DataLoader2.from_state(state)] == sample["follows"]

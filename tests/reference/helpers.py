@@ -21,9 +21,9 @@ from dataloader2 import (
     MultiProcessingReadingService,
     SequentialReadingService,
 )
+from dataloader2._executors.transport.codec import Encoder, decode
+from dataloader2._executors.transport.memory import Blocks, Leases, create_file
 from dataloader2.datapipes.iter import IterableWrapper, IterDataPipe
-from dataloader2.workers.codec import Encoder, decode
-from dataloader2.workers.memory import Blocks, Leases, create_file
 
 DEADLINE = 120  # only ever reached by a hang
 

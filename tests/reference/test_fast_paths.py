@@ -10,16 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataChunk, default_collate
 
-from dataloader2._torch import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
+from dataloader2._core.graph import copy_graph
+from dataloader2._core.topology import Topology
+from dataloader2._core.torch_imports import collate_numpy_array_fn, collate_tensor_fn, default_collate_fn_map
+from dataloader2._executors.transport.collate import Stacker, collate_to_send
+from dataloader2._executors.transport.memory import Blocks, create_file
+from dataloader2._plan.sharding import shard_over_workers
+from dataloader2._runtime.fused import Fuser
 from dataloader2.datapipes.iter import IterableWrapper
 from dataloader2.datapipes.map import SequenceWrapper
 from dataloader2.graph import set_graph_random_seed
-from dataloader2.graph.shard import Shard, shard_over_workers
-from dataloader2.graph.walk import copy_graph
 from dataloader2.random import SeedGenerator
-from dataloader2.running.fused import Fuser
-from dataloader2.workers.collate import Stacker, collate_to_send
-from dataloader2.workers.memory import Blocks, create_file
 from tests.reference.helpers import Link, Stream, Through, epoch_of, numbers, quick
 
 
@@ -63,7 +64,7 @@ def test_fused_and_indexed_chains_give_torchs_stream(source, size, before, after
     pipe = pipe.sharding_filter()
     for name, n in after:
         pipe = STAGES[name](pipe, n)
-    shard_over_workers(pipe, Shard(worker=worker % workers, workers=workers))
+    shard_over_workers(pipe, Topology(worker=worker % workers, workers=workers))
     set_graph_random_seed(pipe, SeedGenerator(size))
     fast, fuser = copy_graph(pipe), Fuser()
     fuser.wrap_inner_chains(fast)

@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from dataloader2._executors.transport.failure import Failure
 from dataloader2.error import WorkerError
-from dataloader2.workers.failure import Failure
 from tests.reference.helpers import DEADLINE, epoch_of, loader_of, numbers, on_ranks, take
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, TensorDataset, get_worker_info
 
 from dataloader2 import from_dataset
-from dataloader2.dataset.indices import RankBatcher
+from dataloader2._frontends.dataset.indices import RankBatcher
 from dataloader2.error import StateError
 from tests.reference.helpers import numbers, on_ranks, quick, take, with_draws
 
@@ -137,7 +137,7 @@ def test_ranks_divide_the_data_draw_apart_and_resume_exactly(kind, divides, work
 
 @pytest.mark.parametrize("kind", [Drawing, Shuffling])
 def test_an_epoch_goes_on_with_other_ranks_and_workers(kind):
-    def stint(state, workers, steps):
+    def segment(state, workers, steps):
         def run(rank):
             with loader(kind(54), workers) as resumed:
                 if state is not None:
@@ -146,9 +146,9 @@ def test_an_epoch_goes_on_with_other_ranks_and_workers(kind):
 
         return run
 
-    first = on_ranks(2, stint(None, 2, 3))
-    second = on_ranks(1, stint(first[0][1], 0, 2))
-    third = on_ranks(3, stint(second[0][1], 2, None))
+    first = on_ranks(2, segment(None, 2, 3))
+    second = on_ranks(1, segment(first[0][1], 0, 2))
+    third = on_ranks(3, segment(second[0][1], 2, None))
     assert ids(*(batches for batches, _ in first + second + third)) == list(range(54))
 
 

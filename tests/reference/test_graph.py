@@ -7,11 +7,11 @@ from collections import namedtuple
 
 import pytest
 
+from dataloader2._core.graph import as_graph
 from dataloader2.datapipes.iter import IterableWrapper, Mapper
 from dataloader2.datapipes.map import SequenceWrapper
 from dataloader2.datapipes.utils import pin_memory_fn
 from dataloader2.graph import find_dps, list_dps, remove_dp, replace_dp, traverse_dps
-from dataloader2.graph.walk import as_graph
 from dataloader2.linter import _check_shuffle_before_sharding
 from dataloader2.random import SeedGenerator
 from dataloader2.utils import WorkerInfo, process_init_fn, process_reset_fn

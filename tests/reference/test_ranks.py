@@ -108,7 +108,7 @@ def graph():
     return numbers(101).shuffle().sharding_filter().map(with_draws).batch(2)
 
 
-def stint(world_size, workers, uneven, state, steps):
+def segment(world_size, workers, uneven, state, steps):
     def run(rank):
         with loader_of(graph(), workers, uneven, seed=None, state=state) as loader:
             items = iter(loader)
@@ -120,8 +120,8 @@ def stint(world_size, workers, uneven, state, steps):
 
 
 def test_an_epoch_survives_two_changes_of_layout():
-    first, states = stint(2, 2, "drop", None, lambda rank: 5)
-    second, states = stint(3, 0, "keep", states[1], lambda rank: 2 * rank)
+    first, states = segment(2, 2, "drop", None, lambda rank: 5)
+    second, states = segment(3, 0, "keep", states[1], lambda rank: 2 * rank)
     third = [row[0] for batch in epoch_of(graph(), 2, state=states) for row in batch]
     assert sorted(first + second + third) == list(range(101))
 

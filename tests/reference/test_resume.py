@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dataloader2._core.graph import copy_graph
+from dataloader2._core.topology import Topology
+from dataloader2._plan.sharding import shard_over_ranks, shard_over_workers
+from dataloader2._runtime.runner import EpochSpec, Runner
+from dataloader2._state.segments import Segment
 from dataloader2.datapipes.iter import IterableWrapper
 from dataloader2.datapipes.map import SequenceWrapper
 from dataloader2.error import StateError
-from dataloader2.graph.shard import Shard, shard_over_ranks, shard_over_workers
-from dataloader2.graph.walk import copy_graph
 from dataloader2.random import SeedGenerator
-from dataloader2.running.runner import Epoch, Runner
-from dataloader2.running.stints import Stint
 from tests.reference.helpers import (
     InMain,
     Stream,
@@ -62,7 +63,7 @@ GRAPHS = {
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", GRAPHS)
-def test_a_resume_gives_the_rest_and_the_next_epoch_draws_included(name, workers):
+def test_a_resume_gives_the_rest_and_the_next_epoch_with_its_random_numbers(name, workers):
     with loader_of(GRAPHS[name](), workers) as loader:
         next(iter(loader))
         whole, states = [], []
@@ -143,23 +144,23 @@ def test_a_graph_that_replays_refuses_another_layout_and_names_the_pipe():
     loader = loader_of(graph)
     items = iter(loader)
     next(items)
-    with pytest.raises(StateError, match=r"because Filter, after the split.*old layout"):
+    with pytest.raises(StateError, match=r"because Filter, after the split.*old numbers"):
         loader_of(graph, 2, state=loader.state_dict())
     list(items)
     assert len(epoch_of(graph, 2, state=loader.state_dict())) == 19
 
 
-def steps_of(graph, rank, world_size, workers, stints, done=0):
+def steps_of(graph, rank, world_size, workers, segments, done=0):
     """A rank's stream, from runners in this process."""
-    lanes = []
+    queues = []
     for worker in range(workers):
-        pipe, shard = copy_graph(graph), Shard(rank, world_size, worker, workers)
-        shard_over_ranks(pipe, rank, world_size)
+        pipe, shard = copy_graph(graph), Topology(rank, world_size, worker, workers)
+        shard_over_ranks(pipe, shard)
         shard_over_workers(pipe, shard)
-        epoch = Epoch(SeedGenerator(1).spawn(rank), stints=stints, steps=done)
-        lanes.append(list(Runner(pipe, shard).open(epoch, seed_draws=False)))
-    lanes = lanes[done % workers :] + lanes[: done % workers]
-    return [step for step in chain.from_iterable(zip_longest(*lanes)) if step is not None]
+        epoch = EpochSpec(SeedGenerator(1).spawn(rank), segments=segments, steps=done)
+        queues.append(list(Runner(pipe, shard).open(epoch, seed_rng=False)))
+    queues = queues[done % workers :] + queues[: done % workers]
+    return [step for step in chain.from_iterable(zip_longest(*queues)) if step is not None]
 
 
 layouts = st.tuples(st.lists(st.integers(0, 9), min_size=1, max_size=3), st.integers(1, 3))
@@ -170,12 +171,12 @@ layouts = st.tuples(st.lists(st.integers(0, 9), min_size=1, max_size=3), st.inte
 def test_any_chain_of_layouts_delivers_each_sample_once(size, batch, indexed, history):
     source = numbers(size) if indexed else IterableWrapper(Stream(size))
     graph = source.shuffle(buffer_size=11).sharding_filter().batch(batch)
-    seen, stints = [], ()
+    seen, segments = [], ()
     for steps, workers in history:
         for rank, done in enumerate(steps):
-            whole = steps_of(graph, rank, len(steps), workers, stints)
-            assert steps_of(graph, rank, len(steps), workers, stints, done) == whole[done:]
+            whole = steps_of(graph, rank, len(steps), workers, segments)
+            assert steps_of(graph, rank, len(steps), workers, segments, done) == whole[done:]
             seen += chain.from_iterable(whole[:done])
-        stints += (Stint(len(steps), workers, tuple(steps)),)
-    seen += chain.from_iterable(steps_of(graph, 0, 1, 1, stints))
+        segments += (Segment(len(steps), workers, tuple(steps)),)
+    seen += chain.from_iterable(steps_of(graph, 0, 1, 1, segments))
     assert sorted(seen) == list(range(size))

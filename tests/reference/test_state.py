@@ -8,12 +8,12 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 from dataloader2 import CheckpointableReadingServiceInterface, DataLoader2, SequentialReadingService
+from dataloader2._state.fingerprint import Fingerprint
+from dataloader2._state.position import EpochState
+from dataloader2._state.segments import Segment
+from dataloader2._state.stored import Writer
 from dataloader2.datapipes.iter import IterableWrapper
 from dataloader2.error import StateError
-from dataloader2.running.stints import Stint
-from dataloader2.state.fingerprint import Fingerprint
-from dataloader2.state.progress import Progress
-from dataloader2.state.saved import Writer
 from tests.reference.helpers import epoch_of, loader_of, numbers, service, take, with_draws
 
 KEY = "randomness_state"
@@ -59,8 +59,8 @@ def test_the_full_state_rebuilds_the_loader_but_is_not_unpickled_by_one_with_a_g
 
 
 def test_the_state_stays_small_on_many_ranks_after_many_resizes():
-    stints = tuple(Stint(4096, 16, (10**9,) * 100 + (10**9 - 1,) * 3996) for _ in range(100))
-    text = Writer(Progress(2**64 - 1, earlier=stints), Fingerprint.of(graph(10**12), False)).text(10**9)
+    segments = tuple(Segment(4096, 16, (10**9,) * 100 + (10**9 - 1,) * 3996) for _ in range(100))
+    text = Writer(EpochState(2**64 - 1, earlier=segments), Fingerprint.of(graph(10**12), False)).text(10**9)
     assert len(text) < 16_000
 
 

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import default_collate
 
-from dataloader2.workers.codec import tensor_on
-from dataloader2.workers.window import MAX_ITEMS, MIN_ITEMS, Window
+from dataloader2._executors.transport.codec import tensor_on
+from dataloader2._executors.transport.window import MAX_ITEMS, MIN_ITEMS, Window
 from tests.reference.helpers import Link, epoch_of, loader_of, numbers, quick
 
 VIEWS = [lambda a: a, lambda a: a.T, lambda a: a[::2], lambda a: a[1:], lambda a: a[:, :1]]
@@ -130,8 +130,8 @@ def test_abandoned_epochs_give_their_memory_back():
     with loader_of(numbers(500).sharding_filter().map(lambda n: np.full(1 << 20, n, np.uint16)), 1) as loader:
         for _ in range(30):
             assert next(iter(loader))[0] == 0
-        (lane,) = loader._feed._pools[0].lanes
-        assert os.fstat(lane.leases._file.fileno()).st_size <= 3 * (32 << 20)
+        (queue,) = loader._pipe._executors[0]._pool.queues
+        assert os.fstat(queue.leases._file.fileno()).st_size <= 3 * (32 << 20)
 
 
 @pytest.mark.parametrize(

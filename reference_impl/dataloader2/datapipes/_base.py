@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from dataloader2._torch import IterDataPipe, MapDataPipe
+from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
 
 C = TypeVar("C", bound=type)
 

@@ -9,7 +9,7 @@ from dataloader2.datapipes._base import Pipe
 from dataloader2.random import draw_seed
 
 
-class Seeded:
+class SeededMixin:
     """Mixed into a pipe, gives it the `set_seed` that a loader calls before each epoch."""
 
     _seed: int | None = None
@@ -27,7 +27,7 @@ class Seeded:
         return random.Random(f"{self._seed}/{passes}" if passes else self._seed)
 
 
-class ShufflingPipe(Seeded, Pipe):
+class ShufflingPipe(SeededMixin, Pipe):
     """A pipe with one input, whose shuffling the `Shuffle` adapter can turn off."""
 
     def __init__(self, source_datapipe: Any) -> None:
@@ -37,10 +37,3 @@ class ShufflingPipe(Seeded, Pipe):
     def set_shuffle(self, shuffle: bool = True) -> Self:
         self._enabled = shuffle
         return self
-
-
-def pipes_with(tail: Any, *methods: str) -> list[Any]:
-    """Of `tail` and all that precedes it, the pipes that have one of the methods."""
-    from dataloader2.graph.walk import has_method, walk  # that package imports the pipes
-
-    return [pipe for pipe in walk(tail) if any(has_method(pipe, name) for name in methods)]

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dataloader2._torch import IterDataPipe, MapDataPipe, SequenceWrapper, map_pipes
+from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe, SequenceWrapper, map_pipes
 from dataloader2.datapipes._base import functional, length_of
 from dataloader2.datapipes.iter.transform.cache import unshared
 from dataloader2.datapipes.iter.transform.splitting import kept_columns

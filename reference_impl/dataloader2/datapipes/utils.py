@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dataloader2._torch import StreamWrapper
+from dataloader2._core.torch_imports import StreamWrapper
 
 __all__ = ["StreamWrapper", "pin_memory_fn"]
 

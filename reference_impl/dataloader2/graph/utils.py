@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from dataloader2._torch import DataPipe, DataPipeGraph
-from dataloader2.graph.walk import as_graph, ids, inputs, replace, walk
+from dataloader2._core.graph import as_graph, ids, inputs, replace_pipe, walk
+from dataloader2._core.torch_imports import DataPipe, DataPipeGraph
 
 __all__ = ["find_dps", "list_dps", "remove_dp", "replace_dp"]
 
@@ -24,7 +24,7 @@ def find_dps(graph: DataPipeGraph, dp_type: type[Any]) -> list[Any]:
 
 
 def list_dps(graph: DataPipeGraph, exclude_dps: DataPipe | list[DataPipe] | None = None) -> list[DataPipe]:
-    """All pipes, breadth first from the tail, but for `exclude_dps` and what is upstream of them."""
+    """All pipes, breadth first from the sink, but for `exclude_dps` and what is upstream of them."""
     excluded = exclude_dps if isinstance(exclude_dps, list | tuple) else [exclude_dps]
     seen = ids(walk(*(pipe for pipe in excluded if pipe is not None)))
     found = []
@@ -40,20 +40,20 @@ def list_dps(graph: DataPipeGraph, exclude_dps: DataPipe | list[DataPipe] | None
 
 def replace_dp(graph: DataPipeGraph, old_datapipe: DataPipe, new_datapipe: DataPipe) -> DataPipeGraph:
     """Make the consumers of one pipe read from another, in place, and return the new graph."""
-    return as_graph(replace(_tail(graph), old_datapipe, new_datapipe))
+    return as_graph(replace_pipe(_sink(graph), old_datapipe, new_datapipe))
 
 
 def remove_dp(graph: DataPipeGraph, datapipe: DataPipe) -> DataPipeGraph:
     """Make the consumers of a pipe read from its source, in place, and return the new graph."""
-    tail, sources = _tail(graph), inputs(datapipe)
+    sink, sources = _sink(graph), inputs(datapipe)
     if not sources:
         raise RuntimeError("Cannot remove the source DataPipe: nothing would feed its consumers.")
     if len(sources) > 1:
         raise RuntimeError("Cannot remove the receiving DataPipe: it has several inputs. Use replace_dp.")
-    return as_graph(replace(tail, datapipe, sources[0]))
+    return as_graph(replace_pipe(sink, datapipe, sources[0]))
 
 
-def _tail(graph: DataPipeGraph) -> DataPipe:
+def _sink(graph: DataPipeGraph) -> DataPipe:
     if len(graph) != 1:
         raise AssertionError(f"A graph must have one output pipe, but this one has {len(graph)}.")
     return next(iter(graph.values()))[0]

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import get_args
 
-from dataloader2._torch import DataPipe
+from dataloader2._core.collectives import Topic
+from dataloader2._core.topology import Topology
+from dataloader2._core.torch_imports import DataPipe
+from dataloader2._plan.settings import Settings
 from dataloader2.datapipes.iter.util.distributed import FullSync, Uneven
 from dataloader2.error import StateError
 from dataloader2.random import SeedGenerator
-from dataloader2.ranks import Topic, rank_and_world_size
-from dataloader2.reading_service.built_in import BuiltInService
+from dataloader2.reading_service._base import BuiltInService
 from dataloader2.reading_service.interface import GraphFn
-from dataloader2.running.settings import Settings
 
 _TO_SIGNED = 2**63
 
@@ -23,6 +25,8 @@ class DistributedReadingService(BuiltInService):
     to "keep" them unequal. `timeout` is how many seconds a rank waits for the others.
     """
 
+    _plannable = True
+
     def __init__(self, timeout: float = 1800, *, uneven: Uneven = "drop") -> None:
         if uneven not in get_args(Uneven):
             raise ValueError(f"uneven must be one of {get_args(Uneven)}, but got {uneven!r}.")
@@ -32,14 +36,14 @@ class DistributedReadingService(BuiltInService):
         self.uneven = uneven
 
     def _configure(self, settings: Settings) -> None:
-        settings.rank, settings.world_size = rank_and_world_size()
+        settings.topology = Topology.of()
         settings.uneven = self.uneven
 
     def initialize(self, datapipe: DataPipe) -> DataPipe:
         sync = super().initialize(datapipe)
         if not isinstance(sync, FullSync):
             sync = FullSync(sync, self.timeout)
-        self._tail = sync
+        self._sink = sync
         sync.uneven = self.uneven
         sync.connect()
         return sync
@@ -48,17 +52,18 @@ class DistributedReadingService(BuiltInService):
         self, seed_generator: SeedGenerator, iter_reset_fn: GraphFn | None = None
     ) -> GraphFn | None:
         """Give all ranks the seeds of rank 0, then make the local stream this rank's own."""
-        assert self._feed is not None, "initialize comes before initialize_iteration"
-        ranks = self._tail.connect()
+        assert self._pipe is not None, "initialize comes before initialize_iteration"
+        ranks, state = self._sink.connect(), self._pipe.state
         seed, epoch = seed_generator._root
-        rows = ranks.gather(Topic.NEW_EPOCH, seed - _TO_SIGNED, epoch, self._feed.place)
+        rows = ranks.gather(Topic.NEW_EPOCH, seed - _TO_SIGNED, epoch, state.place)
         self._refuse_unlike_resumes(rows)
         agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
-        self._feed.adopted_seed = {(seed, epoch): agreed}
+        if (seed, epoch) == (state.seed, state.epoch):  # unless an earlier service chose the seed
+            self._pipe.state = replace(state, seed=agreed[0], epoch=agreed[1])
         seed_generator._restart(*agreed)
         if ranks.world_size > 1:  # a state cannot tell a group of one from no group, so they seed alike
             seed_generator.spawn(ranks.rank, inplace=True)
-        self._feed.prepare(seed_generator, None)
+        self._pipe.prepare(seed_generator, None)
         return iter_reset_fn
 
     def _refuse_unlike_resumes(self, rows: list[list[int]]) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataloader2.reading_service.built_in import PausableService, checked_count
-from dataloader2.running.settings import Settings
-from dataloader2.utils import InitFn, ResetFn
+from dataloader2._core.hooks import InitFn, ResetFn
+from dataloader2._plan.settings import Settings
+from dataloader2.reading_service._base import PausableService, checked_count
 
 
 class InProcessReadingService(PausableService):

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from dataloader2._torch import DataPipe
+from dataloader2._core.torch_imports import DataPipe
 from dataloader2.random import SeedGenerator
 
 GraphFn = Callable[[Any], Any]

@@ -6,10 +6,11 @@ import multiprocessing
 import warnings
 from typing import Any
 
-from dataloader2.reading_service.built_in import PausableService, checked_count
+from dataloader2._core.hooks import InitFn, ResetFn
+from dataloader2._executors.multiprocess.executor import MultiprocessExecutor
+from dataloader2._plan.settings import Settings
+from dataloader2.reading_service._base import PausableService, checked_count
 from dataloader2.reading_service.interface import GraphFn, ReadingServiceInterface
-from dataloader2.running.settings import Settings
-from dataloader2.utils import InitFn, ResetFn
 
 
 class MultiProcessingReadingService(PausableService):
@@ -54,7 +55,7 @@ class MultiProcessingReadingService(PausableService):
         settings.workers, settings.start_method = self.num_workers, self.multiprocessing_context
         settings.worker_prefetch, settings.main_prefetch = self.worker_prefetch_cnt, self.main_prefetch_cnt
         settings.init_fn, settings.reset_fn = self.worker_init_fn, self.worker_reset_fn
-        settings.timeout = self.timeout
+        settings.executor, settings.timeout = MultiprocessExecutor, self.timeout
 
     def _pause(self, pause_fn: GraphFn | None = None) -> GraphFn | None:
         if self.num_workers == 0:

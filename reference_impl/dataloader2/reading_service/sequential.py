@@ -8,10 +8,10 @@ import json
 import warnings
 from typing import Any
 
-from dataloader2._torch import DataPipe
+from dataloader2._core.torch_imports import DataPipe
 from dataloader2.error import StateError
 from dataloader2.random import SeedGenerator
-from dataloader2.reading_service.built_in import BuiltInService
+from dataloader2.reading_service._base import BuiltInService
 from dataloader2.reading_service.interface import (
     CheckpointableReadingServiceInterface,
     GraphFn,
@@ -23,6 +23,8 @@ _VERSION = 1
 
 class SequentialReadingService(CheckpointableReadingServiceInterface):
     """Applies services in order, each to the result of the one before, and finalizes them in reverse."""
+
+    _plannable = True
 
     def __init__(self, *reading_services: ReadingServiceInterface) -> None:
         self.reading_services = reading_services
@@ -95,13 +97,6 @@ class SequentialReadingService(CheckpointableReadingServiceInterface):
             if hasattr(service, hook):
                 result = getattr(service, hook)(*args, result)
         return result
-
-
-def members(service: Any) -> list[Any]:
-    """The services that do the work, with sequences flattened."""
-    if isinstance(service, SequentialReadingService):
-        return [member for inner in service.reading_services for member in members(inner)]
-    return [] if service is None else [service]
 
 
 def copy_service(service: Any) -> Any:

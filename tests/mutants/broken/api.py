@@ -83,7 +83,7 @@ class SharesTheCallersService(DataLoader2):
 class SwallowsAnItemAtResume(DataLoader2Iterator):
     def resume(self):
         super().resume()
-        next(self._pass.items, None)
+        next(self._output.items, None)
 
 
 @replaces("DataLoader2", "API-10", says=r"under limit\(3\), while paused")
@@ -106,7 +106,7 @@ class TakesZeroForNoLimit(DataLoader2):
 @replaces("DataLoader2", "API-10", says="after one that was left paused")
 class StaysPausedInTheNextEpoch(DataLoader2):
     def __iter__(self):
-        paused, iterator = self._pass.paused, super().__iter__()
+        paused, iterator = self._output.paused, super().__iter__()
         if paused:
             self._pause()
         return iterator

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataloader2 import DataLoader2, MultiProcessingReadingService, datapipes
-from dataloader2.graph.walk import walk
+from dataloader2._core.graph import walk
 from tests.reference.helpers import epoch_of, loader_of, on_ranks, take
 from tests.reference.pipes.catalogue import SIZE, graphs, noisy
 

@@ -1,6 +1,6 @@
 """Iterable pipes."""
 
-from dataloader2._torch import (
+from dataloader2._core.torch_imports import (
     Batcher,
     Collator,
     Concater,

@@ -6,8 +6,8 @@ import enum
 from collections.abc import Iterator
 from typing import Any
 
+from dataloader2._core.open_files import OpenFile
 from dataloader2.datapipes._base import Pipe, functional
-from dataloader2.datapipes._open_files import OpenFile
 from dataloader2.datapipes.iter.files.compression import decompressed
 from dataloader2.datapipes.iter.files.streams import Unpacker, opened
 from dataloader2.datapipes.iter.files.tar import CheckedTar

@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dataloader2._torch import IterableWrapper, IterDataPipe
+from dataloader2._core.open_files import OpenFile
+from dataloader2._core.torch_imports import IterableWrapper, IterDataPipe
 from dataloader2.datapipes._base import Pipe, SameLengthPipe, functional
-from dataloader2.datapipes._open_files import OpenFile
 
 _FIX = "pip install 'fsspec[http]'"
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from dataloader2._torch import StreamWrapper
+from dataloader2._core.open_files import OpenFile
+from dataloader2._core.torch_imports import StreamWrapper
 from dataloader2.datapipes._base import Pipe
-from dataloader2.datapipes._open_files import OpenFile
 from dataloader2.datapipes.iter.files.damage import reading
 
 CHUNK = 64 << 10

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dataloader2._core.torch_imports import IterableWrapper
 from dataloader2.datapipes._base import Pipe, functional
 
 _RANGE = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
@@ -41,13 +42,20 @@ class WebDataset(Pipe):
 class ShardExpander(Pipe):
     """Every name that a pattern such as `train-{000..127}.tar` stands for."""
 
+    state_options = ("names",)
+
     def __iter__(self) -> Iterator[str]:
         for pattern in self.source_datapipe:
             yield from _expanded(pattern)
 
-
-def count_names(pattern: str) -> int:
-    return math.prod(int(high) - int(low) + 1 for low, high in _RANGE.findall(pattern))
+    @property
+    def names(self) -> int:
+        """How many names the patterns stand for. AttributeError unless the patterns are in a list."""
+        patterns = self.source_datapipe.iterable if type(self.source_datapipe) is IterableWrapper else None
+        if not isinstance(patterns, list | tuple):
+            raise AttributeError("names")
+        ranges = (_RANGE.findall(str(pattern)) for pattern in patterns)
+        return sum(math.prod(int(high) - int(low) + 1 for low, high in each) for each in ranges)
 
 
 def _expanded(pattern: str) -> Iterator[str]:

@@ -69,6 +69,8 @@ def _cleaned(name: str, stream: Any, bom: Any, crlf: Any, lf: Any) -> Iterator[A
 class LineReader(LinePipe):
     """A pair of path and line for each line of each file. Lines of bytes stay bytes unless `decode`."""
 
+    state_options = ("skip_lines",)
+
     def __init__(
         self,
         source_datapipe: Any,

@@ -43,6 +43,8 @@ class _RowPipe(LinePipe):
 class CSVParser(_RowPipe):
     """Each row of each file, as a list. `fmtparams` are those of `csv.reader`."""
 
+    state_options = ("skip_lines",)
+
     def __init__(
         self,
         source_datapipe: Any,
@@ -73,6 +75,8 @@ class CSVDictParser(_RowPipe):
 
     A row that is too short is damage unless `restval` is given, and one too long unless `restkey` is.
     """
+
+    state_options = ("skip_lines",)
 
     def __init__(
         self,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from dataloader2._torch import DataChunk
+from dataloader2._core.torch_imports import DataChunk
 from dataloader2.datapipes._base import Pipe, check_positive, functional, length_of
 from dataloader2.datapipes._seeded import ShufflingPipe
 
@@ -38,6 +39,8 @@ def _shuffled_in_buffer(items: Iterable[Any], size: int, generator: random.Rando
 class InBatchShuffler(ShufflingPipe):
     """Each batch with its items in a random order."""
 
+    state_options = ("_enabled",)
+
     def __init__(self, datapipe: Any) -> None:
         super().__init__(datapipe)
 
@@ -61,6 +64,8 @@ class BucketBatcher(ShufflingPipe):
     `use_in_batch_shuffle` both shuffles keep to consecutive runs, and without it they go through a buffer.
     """
 
+    state_options = ("batch_size", "drop_last", "_enabled", "batch_num", "bucket_num", "use_in_batch_shuffle")
+
     def __init__(
         self,
         datapipe: Any,
@@ -79,6 +84,10 @@ class BucketBatcher(ShufflingPipe):
         self.bucket_num = bucket_num
         self.sort_key = sort_key
         self.use_in_batch_shuffle = use_in_batch_shuffle
+
+    @property
+    def samples_per_output(self) -> int:
+        return self.batch_size
 
     def __iter__(self) -> Iterator[Any]:
         items, bucket_size = self.source_datapipe, self.batch_size * self.batch_num
@@ -127,6 +136,9 @@ class MaxTokenBucketizer(Pipe):
 
     Items outside `min_len` and `max_len` are left out. With `include_padding`, each counts as the longest.
     """
+
+    state_options = ("buffer_size", "max_token_count", "min_len", "max_len", "include_padding")
+    samples_per_output = math.inf
 
     def __init__(
         self,

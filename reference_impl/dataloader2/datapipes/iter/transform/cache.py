@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from dataloader2._core import rng
+from dataloader2._core.graph import walk
+from dataloader2._core.open_files import file_name, find_stream
+from dataloader2._core.protocols import Seeded, implementing
 from dataloader2.datapipes._base import Pipe, functional, length_of
-from dataloader2.datapipes._open_files import file_name, find_stream
-from dataloader2.datapipes._seeded import pipes_with
-from dataloader2.running import draws
 
 # Swapping the global generators costs more than a small item, so a swap lasts for a short run of them.
 _RUN_ITEMS = 64
@@ -41,7 +42,7 @@ class InMemoryCacheHolder(Pipe):
     def __init__(self, source_dp: Any, size: float | None = None) -> None:
         super().__init__(source_dp)
         self.size = size
-        self._seeded_sources = len(pipes_with(source_dp, "set_seed"))
+        self._seeded_sources = len(implementing(walk(source_dp), Seeded))
         self._fill_seed: int | None = None
         self._held: _Held | None = None
 
@@ -49,8 +50,8 @@ class InMemoryCacheHolder(Pipe):
         return self._state_without("_held")
 
     def _set_fill_seed(self, seed: int) -> None:
-        """Take the seed for the draws that fill the cache, and forget what another seed had decided."""
-        in_reach = len(pipes_with(self, "set_seed"))
+        """Take the seed for filling the cache, and forget what another seed had decided."""
+        in_reach = len(implementing(walk(self), Seeded))
         if in_reach < self._seeded_sources:
             warnings.warn(
                 "in_memory_cache is filled anew in every epoch, since another process shuffles its items. "
@@ -91,15 +92,15 @@ class InMemoryCacheHolder(Pipe):
         # On another thread, a swap would take the generators from under the main one.
         if self._fill_seed is None or threading.current_thread() is not threading.main_thread():
             return map(unshared, self.source_datapipe)
-        return _with_own_draws(self.source_datapipe, self._fill_seed, held)
+        return _with_private_rng(self.source_datapipe, self._fill_seed, held)
 
 
-def _with_own_draws(source: Any, seed: int, held: _Held) -> Iterator[Any]:
-    """Pipes after the cache then draw the same, whether it is full or filling."""
-    own, more = draws.OwnGenerators(), True
+def _with_private_rng(source: Any, seed: int, held: _Held) -> Iterator[Any]:
+    """Pipes after the cache then get the same random numbers, whether it is full or filling."""
+    own, more = rng.PrivateRNG(), True
     with own:
-        draws.seed_globals(seed)
-        before, items = draws.snapshot(), iter(source)
+        rng.seed_globals(seed)
+        before, items = rng.snapshot(), iter(source)
     while more:
         run, until = [], time.perf_counter() + _RUN_SECONDS
         try:
@@ -109,7 +110,7 @@ def _with_own_draws(source: Any, seed: int, held: _Held) -> Iterator[Any]:
                     if len(run) == _RUN_ITEMS or time.perf_counter() > until:
                         break
                 else:
-                    more, held.drew = False, draws.snapshot() != before
+                    more, held.drew = False, rng.snapshot() != before
         except Exception:
             yield from run
             raise

@@ -12,6 +12,8 @@ from dataloader2.datapipes._base import Pipe, SameLengthPipe, functional, length
 class Header(Pipe):
     """The first `limit` items; all of them if it is None."""
 
+    state_options = ("limit",)
+
     def __init__(self, source_datapipe: Any, limit: int | None = 10) -> None:
         super().__init__(source_datapipe)
         self.limit = limit
@@ -33,6 +35,8 @@ class Header(Pipe):
 @functional("cycle")
 class Cycler(Pipe):
     """Goes through the source `count` times; without end if it is None."""
+
+    state_options = ("count",)
 
     def __init__(self, source_datapipe: Any, count: int | None = None) -> None:
         if count is not None and count < 0:
@@ -58,6 +62,8 @@ class Cycler(Pipe):
 @functional("repeat")
 class Repeater(Pipe):
     """Each item `times` times in a row."""
+
+    state_options = ("times",)
 
     def __init__(self, source_datapipe: Any, times: int) -> None:
         if times < 2:

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dataloader2._torch import IterDataPipe, MapDataPipe
+from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
 from dataloader2.datapipes._base import SameLengthPipe, check_positive, functional
 
 KeyFn = Callable[[Any], Any]
@@ -32,6 +32,8 @@ class _KeyZipper(SameLengthPipe):
 @functional("zip_with_iter")
 class IterKeyZipper(_KeyZipper):
     """Each item with the one of `ref_datapipe` that has its key. Those that come early wait in a buffer."""
+
+    state_options = ("buffer_size",)
 
     def __init__(
         self,

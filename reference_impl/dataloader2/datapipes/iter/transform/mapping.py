@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dataloader2._torch import validate_input_col
+from dataloader2._core.torch_imports import validate_input_col
 from dataloader2.datapipes._base import Pipe, SameLengthPipe, check_positive, functional
 
 
@@ -36,6 +36,8 @@ class FlatMapper(Pipe):
 @functional("map_batches")
 class BatchMapper(Pipe):
     """All that `fn` gives for each list of `batch_size` items, or of their columns `input_col`."""
+
+    state_options = ("batch_size",)
 
     def __init__(self, datapipe: Any, fn: Callable[..., Any], batch_size: int, input_col: Any = None) -> None:
         if not callable(fn):

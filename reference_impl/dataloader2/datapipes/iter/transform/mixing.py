@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from dataloader2._torch import IterDataPipe
+from dataloader2._core.torch_imports import IterDataPipe
 from dataloader2.datapipes._base import functional, length_of
-from dataloader2.datapipes._seeded import Seeded
+from dataloader2.datapipes._seeded import SeededMixin
 
 _END = object()
 
@@ -63,8 +63,10 @@ class ZipperLongest(_Mixer):
         return max(map(length_of, self.datapipes), default=0)
 
 
-class SampleMultiplexer(Seeded, _Mixer):
+class SampleMultiplexer(SeededMixin, _Mixer):
     """Takes each item from a pipe that is drawn by weight. A loader's seed takes the place of `seed`."""
+
+    state_options = ("weights",)
 
     def __init__(self, pipes_to_weights_dict: Mapping[Any, float], seed: int | None = None) -> None:
         self.weights = tuple(map(float, pipes_to_weights_dict.values()))

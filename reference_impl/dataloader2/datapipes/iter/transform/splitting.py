@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from dataloader2._torch import IterDataPipe, Mapper
+from dataloader2._core.graph import walk
+from dataloader2._core.protocols import Seeded, implementing, is_split
+from dataloader2._core.torch_imports import IterDataPipe, Mapper
 from dataloader2.datapipes._base import Pipe, functional, length_of
-from dataloader2.datapipes._seeded import pipes_with
 from dataloader2.datapipes.iter.transform.mixing import SampleMultiplexer
 
 
@@ -72,7 +73,7 @@ class RandomSplitter(IterDataPipe[Any]):
 
 
 def _check_order(source: Any) -> None:
-    seeded = pipes_with(source, "set_seed")
+    seeded = implementing(walk(source), Seeded)
     for pipe in seeded:
         if hasattr(pipe, "set_shuffle") or isinstance(pipe, SampleMultiplexer):
             raise ValueError(
@@ -88,9 +89,6 @@ def _check_order(source: Any) -> None:
 
 
 def _splits(source: Any) -> list[Any]:
-    from dataloader2.graph.shard import is_split  # that package imports the pipes
-    from dataloader2.graph.walk import walk
-
     return [pipe for pipe in walk(source) if is_split(pipe)]
 
 
@@ -101,6 +99,8 @@ def _checked(seed: Any) -> Any:
 
 
 class _Part(Pipe):
+    state_options = ("shares", "split_seed", "target")
+
     def __init__(
         self, source: Any, shares: list[float], total_length: int, split_seed: list[Any], target: int
     ) -> None:

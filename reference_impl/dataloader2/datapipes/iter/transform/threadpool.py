@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from dataloader2._torch import IterableWrapper, Mapper
+from dataloader2._core.torch_imports import IterableWrapper, Mapper
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked, check_positive, functional
 
 
@@ -15,6 +15,8 @@ from dataloader2.datapipes._base import SameLengthPipe, Unhooked, check_positive
 class ThreadPoolMapper(Unhooked, SameLengthPipe):
     """Gives what `map` gives, in the same order, with up to `scheduled_tasks` calls submitted at a time."""
 
+    state_name = "Mapper"
+    optional_at_end = True
     inputs_per_output = 1
     uses_threads = True
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dataloader2._torch import IterDataPipe, MapDataPipe
+from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
 from dataloader2.datapipes._base import functional, length_of
 
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any, Literal
 
+from dataloader2._core.collectives import Ranks, Topic
+from dataloader2._core.topology import Topology
 from dataloader2.datapipes._base import Pipe, Unhooked, functional
 from dataloader2.error import PrefetchTimeoutError, RankError
-from dataloader2.ranks import Ranks, Topic
 
 # torchdata has the error at this path.
 __all__ = ["FullSync", "PrefetchTimeoutError"]
@@ -76,9 +77,9 @@ class FullSync(Unhooked, Pipe):
     def resume(self) -> None:
         """See `pause`."""
 
-    def connect(self) -> Ranks:
+    def connect(self, topology: Topology | None = None) -> Ranks:
         if self._ranks is None:
-            self._ranks = Ranks(self.timeout)
+            self._ranks = Ranks(topology or Topology.of(), self.timeout)
         return self._ranks
 
     def disconnect(self) -> None:
@@ -106,7 +107,7 @@ class FullSync(Unhooked, Pipe):
             counts, sources, passes = zip(*votes, strict=True)
             if max(passes) > number:
                 raise RankError("Another rank began a new epoch while this one went on with the last.")
-            if min(passes) < number:  # that was a prefetch thread's last word on an abandoned epoch
+            if min(passes) < number:  # that was a prefetch thread's last message of an abandoned epoch
                 continue
             for _ in range(min(counts)):
                 yield window.held.popleft()

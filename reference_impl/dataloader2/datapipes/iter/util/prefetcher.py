@@ -90,6 +90,7 @@ class _ReadAhead:
 class Prefetcher(Unhooked, SameLengthPipe):
     """Keeps up to `buffer_size` items ready, in order. An error comes after the items before it."""
 
+    optional_at_end = True
     inputs_per_output = 1
     uses_threads = True
 
@@ -131,6 +132,9 @@ class Prefetcher(Unhooked, SameLengthPipe):
 @functional("pin_memory")
 class PinMemory(Prefetcher):
     """Copies items to pinned memory, on a thread of the main process."""
+
+    state_options = ("buffer_size",)
+    optional_at_end = True
 
     def __init__(
         self,

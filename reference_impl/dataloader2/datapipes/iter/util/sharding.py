@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from dataloader2._torch import SHARDING_PRIORITIES, ChildPipe, DemuxContainer, IterDataPipe
+from dataloader2._core.torch_imports import SHARDING_PRIORITIES, ChildPipe, DemuxContainer, IterDataPipe
 from dataloader2.datapipes._base import Pipe, functional, length_of
 
 
@@ -17,6 +17,8 @@ class ShardingRoundRobinDispatcher(Pipe):
 
     It also splits the items over the ranks, unless a filter on its path does.
     """
+
+    state_options = ("sharding_group_filter",)
 
     def __init__(self, source_datapipe: Any, sharding_group_filter: int | None = None) -> None:
         if sharding_group_filter not in (None, SHARDING_PRIORITIES.MULTIPROCESSING):
@@ -28,6 +30,9 @@ class ShardingRoundRobinDispatcher(Pipe):
         self.sharding_group_filter = sharding_group_filter
         self.rank = 0
         self.world_size = 1
+
+    def _split_over_ranks(self, rank: int, world_size: int) -> None:
+        self.rank, self.world_size = rank, world_size
 
     def __iter__(self) -> Iterator[Any]:
         yield from itertools.islice(self.source_datapipe, self.rank, None, self.world_size)
@@ -47,6 +52,8 @@ class _Turns:
 
 
 class _RoundRobinContainer(DemuxContainer):
+    state_options = ("buffer_size",)
+
     def get_next_element_by_instance(self, instance_id: int) -> Iterator[Any]:
         if self._datapipe_iterator is None and self._child_stop[instance_id]:  # a pass begins
             self.classifier_fn = _Turns(self.num_instances)

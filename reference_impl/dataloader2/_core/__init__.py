@@ -1,0 +1,1 @@
+"""What every layer uses: pipe protocols, topology, RNG, graph traversal and collectives."""

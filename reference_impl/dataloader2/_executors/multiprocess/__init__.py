@@ -1,0 +1,1 @@
+"""Running a branch of the graph in worker processes."""

@@ -1,0 +1,74 @@
+"""The workers' items in one stream: in rounds, one from each worker, whatever their speed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pickle import loads
+from typing import Any
+
+from dataloader2._executors.base import Executor
+from dataloader2._executors.multiprocess.pool import Credit, End, Pool, WorkerQueue
+from dataloader2._executors.transport.codec import decode
+from dataloader2._plan.placement import Branch
+from dataloader2._plan.settings import Settings
+from dataloader2._runtime.runner import EpochSpec
+
+# Ranks that agree on several steps at once hold that many items, within this many bytes.
+_HELD_ITEMS = 256
+_HELD_BYTES = 4 << 20
+
+
+class MultiprocessExecutor(Executor):
+    def __init__(self, branch: Branch, settings: Settings) -> None:
+        self._pool = Pool(branch, settings)
+        main, workers = settings.main_prefetch, settings.worker_prefetch
+        self._most_held = main if main is not None else _HELD_ITEMS if workers is None else 0
+        self._turn: list[WorkerQueue] = []  # the queues still to come in this round, last first
+        self._live: list[WorkerQueue] = []
+
+    def start(self, epoch: EpochSpec) -> Iterator[Any]:
+        self._pool.begin(epoch)
+        self._live = self._pool.queues[::-1]
+        self._turn = self._live[: len(self._live) - epoch.steps % len(self._live)]
+        return _rounds(self._pool, self._live, self._turn, self._pool.serial)
+
+    @property
+    def as_planned(self) -> bool:
+        return self._pool.as_planned
+
+    def has_ready(self, held: int, since: float) -> bool:
+        if held >= self._most_held or not self._live:
+            return False
+        queue = self._turn[-1] if self._turn else self._live[-1]
+        if not queue.entries:
+            self._pool.listen(0)
+        ready = bool(queue.entries) and type(queue.entries[0]) is not End
+        return ready and held * queue.bytes_per_item < _HELD_BYTES
+
+    def set_paused(self, paused: bool) -> None:
+        self._pool.set_paused(paused)
+
+    def close(self) -> None:
+        self._pool.close()
+        self._pool.forget_error()
+
+
+def _rounds(pool: Pool, live: list[WorkerQueue], turn: list[WorkerQueue], serial: int) -> Iterator[Any]:
+    while live:
+        while turn:
+            queue = turn.pop()
+            if not queue.entries:
+                pool.wait_for(queue)
+            entry = queue.entries.popleft()
+            if type(entry) is Credit:
+                queue.give(serial, entry)
+                entry = queue.entries.popleft()
+            if type(entry) is bytes:
+                yield loads(entry)
+            elif type(entry) is not End:
+                yield decode(entry, queue.leases)
+            elif entry.failure is None:
+                live.remove(queue)
+            else:
+                raise entry.failure.exception()
+        turn += live

@@ -1,0 +1,1 @@
+"""How items and errors travel from a worker to the main process."""

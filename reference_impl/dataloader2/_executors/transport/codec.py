@@ -1,0 +1,174 @@
+"""Items to bytes and back. Large arrays go through shared memory and come out as views of it."""
+
+from __future__ import annotations
+
+import copyreg
+import pickle
+import weakref
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dataloader2._core.open_files import reduce_stream
+from dataloader2._core.torch_imports import StreamWrapper
+from dataloader2._executors.transport.memory import Blocks, Bytes, Leases, Span
+
+# Below this, copying through the socket is cheaper than keeping track of a block.
+SHARED_FROM = 8 << 10
+
+# A pickle alone, or with the spans of its buffers. A large pickle is None here, and lies in the last span.
+Entry = bytes | tuple[bytes | None, list[Span]]
+
+_IN_SHARED_MEMORY = pickle.PickleBuffer(bytearray())
+NUMPY_TYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
+}
+_DTYPES = sorted({value for value in vars(torch).values() if isinstance(value, torch.dtype)}, key=str)
+_DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(_DTYPES)}
+TENSOR_TYPES = {numpy_type: _DTYPE_NUMBERS[dtype] for dtype, numpy_type in NUMPY_TYPES.items()}
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether bytes, dtype and shape are all that there is to this tensor."""
+    return (
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
+    )
+
+
+def tensor_on(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    numpy_type = NUMPY_TYPES.get(dtype)
+    if numpy_type is None:
+        return torch.frombuffer(buffer, dtype=dtype).view(shape)
+    # Through frombuffer, which holds on to `buffer` itself and not merely to what that is a view of.
+    return torch.from_numpy(np.frombuffer(buffer, numpy_type).reshape(shape))
+
+
+def _rebuild_tensor(buffer: Any, dtype_number: int, shape: tuple[int, ...]) -> torch.Tensor:
+    return tensor_on(buffer, _DTYPES[dtype_number], shape)
+
+
+class Stack:
+    """Arrays of one shape and dtype, which the encoder stacks as it sends them. They arrive as a tensor."""
+
+    __slots__ = ("arrays",)
+
+    def __init__(self, arrays: list[Any]) -> None:
+        self.arrays = arrays
+
+
+class Encoder:
+    """Pickles each item as it is made, since a source may go on to change the same object."""
+
+    def __init__(self, blocks: Blocks | None) -> None:
+        self.shared_bytes = 0
+        self._blocks = blocks
+        self._parts: list[Any] = []
+        self._spans: list[Span] = []
+        self._claims: list[tuple[int, weakref.ref[Bytes]]] = []
+        self._pickler = pickle.Pickler(
+            SimpleNamespace(write=self._parts.append), 5, buffer_callback=self._keeps_in_band
+        )
+        self._pickler.dispatch_table = _Reducers(
+            {torch.Tensor: self._reduce_tensor, Stack: self._reduce_stack, StreamWrapper: reduce_stream}
+        )
+
+    def encode(self, item: Any) -> Entry:
+        """Unless the result is bytes, drop the item and then pass the result to `settle`."""
+        parts = self._parts
+        try:
+            self._pickler.dump(item)
+        except BaseException as error:
+            self._abandon()
+            error.add_note(
+                f"An item of type {type(item).__name__} could not be sent to another process. Items must be "
+                "picklable: read open files, and drop locks and lambdas, before the end of the graph."
+            )
+            raise
+        finally:
+            self._pickler.clear_memo()
+        data: bytes = parts.pop() if len(parts) == 1 else self._joined()
+        if not self._spans and (len(data) < SHARED_FROM or self._blocks is None):
+            return data
+        assert self._blocks is not None
+        if len(data) >= SHARED_FROM:
+            self._spans.append(self._blocks.store(data))
+        spans, self._spans = self._spans, []
+        self.shared_bytes += sum([length for _, length in spans])
+        return (data if len(data) < SHARED_FROM else None), spans
+
+    def settle(self, entry: Any) -> None:
+        """Send a copy of each tensor that was built in shared memory and that the worker still refers to."""
+        spans = entry[1]
+        while self._claims and self._blocks is not None:
+            position, borrower = self._claims.pop()
+            if borrower() is not None:
+                offset, length = spans[position]
+                spans[position] = self._blocks.store(self._blocks.view(offset, length).data)
+                self._blocks.released.append(offset)
+
+    def _joined(self) -> bytes:
+        data = b"".join([p.raw() if type(p) is pickle.PickleBuffer else p for p in self._parts])
+        self._parts.clear()
+        return data
+
+    def _abandon(self) -> None:
+        if self._blocks is not None:
+            self._blocks.released.extend(offset for offset, _ in self._spans)
+        self._parts.clear()
+        self._spans, self._claims = [], []
+
+    def _keeps_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if buffer is _IN_SHARED_MEMORY:
+            return False
+        data = buffer.raw()
+        if len(data) < SHARED_FROM or self._blocks is None:
+            return True
+        self._spans.append(self._blocks.store(data))
+        return False
+
+    def _reduce_stack(self, stack: Stack) -> Any:
+        arrays = stack.arrays
+        first, count = arrays[0], len(arrays)
+        length, dtype, shape = first.nbytes * count, first.dtype, first.shape
+        joined = (count * shape[0], *shape[1:])
+        if length < SHARED_FROM or self._blocks is None:
+            out: Any = np.empty(joined, dtype)
+            buffer = pickle.PickleBuffer(out)
+        else:
+            offset, view = self._blocks.reserve(length)
+            self._spans.append((offset, length))
+            out, buffer = np.ndarray(joined, dtype, view), _IN_SHARED_MEMORY
+        np.concatenate(arrays, out=out)
+        return _rebuild_tensor, (buffer, TENSOR_TYPES[dtype], (count, *shape))
+
+    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
+        if not is_plain(tensor) or not tensor.numel() or vars(tensor):
+            return tensor.__reduce_ex__(5)
+        layout = _DTYPE_NUMBERS[tensor.dtype], tuple(tensor.shape)
+        if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
+            tensor = tensor.resolve_conj().resolve_neg().contiguous()
+        claim = self._blocks.claim(tensor.data_ptr()) if self._blocks is not None else None
+        if claim is not None:
+            self._claims.append((len(self._spans), claim[1]))
+            self._spans.append((claim[0], tensor.nbytes))
+            return _rebuild_tensor, (_IN_SHARED_MEMORY, *layout)
+        if tensor.dtype not in NUMPY_TYPES:
+            tensor = tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+        array: Any = tensor.numpy()
+        return _rebuild_tensor, (pickle.PickleBuffer(array), *layout)
+
+
+class _Reducers(dict[type, Any]):
+    def __missing__(self, kind: type) -> Any:
+        return copyreg.dispatch_table[kind]
+
+
+def decode(entry: tuple[bytes | None, list[Span]], leases: Leases) -> Any:
+    data, spans = entry
+    buffers = [leases.lease(*span) for span in spans]
+    return pickle.loads(buffers.pop() if data is None else data, buffers=buffers)

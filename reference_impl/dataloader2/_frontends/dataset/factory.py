@@ -1,0 +1,141 @@
+"""`from_dataset`: the arguments of torch's DataLoader, as a graph and its reading services."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from multiprocessing.context import BaseContext
+from typing import Any, Literal, get_args
+
+import torch
+from torch.utils.data import IterableDataset, default_collate, default_convert
+
+from dataloader2._core.graph import GENERATORS
+from dataloader2._core.torch_imports import (
+    Batcher,
+    Collator,
+    IterDataPipe,
+    Mapper,
+    ShardingFilter,
+    Shuffler,
+    pin_as_torch,
+)
+from dataloader2._frontends.dataset.handle import DatasetHandle
+from dataloader2._frontends.dataset.indices import Indices, RankBatcher
+from dataloader2._frontends.dataset.service import AutoDistributedService
+from dataloader2._frontends.dataset.stream import DividedStream, Stream
+from dataloader2._loader.loader import DataLoader2
+from dataloader2.datapipes.iter import PinMemory
+from dataloader2.datapipes.iter.util.distributed import Uneven
+from dataloader2.random import draw_seed
+from dataloader2.reading_service import (
+    InProcessReadingService,
+    MultiProcessingReadingService,
+    SequentialReadingService,
+)
+from dataloader2.reading_service._base import checked_count
+
+Divided = Literal["workers", "workers and ranks"]
+
+
+def from_dataset(
+    dataset: Any,
+    batch_size: int | None = 1,
+    shuffle: bool | None = False,
+    *,
+    num_workers: int = 0,
+    collate_fn: Callable[[Any], Any] | None = None,
+    drop_last: bool = False,
+    pin_memory: bool = False,
+    worker_init_fn: Callable[[int], None] | None = None,
+    multiprocessing_context: str | BaseContext | None = None,
+    timeout: float | None = None,
+    seed: int | None = None,
+    distributed: bool | None = None,
+    uneven: Uneven = "drop",
+    divides_itself: Divided | None = None,
+    shuffle_buffer: int = 1000,
+    for_lightning: bool = False,
+) -> DataLoader2[Any]:
+    """A loader over a Dataset or an IterableDataset that shards itself, seeds itself and resumes.
+
+    The arguments up to `timeout` are those of torch's DataLoader; docs/from-dataloader.md has the others.
+    """
+    _check(dataset, batch_size, drop_last, divides_itself)
+    checked_count("num_workers", num_workers)
+    handle = DatasetHandle(dataset, worker_init_fn if num_workers else None)
+    pipe: Any
+    if _is_stream(dataset):
+        _warn_of_kept_generators(dataset)
+        pipe = (DividedStream if divides_itself else Stream)(handle, batch_size or 1)
+        pipe = Shuffler(pipe, buffer_size=shuffle_buffer) if shuffle else pipe
+        pipe = pipe if divides_itself == "workers and ranks" else ShardingFilter(pipe)
+        if batch_size is not None:  # a plain list, as torch gives to a collate_fn
+            pipe = Batcher(pipe, batch_size, drop_last, wrapper_class=list)  # type: ignore[arg-type]
+    elif batch_size is None:
+        pipe = Mapper(ShardingFilter(Indices(handle, bool(shuffle))), handle.sample)
+    else:
+        batches = RankBatcher(Indices(handle, bool(shuffle)), batch_size, drop_last)
+        pipe = Mapper(ShardingFilter(batches), handle.samples)
+    if collate_fn is None and batch_size is not None:
+        pipe = Collator(pipe, default_collate)
+    else:
+        pipe = Mapper(pipe, partial(_collate, collate_fn or default_convert))
+    if pin_memory and not torch.cuda.is_available():
+        warnings.warn("pin_memory is set, but there is no CUDA device, so nothing is pinned.", stacklevel=2)
+    elif pin_memory:
+        # With no workers the dataset runs here, and on a thread its random numbers would not repeat.
+        pipe = PinMemory(pipe, None, pin_as_torch) if num_workers else Mapper(pipe, pin_as_torch)
+
+    local: Any = InProcessReadingService()
+    if isinstance(multiprocessing_context, BaseContext):
+        multiprocessing_context = multiprocessing_context.get_start_method()
+    if num_workers:
+        local = MultiProcessingReadingService(num_workers, multiprocessing_context, timeout=timeout or None)
+    service = SequentialReadingService(AutoDistributedService(distributed, uneven), local)
+    loader: DataLoader2[Any] = DataLoader2(
+        pipe, None, service, include_graph=False, for_lightning=for_lightning
+    )
+    loader.seed(draw_seed(advance=True) if seed is None else seed)
+    return loader
+
+
+def _collate(collate_fn: Callable[[Any], Any], batch: Any) -> Any:
+    """Hides a lambda from torch's Mapper, which warns that it cannot be pickled. Here it can."""
+    return collate_fn(batch)
+
+
+def _is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
+
+
+def _warn_of_kept_generators(dataset: Any) -> None:
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        if isinstance(value, GENERATORS) and value is not torch.default_generator:
+            warnings.warn(
+                f"{type(dataset).__name__} keeps the generator {name!r} from one epoch to the next. If that "
+                "orders or picks its samples, some are lost and some repeated after a resume or an epoch "
+                "left early. Draw from the global generators instead, which the loader seeds.",
+                stacklevel=3,
+            )
+
+
+def _check(dataset: Any, batch_size: int | None, drop_last: bool, divides_itself: str | None) -> None:
+    name = type(dataset).__name__
+    if isinstance(dataset, IterDataPipe):
+        raise TypeError(f"{name} is a DataPipe, which may shard itself already. Give it to DataLoader2.")
+    if isinstance(dataset, Iterator) and not isinstance(dataset, IterableDataset):
+        raise TypeError(f"A {name} can be read only once. Pass a dataset whose __iter__ starts anew.")
+    if not (isinstance(dataset, Iterable) if _is_stream(dataset) else hasattr(dataset, "__len__")):
+        raise TypeError(f"A dataset needs __getitem__ and __len__, or __iter__, but {name} has not.")
+    if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
+        raise ValueError(f"batch_size must be None or a positive whole number, but got {batch_size!r}.")
+    if batch_size is None and drop_last:
+        raise ValueError("drop_last needs a batch_size.")
+    if divides_itself not in (None, *get_args(Divided)):
+        raise ValueError(
+            f"divides_itself must be None or one of {get_args(Divided)}, not {divides_itself!r}."
+        )
+    if divides_itself and not _is_stream(dataset):
+        raise ValueError(f"divides_itself is for an IterableDataset, but {name} is read by index.")

@@ -1,0 +1,51 @@
+"""Sharding over ranks where there are any, for code that runs both alone and under torchrun."""
+
+from __future__ import annotations
+
+import os
+
+from dataloader2._core.topology import group_exists
+from dataloader2._core.torch_imports import DataPipe
+from dataloader2._plan.settings import Settings
+from dataloader2.datapipes.iter.util.distributed import Uneven
+from dataloader2.random import SeedGenerator
+from dataloader2.reading_service import DistributedReadingService
+from dataloader2.reading_service._base import BuiltInService
+from dataloader2.reading_service.interface import GraphFn
+
+
+class AutoDistributedService(DistributedReadingService):
+    """With `distributed` None, the first epoch decides, by whether a process group exists."""
+
+    _plannable = True
+
+    def __init__(self, distributed: bool | None, uneven: Uneven) -> None:
+        super().__init__(uneven=uneven)
+        self._distributed = distributed
+
+    def _has_ranks(self) -> bool:
+        if self._distributed is not None:
+            return self._distributed
+        if not group_exists() and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise RuntimeError(
+                f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, but there is no process group, so each rank "
+                "would read all the data. Call init_process_group first, or pass distributed=False."
+            )
+        return group_exists()
+
+    def _configure(self, settings: Settings) -> None:
+        if self._has_ranks():
+            super()._configure(settings)
+        else:
+            settings.uneven = "keep"  # or the loader would warn of ranks that it was told to ignore
+
+    def initialize(self, datapipe: DataPipe) -> DataPipe:
+        self._distributed = self._has_ranks()
+        return (DistributedReadingService if self._distributed else BuiltInService).initialize(self, datapipe)
+
+    def initialize_iteration(
+        self, seed_generator: SeedGenerator, iter_reset_fn: GraphFn | None = None
+    ) -> GraphFn | None:
+        if self._distributed:
+            return super().initialize_iteration(seed_generator, iter_reset_fn)
+        return iter_reset_fn

@@ -1,0 +1,1 @@
+"""What follows from a graph and its settings without running it."""

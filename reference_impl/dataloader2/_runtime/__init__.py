@@ -1,0 +1,1 @@
+"""One process's part of an epoch."""

@@ -1,0 +1,53 @@
+"""Shuffling and batching indices in place of items, so that a shard reads only its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dataloader2._core.torch_imports import Batcher, DataChunk, IterableWrapper, MapShuffler, Shuffler
+from dataloader2._runtime.stages import STAGES, begin_shuffle, data_of
+from dataloader2.datapipes.iter.util.converter import MapToIterConverter
+
+
+class Indexed(NamedTuple):
+    """A stream in which item k is `fetch` of key k."""
+
+    keys: Iterator[Any]
+    fetch: Callable[[Any], Any]
+
+
+def is_indexed(pipe: Any) -> bool:
+    """Whether the pipe only reorders and groups what it looks up in a source."""
+    while type(pipe) is Shuffler or (type(pipe) is Batcher and pipe.wrapper_class is DataChunk):
+        pipe = pipe.datapipe
+    if type(pipe) is IterableWrapper:
+        return _iterates_by_index(type(pipe.iterable))
+    return type(pipe) in (MapToIterConverter, MapShuffler)
+
+
+def open_indexed(pipe: Any) -> Indexed:
+    kind = type(pipe)
+    if kind is IterableWrapper:
+        data = data_of(pipe)
+        return Indexed(iter(range(len(data))), data.__getitem__)
+    if kind is MapToIterConverter or (kind is MapShuffler and not pipe._enabled):
+        return Indexed(iter(pipe.indices), pipe.datapipe.__getitem__)
+    if kind is MapShuffler:
+        begin_shuffle(pipe)
+        return Indexed(reversed(pipe._shuffled_indices), pipe.datapipe.__getitem__)
+    keys, fetch = open_indexed(pipe.datapipe)
+    if kind is Batcher:
+        return Indexed(STAGES[kind](pipe, keys), lambda batch: DataChunk([fetch(k) for k in batch.items]))
+    return Indexed(STAGES[kind](pipe, keys), fetch)
+
+
+def _iterates_by_index(kind: type) -> bool:
+    # A class with an `__iter__` of its own may give anything, as a dict gives its keys.
+    if kind in (list, tuple, range, np.ndarray, np.memmap, torch.Tensor):
+        return True
+    by_index = getattr(kind, "__iter__", None) in (None, Sequence.__iter__)
+    return by_index and hasattr(kind, "__getitem__") and hasattr(kind, "__len__")

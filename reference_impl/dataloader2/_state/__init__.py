@@ -1,0 +1,1 @@
+"""The loader's position, and its stored form."""

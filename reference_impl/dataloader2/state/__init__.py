@@ -1,1 +1,0 @@
-"""Where a loader stands, and the saved form of that."""

@@ -1,1 +1,0 @@
-"""Worker processes, and the transport by which they push items to the main process."""
