@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 import psutil
-from loaderproof.inside.stacks import STACKS_VARIABLE
-from loaderproof.probes.touches import wait_until
-from loaderproof.runner.watchdog import dump_stacks
 
+from loaderproof._harness.controller.watchdog import dump_stacks
+from loaderproof._probes.touches import wait_until
+from loaderproof._remote.stacks import STACKS_VARIABLE
 from tests.soak.model import Failure
 from tests.soak.rank import serve
 

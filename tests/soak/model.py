@@ -70,10 +70,12 @@ def _shards(layout):
 def streams(graph, uneven, position):
     """For each rank, all its steps on the position's layout."""
     items = _before_split(graph)
-    for stint in position.earlier:
+    for segment in position.earlier:
         delivered = {
             place.name
-            for stream, steps in zip(_on_layout(graph, uneven, stint.layout, items), stint.steps, strict=True)
+            for stream, steps in zip(
+                _on_layout(graph, uneven, segment.layout, items), segment.steps, strict=True
+            )
             for step in stream[:steps]
             if not step.padded
             for place in step.places
@@ -158,6 +160,6 @@ class Ledger:
             raise Failure("wrong sample", f"sample {sample_id} came twice in one epoch")
         threaded = self.graph.prefetch_before or self.graph.prefetch_after
         if isinstance(position.seed, int) and not threaded and (layout[1] or not position.layout.prefetch):
-            history = tuple((_shards(stint.layout), stint.steps) for stint in position.earlier)
+            history = tuple((_shards(segment.layout), segment.steps) for segment in position.earlier)
             if self.draws.setdefault((epoch, layout, history, sample_id), draw) != draw:
                 raise Failure("wrong draw", f"sample {sample_id} got another random draw than before")

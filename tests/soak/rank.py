@@ -11,8 +11,6 @@ from pathlib import Path
 import psutil
 import torch
 import torch.distributed as dist
-from loaderproof.inside.stacks import enable_stack_dumps
-from loaderproof.probes.touches import wait_until
 
 from dataloader2 import (
     DistributedReadingService,
@@ -21,6 +19,8 @@ from dataloader2 import (
     SequentialReadingService,
 )
 from dataloader2.error import StateError
+from loaderproof._probes.touches import wait_until
+from loaderproof._remote.stacks import enable_stack_dumps
 from tests.soak import pipes
 
 LEAK_SECONDS = 10.0
