@@ -47,8 +47,7 @@ def _finding(pair: tuple[Worker, Worker], what: str) -> Verdict:
         )
     else:
         who = f"ranks {rank} and {other_rank}"
-        fix = "add the rank to the seed of the augmentation, as in torch.manual_seed(seed + rank), "
-        "but not to the sampler's"
+        fix = "add the rank to torch.manual_seed's seed, but not to the sampler's"
     return failed(_ID, f"{who} use the same random numbers {what}", fix)
 
 
