@@ -5,6 +5,7 @@ __all__ = [
     "PauseIteration",
     "PrefetchTimeoutError",
     "RankError",
+    "ShardingError",
     "StateError",
     "WorkerError",
 ]
@@ -20,6 +21,10 @@ class WorkerError(RuntimeError):
 
 class RankError(RuntimeError):
     """Another rank failed, died or fell out of step."""
+
+
+class ShardingError(RuntimeError):
+    """Two workers or ranks see different data where it is split, so their shards would overlap."""
 
 
 class StateError(ValueError):

@@ -22,7 +22,8 @@ from dataloader2 import (
     SequentialReadingService,
 )
 from dataloader2._executors.transport.codec import Encoder, decode
-from dataloader2._executors.transport.memory import Blocks, Leases, create_file
+from dataloader2._executors.transport.leases import Leases
+from dataloader2._executors.transport.memory import Blocks, create_file
 from dataloader2.datapipes.iter import IterableWrapper, IterDataPipe
 
 DEADLINE = 120  # only ever reached by a hang
@@ -67,8 +68,7 @@ class Link:
         self.encoder = Encoder(self.blocks)
 
     def send(self, make):
-        while self.leases.released:
-            self.blocks.released.append(self.leases.released.popleft())
+        self.blocks.released.extend(self.leases.take_released())
         entry = self.encoder.encode(make())
         if type(entry) is bytes:
             return pickle.loads(entry)

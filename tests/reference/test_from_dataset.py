@@ -215,7 +215,11 @@ def test_a_state_after_the_last_step(for_lightning):
     first, resumed = (loader(Drawing(9), for_lightning=for_lightning) for _ in range(2))
     take(iter(first), len(first))
     resumed.load_state_dict(first.state_dict())
-    assert list(resumed) == (list(first) if for_lightning else [])
+    if for_lightning:
+        assert list(resumed) == list(first)
+    else:
+        with pytest.warns(UserWarning, match="set_epoch"):
+            assert list(resumed) == []
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -311,8 +315,8 @@ def test_a_rank_that_inherits_the_loader_stops_its_workers():
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_batch_pins_itself_by_torchs_recipe(monkeypatch, workers):
-    for name, result in ("is_available", True), ("current_device", 0), ("set_device", None):
-        monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)
+    for name, result in ("is_available", True), ("current_device_index", 0), ("set_device_index", None):
+        monkeypatch.setattr(torch.accelerator, name, lambda *_, result=result: result)
     with loader(range(3), workers, collate_fn=Pinnable, pin_memory=True) as pinning:
         assert list(pinning) == ["pinned"]
 
@@ -352,13 +356,13 @@ def test_a_state_does_not_depend_on_pinning_or_collation(monkeypatch):
     def state(**options):
         return from_dataset(Drawing(9), 2, seed=0, **options).state_dict()
 
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     for options in ({"pin_memory": True}, {"pin_memory": True, "num_workers": 2}, {"collate_fn": list}):
         from_dataset(Drawing(9), 2, **options).load_state_dict(state())
         assert state(**options) == state()
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a device to pin for")
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="there is a device to pin for")
 def test_pin_memory_without_a_device_only_warns():
     with pytest.warns(UserWarning, match="nothing is pinned"):
         assert len(list(from_dataset(range(4), 2, pin_memory=True))) == 2

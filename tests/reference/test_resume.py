@@ -85,6 +85,7 @@ def test_seed_per_item_repeats_the_draws_of_a_prefetch_thread():
     assert epoch_of(graph, state=state, seed_per_item=True) == rest
 
 
+@pytest.mark.filterwarnings("ignore:This epoch was empty")
 def test_the_edges_of_an_epoch():
     graph = numbers(9).shuffle().sharding_filter()
     loader = loader_of(graph, seed=None)

@@ -72,7 +72,7 @@ def test_the_state_stays_small_on_many_ranks_after_many_resizes():
         (lambda s: {**s, KEY: "[" * 10**5}, "damaged"),
         (lambda s: {**s, KEY: "[]"}, "damaged"),
         (lambda s: {**s, KEY: None}, "damaged"),
-        (lambda s: {**s, KEY: s[KEY].replace('"version":1', '"version":2')}, "newer release"),
+        (lambda s: {**s, KEY: s[KEY].replace('"version":2', '"version":3')}, "newer release"),
         (lambda s: {**s, KEY: (1, False, b"", b"")}, "torchdata"),
         (lambda s: {**s, "reading_service_state": "AAAA"}, "checkpointable"),
         (lambda s: {}, "Expected what"),

@@ -25,14 +25,14 @@ _DEPTH = 3
 _DATA = {"iterable", "sequence", "indices", "_shuffled_indices"}
 
 
-def _is_pipe(value: Any) -> bool:
+def is_pipe(value: Any) -> bool:
     # Not isinstance: the pipes' abstract bases make that slow.
     bases = type(value).__mro__
     return _PIPES[0] in bases or _PIPES[1] in bases
 
 
 def _pipes_in(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
-    if _is_pipe(value):
+    if is_pipe(value):
         yield value
     elif depth and isinstance(value, _CONTAINERS):
         members = value.values() if isinstance(value, dict) else value
@@ -91,7 +91,7 @@ def name_of(pipe: Any) -> str:
 
 
 def _swapped(value: Any, swap: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
-    if _is_pipe(value):
+    if is_pipe(value):
         return swap(value)
     if next(_pipes_in(value, depth), None) is None:
         return value

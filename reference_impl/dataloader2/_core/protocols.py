@@ -71,6 +71,19 @@ class SplitElsewhere(Protocol):
     split_elsewhere: bool  # the pipe gives items that were divided among the workers already
 
 
+class Listing(Protocol):
+    lists_files: bool  # a state holds a digest of all that the pipe gives, and a resume compares it
+
+
+class Sampling(Protocol):
+    def _sampled_dataset(self) -> Any:
+        """The dataset whose indices the pipe gives."""
+
+
+class EpochAware(Protocol):
+    def _set_epoch(self, epoch: int) -> None: ...
+
+
 class RankAware(Protocol):
     def _set_rank(self, rank: int, world_size: int, filtered: bool) -> None:
         """`filtered` says whether a filter in the graph splits over ranks."""

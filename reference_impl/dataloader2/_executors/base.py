@@ -32,4 +32,4 @@ class Executor(ABC):
         """Stop or resume reading ahead, in the pipes that the loader cannot reach itself."""
 
     def close(self) -> None:  # noqa: B027
-        """Release all processes and memory, and wake any thread that waits for an item."""
+        """Release all processes and memory, and wake any thread that waits. `start` may follow."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,8 @@ from dataloader2._core.graph import walk
 from dataloader2._core.protocols import Threaded, implementing
 from dataloader2._executors.base import Executor
 from dataloader2._plan.settings import Settings
-from dataloader2._plan.sharding import shard_over_workers
+from dataloader2._plan.sharding import finish_ranks, shard_over_workers
+from dataloader2._runtime.monitor import Reporter
 from dataloader2._runtime.runner import EpochSpec, Runner
 from dataloader2.datapipes._base import Pipe, Unhooked
 from dataloader2.datapipes.iter import FullSync, Prefetcher
@@ -23,17 +25,19 @@ _HELD_SECONDS = 0.001
 
 
 class InProcessExecutor(Executor):
-    def __init__(self, sink: Any, settings: Settings, *, after_workers: bool) -> None:
+    def __init__(self, sink: Any, settings: Settings, report: Reporter, *, after_workers: bool) -> None:
         self._after_workers = after_workers
+        self._sharded = settings.topology.world_size > 1
         self._prefetch = 0 if after_workers else settings.local_prefetch
         self._threaded = bool(implementing(walk(sink), Threaded) or settings.local_prefetch)
         # Reading ahead through another agreement would leave ranks waiting in different ones.
         self._reads_ahead = not after_workers and not any(isinstance(p, FullSync) for p in walk(sink))
         if after_workers:
-            self._runner = Runner(sink, settings.topology)
+            finish_ranks(walk(sink), settings.topology)
+            self._runner = Runner(sink, settings.topology, report=report)
         else:
             shard_over_workers(sink, settings.topology)
-            self._runner = Runner(sink, settings.topology, settings.init_fn, settings.reset_fn)
+            self._runner = Runner(sink, settings.topology, settings.init_fn, settings.reset_fn, report=report)
         self.sink = sink  # the graph that is running, with all that hooks and prefetching added
 
     def start(self, epoch: EpochSpec) -> Iterator[Any]:
@@ -52,14 +56,18 @@ class InProcessExecutor(Executor):
         return self._reads_ahead and held < _HELD_ITEMS and time.perf_counter() - since < _HELD_SECONDS
 
     def _open(self, epoch: EpochSpec) -> Iterator[Any]:
-        own = EpochSpec(epoch.seeds) if self._after_workers else epoch  # the workers have skipped already
+        own = epoch
+        if self._after_workers:  # they have skipped already, and called the hooks
+            own = EpochSpec(epoch.seeds, seeding=epoch.seeding)
         if self._threaded or not (epoch.seeded or epoch.seed_per_item):
             # Generators cannot be swapped under a thread that runs while the caller does. So they are left
             # alone, unless `seed_per_item` asks for them outright.
-            return self._runner.open(own, seed_rng=own.seed_per_item)
-        private = rng.PrivateRNG()
-        with private:
-            items = self._runner.open(own)
+            alone = not self._threaded and (
+                self._sharded or threading.current_thread() is threading.main_thread()
+            )
+            return self._runner.open(own, seed_rng=own.seed_per_item, swap_rng=alone)
+        private = rng.PrivateRNG(exclusive=True)
+        items = private.run(self._runner.open, own)
         if self._after_workers:
             items = _reseeded(items, epoch.seeds.spawn(1).generate_seed(), epoch.steps)
         return private.around(items)

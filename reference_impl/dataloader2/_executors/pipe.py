@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from dataloader2._core.collectives import Ranks
 from dataloader2._core.graph import replace_pipe, walk
 from dataloader2._core.open_files import refuse_files_in_sources
 from dataloader2._core.protocols import end_passes
 from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
+from dataloader2._executors.agreement import Agreement
 from dataloader2._executors.base import Executor
 from dataloader2._executors.in_process import InProcessExecutor
 from dataloader2._plan.diagnostics import warnings_for
@@ -35,6 +37,8 @@ class ExecutorPipe(Unhooked, Pipe):
         super().__init__(source_datapipe)
         self.settings = Settings()
         self.state = EpochState()  # where the next epoch starts
+        self.ranks: Ranks | None = None
+        self.agreement = Agreement()
         self._seeds = SeedGenerator(0)
         self._iter_reset_fn: Callable[[Any], Any] | None = None
         self._executors: list[Executor] = []  # one for each branch, then that of the main process if any
@@ -55,13 +59,17 @@ class ExecutorPipe(Unhooked, Pipe):
     def may_read_ahead(self, held: int, since: float) -> bool:
         return self._executors[-1].has_ready(held, since)
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """End all workers and threads. The next epoch starts new ones."""
         pipes = walk(self.source_datapipe)
         end_passes(pipes, 0)
         for executor in self._executors:
             executor.close()
         end_passes(pipes)
-        for pipe in pipes:
+
+    def close(self) -> None:
+        self.stop()
+        for pipe in walk(self.source_datapipe):
             if isinstance(pipe, FullSync):
                 pipe.disconnect()
 
@@ -71,8 +79,15 @@ class ExecutorPipe(Unhooked, Pipe):
         state, self.state = self.state, self.state.restarted()  # a second pass of a custom service is whole
         at = state.restarted() if state.replay else state
         epoch = EpochSpec(
-            self._seeds, self.settings.seed_per_item, at.earlier, at.steps, self._iter_reset_fn, state.seeded
+            self._seeds,
+            self.settings.seed_per_item,
+            at.earlier,
+            at.steps,
+            self._iter_reset_fn,
+            state.seeded or self.settings.has_replicas,
+            state.seeding,
         )
+        self.agreement.begin(state.digests, self.ranks)
         self._iter_reset_fn = None
         for number, output in enumerate(outputs):
             seeds = epoch.seeds._alike_on_ranks() if output.precedes_ranks_split else epoch.seeds
@@ -93,19 +108,21 @@ class ExecutorPipe(Unhooked, Pipe):
         shard_over_ranks(sink, settings.topology)
         for pipe in walk(sink):
             if isinstance(pipe, FullSync):
-                pipe.connect()
+                pipe.connect(settings.topology if settings.topology.group is not None else None)
         undivided = before_ranks_split(sink)
         self._outputs = outputs = _Outputs()
         for branch in branches(sink) if settings.workers else ():
             worker_filters(branch.sink, settings.workers)  # refuses here what every worker would
             refuse_files_in_sources(walk(branch.sink))
             precedes_ranks_split = id(branch.sink) in undivided
-            self._executors.append(executor := settings.executor(branch, settings))
+            self._executors.append(executor := settings.executor(branch, settings, self.agreement.receive))
             outputs.pipes.append(WorkerOutput(executor, precedes_ranks_split))
             sink = replace_pipe(sink, branch.sink, outputs.pipes[-1])
         self.source_datapipe = sink
         if not isinstance(sink, WorkerOutput):
-            self._executors.append(InProcessExecutor(sink, settings, after_workers=bool(outputs.pipes)))
+            self._executors.append(
+                InProcessExecutor(sink, settings, self.agreement.receive, after_workers=bool(outputs.pipes))
+            )
         return outputs
 
 

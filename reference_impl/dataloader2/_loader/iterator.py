@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -50,17 +51,17 @@ class DataLoader2Iterator(Iterator[T_co]):
             if output.replay:
                 self._replay()
             item: T_co = next(output.items)
+            self._position.advance()
         except PauseIteration:
             raise StopIteration from None
         except StopIteration:
             output.unchecked = -1
-            self._position.finish()
+            self._finish()
             self.dataloader._finalize_iteration()
             raise
-        except BaseException:
-            self.dataloader.shutdown()
+        except BaseException as error:
+            self.dataloader._fail(error)
             raise
-        self._position.advance()
         return item
 
     @property
@@ -105,6 +106,8 @@ class DataLoader2Iterator(Iterator[T_co]):
         if self._position.finished:
             loader._finalize_iteration()
             raise StopIteration
+        if self._position.interrupted:
+            loader._recover()
         self._position.read()
         if output.limit is not None and output.left <= 0 and not output.paused:
             loader._pause()
@@ -112,6 +115,16 @@ class DataLoader2Iterator(Iterator[T_co]):
             raise StopIteration
         output.left -= 1
         output.unchecked = self.iterator_id if output.limit is None else -1
+
+    def _finish(self) -> None:
+        empty = self._position.resumed_into_nothing
+        self._position.finish()
+        if empty:
+            warnings.warn(
+                "This epoch was empty, because the state was saved after its last step. If the loop took it "
+                "for the next epoch, that one is skipped: call loader.set_epoch(epoch) before each epoch.",
+                stacklevel=3,
+            )
 
     def _replay(self) -> None:
         output = self._output

@@ -2,38 +2,66 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
+import weakref
 from types import SimpleNamespace
 from typing import Any
 
+from dataloader2._loader.callers import calling_frames
 
-class Integration:
-    """The rules of a plain training loop."""
 
-    loads_after_iter = False
+class Lightning:
+    """Inactive, and so a plain loop's rules, until the user asks for it or the Trainer calls `iter`."""
 
-    def ends_epoch(self, loader: Any, steps: int) -> bool:
-        """Whether the loop takes the epoch for finished, though it has not asked for another item."""
-        return False
+    def __init__(self, active: bool) -> None:
+        self.active = active
+        self._fit_loop: Any = lambda: None
+        self._announced = False
+
+    def notice_trainer(self) -> None:
+        if "lightning" not in sys.modules and "pytorch_lightning" not in sys.modules:
+            return
+        for frame in calling_frames("setup_data"):
+            if hasattr(loop := frame.f_locals.get("self"), "_combined_loader_states_to_load"):
+                self.active, self._fit_loop, self._announced = True, weakref.ref(loop), False
 
     def batch_sampler(self, loader: Any) -> Any:
-        raise AttributeError("A DataLoader2 has no batch_sampler.")
+        """Lightning announces each epoch to this object's `sampler.set_epoch`."""
+        if not self.active:
+            raise AttributeError("A DataLoader2 has no batch_sampler.")
+        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=lambda epoch: self._announce(loader, epoch)))
 
-
-class Lightning(Integration):
-    loads_after_iter = True
-
-    def ends_epoch(self, loader: Any, steps: int) -> bool:
+    def trained(self, loader: Any, steps: int) -> tuple[int, bool]:
+        """How many of the delivered steps the Trainer has taken, and whether it takes the epoch for ended."""
+        loop = self._fit_loop()
+        steps = max(0, steps - len(getattr(loop and loop._data_fetcher, "batches", ())))
         try:
-            return 0 < steps == len(loader)
+            return steps, 0 < steps == len(loader)
         except TypeError:
-            warnings.warn(
-                "The loader has no length, so unless limit_train_batches is set, Lightning reads a batch "
-                "ahead of the step and a resume loses it. Set that to the steps of an epoch.",
-                stacklevel=3,
-            )
-            return False
+            if loop is None:
+                warnings.warn(
+                    "The loader has no length, so unless limit_train_batches is set, Lightning reads a batch "
+                    "ahead of the step and a resume loses it. Set that to the steps of an epoch.",
+                    stacklevel=4,
+                )
+            return steps, False
 
-    def batch_sampler(self, loader: Any) -> Any:
-        """Lightning announces each epoch here. It loads no state from an epoch's end, and may end early."""
-        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=loader._skip_to))
+    def _announce(self, loader: Any, epoch: int) -> None:
+        """Lightning loads no state from an epoch's end, and may end an epoch early."""
+        loop, first, self._announced = self._fit_loop(), not self._announced, True
+        if loop is None or not first:
+            loader._move_to(epoch, or_later=True)
+            return
+        # If `estimated_stepping_batches` was read, the loop was set up too early to load the states.
+        waiting = loop._combined_loader_states_to_load
+        loop._load_combined_loader_states()
+        if waiting is not loop._combined_loader_states_to_load or loader._position.state.epoch < epoch:
+            loader._position.set_epoch(epoch, or_later=True)
+            iter(loop._data_fetcher)  # which also drops a batch that it has read ahead
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"active": self.active}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__init__(state["active"])  # type: ignore[misc]

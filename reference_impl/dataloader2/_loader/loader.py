@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import base64
+import atexit
 import contextlib
+import operator
 import os
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Self
 
 from dataloader2._core.graph import copy_graph, walk
-from dataloader2._core.protocols import set_paused
+from dataloader2._core.protocols import EpochAware, implementing, set_paused
 from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
 from dataloader2._executors.pipe import ExecutorPipe, find_executor_pipe
+from dataloader2._loader.advice import advice
 from dataloader2._loader.iterator import DataLoader2Iterator, Output, T_co
-from dataloader2._loader.lightning import Integration, Lightning
+from dataloader2._loader.lightning import Lightning
+from dataloader2._loader.saving import Saver
 from dataloader2._plan.diagnostics import check_seed_per_item
 from dataloader2._plan.explain import explain
 from dataloader2._plan.length import steps_of_rank
@@ -65,24 +70,24 @@ class DataLoader2(Generic[T_co]):
         self._capabilities = Capabilities(self._service)
         self._seed_per_item = seed_per_item
         self._include_graph = include_graph
-        self._integration = Lightning() if for_lightning else Integration()
+        self._lightning = Lightning(for_lightning)
         self.datapipe: Any = None if datapipe is None else self._adapted(datapipe)
         self._original: Any = None  # the graph as it was before the service took it
         self._pipe: ExecutorPipe | None = None
         self._sync: FullSync | None = None
         self._position = Position()
         self._output = Output()
-        self._writer: stored.Writer | None = None
-        self._fingerprint: Fingerprint | None = None
-        self._pickled_graph: bytes | None = None
+        self._saver = Saver(seed_per_item)
         self._owner = os.getpid()
-        self._closed = False
+        self._closed = self._started = False
+        _live[id(self)] = self
 
     def __iter__(self) -> DataLoader2Iterator[T_co]:
         if self._closed:
             raise RuntimeError("Cannot iterate over the DataLoader2: it has already been shut down.")
         if self.datapipe is None:
             raise RuntimeError("Cannot iterate over the DataLoader2: it has no datapipe. Load a state first.")
+        self._lightning.notice_trainer()
         output = self._output
         output.invalidate()
         if output.paused:
@@ -109,16 +114,24 @@ class DataLoader2(Generic[T_co]):
 
     @property
     def batch_sampler(self) -> Any:
-        return self._integration.batch_sampler(self)
+        return self._lightning.batch_sampler(self)
 
     def seed(self, seed: int) -> None:
         """Fix the order and the random numbers from the next epoch on. Each epoch still differs."""
         self._position.seed(checked_seed(seed))
 
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next `iter` give this epoch: all of it, or its rest if a loaded state is in it."""
+        if not 0 <= (epoch := operator.index(epoch)) < 2**32 - 1:
+            raise ValueError(f"An epoch is a number from 0 to 2**32 - 2, but got {epoch}.")
+        for pipe in implementing(walk(self._graph) if self._graph is not None else (), EpochAware):
+            pipe._set_epoch(epoch)
+        self._move_to(epoch)
+
     def explain(self) -> str:
         """Print and return what runs where, how a resume works, and whether random numbers repeat."""
         settings = self._settings()
-        private_rng = self._position.state.seeded or self._seed_per_item
+        private_rng = self._position.state.seeded or self._seed_per_item or settings.has_replicas
         text = explain(self._needed_graph, settings, private_rng=private_rng, replay=self._why_replay())
         print(text)
         return text
@@ -141,49 +154,48 @@ class DataLoader2(Generic[T_co]):
     def __exit__(self, *exc_info: object) -> None:
         self.shutdown()
 
-    def __del__(self) -> None:
-        self.shutdown()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # by then modules are half gone, and `_shut_down_all` has run
+            self.shutdown()
 
     def state_dict(self, *, include_graph: bool | None = None) -> dict[str, Any]:
         """The position after the last item delivered. Without the graph it is small and plain JSON."""
         service_state: Any = self.reading_service_state
         if self._capabilities.keeps_position and (service_state is None or self._original is not None):
             service_state = self._service.checkpoint()
-        graph = None
-        if self._include_graph if include_graph is None else include_graph:
-            graph = self._pickled_graph = self._pickled_graph or stored.pickled_graph(self._needed_graph)
-        elif service_state is not None:
-            service_state = base64.b64encode(service_state).decode()
-        if self._fingerprint is None:
-            self._fingerprint = Fingerprint.of(self._needed_graph, self._seed_per_item)
-        if self._pipe is not None and not self._pipe.as_planned:
-            self._position.require_replay("an init or reset function changes how the graph shards or batches")
-        ended = not self._position.finished and self._integration.ends_epoch(self, self._position.steps)
-        state, steps = self._position.to_save(self._resumed, ended)
-        writer = self._writer
-        if writer is None or writer.position is not state or writer.graph is not self._fingerprint:
-            writer = self._writer = stored.Writer(state, self._fingerprint)
-        return {
-            stored.SERIALIZED_DATAPIPE_KEY_NAME: graph,
-            stored.READING_SERVICE_STATE_KEY_NAME: service_state,
-            stored.RANDOMNESS_STATE_KEY_NAME: writer.text(steps),
-        }
+        position, pipe = self._position, self._pipe
+        if pipe is not None:
+            position.observe(pipe.agreement.digests, not pipe.as_planned)
+        state, steps = position.to_save(self._resumed)
+        if self._lightning.active and not position.loaded and not state.finished:
+            steps, ended = self._lightning.trained(self, steps)
+            state = replace(state, finished=True) if ended else state
+        return self._saver.save(
+            self._needed_graph,
+            state,
+            steps,
+            service_state,
+            include_graph,
+            self._include_graph,
+            pipe,
+            position.loaded,
+        )
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Go on from one rank's state, or from the list of all old ranks' states.
 
         A loader that has a graph keeps it and unpickles nothing. A refused state changes nothing.
         """
-        if self._original is not None and (
-            self._capabilities.keeps_position or not self._integration.loads_after_iter
-        ):
+        if self._original is not None and (self._capabilities.keeps_position or not self._lightning.active):
             raise RuntimeError(
                 "DataLoader2 iterator has already been created, so load_state_dict() cannot be called. "
                 "Load the state into a new DataLoader2. Under Lightning, build it with for_lightning=True."
             )
         states = _listed(state_dict)
         saved = [stored.read(each) for each in states]
-        position = in_rank_order([each.position for each in saved])
+        position = in_rank_order(
+            saved[0].positions if len(saved[0].positions) > 1 else [each.positions[0] for each in saved]
+        )
         graph = stored.unpickled_graph(states[0]) if self._graph is None else self._graph
         fingerprint = Fingerprint.of(graph, self._seed_per_item)
         for each in saved:
@@ -200,7 +212,7 @@ class DataLoader2(Generic[T_co]):
         if self._graph is None:
             self.datapipe = self._adapted(graph)
         self._output.invalidate()
-        own = next((each for each in saved if each.position.rank == rank), saved[0])
+        own = next((each for each in saved if each.positions[0].rank == rank), saved[0])
         self.reading_service_state = own.service_state
         self._position.load(position)
 
@@ -273,24 +285,49 @@ class DataLoader2(Generic[T_co]):
                 f"Cannot restore a service's state: {type(self._service).__name__} has no restore."
             )
         state = self._position.upcoming(self._resumed)  # a refusal leaves the loader as it was
-        state = replace(state, replay=state.replay or self._why_replay())
-        self._output.items = iter(())
-        try:
-            if self._original is None:
-                self._initialize()
-            self._output.items, state = self._start(state)
-        except BaseException:
-            self.shutdown()
-            raise
-        self._output.replay = state.steps if state.replay else 0
-        self._position.open(state)
+        settings = self._settings()
+        for text in advice(
+            self._position, state, self._graph if self._capabilities.plannable else None, settings
+        ):
+            warnings.warn(text, stacklevel=3)
+        replay, in_step = state.replay or self._why_replay(), settings.ranks_agree or state.world_size == 1
+        self._position.open(
+            self._start(replace(state, replay=replay, in_step=in_step, has_replicas=settings.has_replicas))
+        )
         if not state.workers:  # read in this process, the data may have grown since the last epoch
-            self._fingerprint = None
+            self._saver.forget_graph()
 
-    def _skip_to(self, epoch: int) -> None:
-        self._position.skip_to(epoch)
-        if self._position.unused and self._position.state.epoch < epoch:
+    def _move_to(self, epoch: int, *, or_later: bool = False) -> None:
+        held = self._position.unused
+        self._position.set_epoch(epoch, or_later=or_later)
+        if held and not self._position.unused and not self._closed:
             self._open_epoch()  # under the iterator that the loop holds already
+
+    def _fail(self, error: BaseException) -> None:
+        """After Ctrl-C, which can come between any two statements, new workers replace those in use."""
+        cause = error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error
+        lock_was_cut = isinstance(error, RuntimeError) and "lock" in str(error)
+        if isinstance(cause if lock_was_cut else error, Exception) or not self._started:
+            self.shutdown()
+            return
+        self._output.unchecked = -1
+        self._position.interrupt()
+        self._output.items = iter(())
+        if self._pipe is not None:
+            self._pipe.stop()
+        if lock_was_cut:
+            raise cause from None
+
+    def _recover(self) -> None:
+        """Go on with an interrupted epoch as a resume would."""
+        if self._capabilities.keeps_position or self._position.loaded:
+            raise RuntimeError(
+                "This iterator was interrupted and cannot go on. Call iter(loader) for a new epoch."
+            )
+        if self._pipe is not None:
+            self._position.observe(self._pipe.agreement.digests, not self._pipe.as_planned)
+        self._start(replace(self._position.state, steps=self._position.steps))
+        self._position.recover()
 
     def _initialize(self) -> None:
         self._owner = os.getpid()  # a rank that was forked or spawned with the loader must stop its workers
@@ -302,17 +339,26 @@ class DataLoader2(Generic[T_co]):
         self._pipe = find_executor_pipe(self.datapipe)
         self._sync = next((pipe for pipe in walk(self.datapipe) if isinstance(pipe, FullSync)), None)
 
-    def _start(self, state: EpochState) -> tuple[Iterator[Any], EpochState]:
-        """The epoch's items, and its state as the ranks have agreed on it."""
+    def _start(self, state: EpochState) -> EpochState:
+        """Open the items at this state, and return it as the ranks have agreed on it."""
         assert state.seed is not None
-        pipe = self._pipe
-        if pipe is not None:
-            pipe.state, pipe.settings.seed_per_item = state, self._seed_per_item
-        transform = self._service.initialize_iteration(SeedGenerator(0)._restart(state.seed, state.epoch))
-        if transform is not None:
-            self.datapipe = transform(self.datapipe)
-        state = state if pipe is None else pipe.state
-        return iter(self.datapipe), state
+        seeds, self._output.items = SeedGenerator(0)._restart(state.seed, state.epoch), iter(())
+        try:
+            if self._original is None:
+                self._initialize()
+            if (pipe := self._pipe) is not None:
+                pipe.state, pipe.settings.seed_per_item = state, self._seed_per_item
+            transform = self._service.initialize_iteration(seeds)
+            if transform is not None:
+                self.datapipe = transform(self.datapipe)
+            state = state if pipe is None else pipe.state
+            self._output.items = iter(self.datapipe)
+        except BaseException as error:
+            self._fail(error)
+            raise
+        self._started = True
+        self._output.replay = state.steps if state.replay else 0
+        return state
 
     def _restore_checkpoint_beginning_of_epoch(self) -> None:
         """Make the next `iter` give the whole of the current or loaded epoch again."""
@@ -356,6 +402,16 @@ class DataLoader2(Generic[T_co]):
             self._output.paused = False
             set_paused(walk(self.datapipe), False)
         self._output.left = self._output.limit or 0
+
+
+_live: weakref.WeakValueDictionary[int, DataLoader2[Any]] = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _shut_down_all() -> None:
+    with contextlib.ExitStack() as stack:
+        for loader in list(_live.values()):
+            stack.callback(loader.shutdown)
 
 
 def _listed(states: Any) -> list[Any]:

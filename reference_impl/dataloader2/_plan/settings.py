@@ -14,6 +14,7 @@ from dataloader2.datapipes.iter.util.distributed import Uneven
 class Settings:
     topology: Topology = field(default_factory=Topology)
     uneven: Uneven | None = None  # None without a distributed service
+    has_replicas: bool = False
     seed_per_item: bool = False
     workers: int = 0
     executor: Any = None  # makes the `Executor` of a `Branch` from these settings, if there are workers

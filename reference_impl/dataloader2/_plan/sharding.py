@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import os
+import warnings
 from typing import Any
 
 from dataloader2._core.graph import ids, inputs, name_of, walk
+from dataloader2._core.objects import snapshot
 from dataloader2._core.protocols import (
     Dispatching,
     LooksUp,
@@ -41,8 +44,8 @@ def shard_over_ranks(sink: Any, topology: Topology) -> None:
     pipes, rank, world_size = walk(sink), topology.rank, topology.world_size
     filters = [pipe for pipe in pipes if filters_at(pipe, RANKS)]
     _refuse_twice(filters, "ranks")
-    for pipe in filters:
-        _apply(pipe, world_size, rank, RANKS)
+    for pipe in filter(_knows_levels, filters):  # the others are called once, in the process that runs them
+        pipe.apply_sharding(world_size, rank, RANKS)
     for aware in implementing(pipes, RankAware):
         aware._set_rank(rank, world_size, bool(filters))
     for marker in implementing(pipes, Dispatching):
@@ -54,20 +57,57 @@ def shard_over_ranks(sink: Any, topology: Topology) -> None:
 
 def shard_over_workers(sink: Any, topology: Topology) -> None:
     """Apply the worker level to a graph that has had the rank level."""
-    for pipe in worker_filters(sink, topology.workers):
-        if isinstance(pipe, ShardingFilter):
-            if topology.world_size > 1 and pipe.sharding_group_filter is None:
-                # torch would number the shards with workers varying fastest, so both levels go in as one.
-                pipe.apply_sharding(1, 0, RANKS)
-                pipe.apply_sharding(topology.shards, topology.shard, WORKERS)
-            elif topology.workers > 1:
-                pipe.apply_sharding(topology.workers, topology.worker, WORKERS)
-        elif _knows_levels(pipe):
-            # A pipe that takes the level but ignores it would forget its rank for a split in one.
-            if topology.workers > 1 or topology.world_size == 1:
-                _apply(pipe, topology.workers, topology.worker, WORKERS)
-        else:
+    filters = worker_filters(sink, topology.workers)
+    finish_ranks([pipe for pipe in walk(sink) if id(pipe) not in ids(filters)], topology)
+    both_levels = topology.world_size > 1 and topology.workers > 1
+    for pipe in filters:
+        is_torchs = isinstance(pipe, ShardingFilter)
+        if not _knows_levels(pipe):
             pipe.apply_sharding(topology.shards, topology.shard)
+        elif (
+            topology.world_size > 1 and pipe.sharding_group_filter is None
+            if is_torchs
+            else both_levels and _keeps_only_last_call(pipe, topology)
+        ):
+            # Both levels go in as one. torch's filter would number the shards with workers varying fastest.
+            pipe.apply_sharding(1, 0, RANKS)
+            pipe.apply_sharding(topology.shards, topology.shard, WORKERS)
+        elif topology.workers > 1 or (topology.world_size == 1 and not is_torchs):
+            pipe.apply_sharding(topology.workers, topology.worker, WORKERS)
+
+
+def finish_ranks(pipes: list[Any], topology: Topology) -> None:
+    """Give its rank to each filter that takes no level and that no worker level follows."""
+    for pipe in implementing(pipes, Shardable) if topology.world_size > 1 else ():
+        if not _knows_levels(pipe):
+            pipe.apply_sharding(topology.world_size, topology.rank)
+
+
+def _keeps_only_last_call(pipe: Any, topology: Topology) -> bool:
+    """Whether the pipe ignores the level, so that the workers' call would make it forget its rank.
+
+    That is tried in a fork, because further calls would spoil a pipe that narrows its data at each.
+    """
+    verdict, answer = os.pipe()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of forking with threads
+        child = os.fork()
+    if not child:
+        try:
+            states = []
+            own, other = (
+                (topology.workers, topology.worker, WORKERS),
+                (topology.workers + 1, topology.workers, RANKS),
+            )
+            for call in own, other, own:
+                pipe.apply_sharding(*call)
+                states.append(snapshot(pipe, identities=False))
+            os.write(answer, b"y" * (states[0] == states[2] != states[1]))
+        finally:
+            os._exit(0)
+    os.close(answer)
+    os.waitpid(child, 0)
+    with open(verdict, "rb") as file:
+        return bool(file.read())
 
 
 def worker_filters(sink: Any, workers: int) -> list[Any]:
@@ -109,7 +149,3 @@ def _refuse_twice(filters: list[Any], over: str) -> None:
 
 def _knows_levels(pipe: Any) -> bool:
     return len(inspect.signature(pipe.apply_sharding).parameters) > 2
-
-
-def _apply(pipe: Any, count: int, number: int, level: int) -> None:
-    pipe.apply_sharding(count, number, *([level] if _knows_levels(pipe) else []))

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import itertools
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from dataloader2._core import rng
 from dataloader2._core.graph import name_of, read_twice, rewire, walk
-from dataloader2._core.protocols import RankBatching, implements
+from dataloader2._core.protocols import RankBatching, Sampling, implements, is_dispatch
 from dataloader2._core.torch_imports import IterableWrapper, MapShuffler, ShardingFilter
+from dataloader2._plan.scopes import Scope
 from dataloader2._runtime.indexed import is_indexed, open_indexed
+from dataloader2._runtime.monitor import Monitor
+from dataloader2._runtime.shared_rng import with_shared_rng
 from dataloader2._runtime.stages import STAGES, data_of
 from dataloader2._state.segments import Segment, unseen
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
 
 _KNOWN = {*STAGES, IterableWrapper, MapShuffler, MapToIterConverter, ShardingFilter}
+# Of a `cycle`. The second shows a source that carries something over from the first.
+_MONITORED_PASSES = 2
 
 
 class SourceUsedRNG(Exception):
@@ -41,8 +49,16 @@ class Split:
 class Fuser:
     """Opens the pipes of one graph."""
 
+    monitor: Monitor = field(default_factory=lambda: Monitor(lambda report: None))
     splits: dict[int, Split] = field(default_factory=dict)
+    _scopes: dict[int, Scope] = field(default_factory=dict)
+    _passes: Counter[str] = field(default_factory=Counter)
+    _shared_seed: int | None = None
     _latest: dict[int, object] = field(default_factory=dict)  # for a pipe with several readers, the newest
+
+    def begin(self, scopes: dict[int, Scope], shared_seed: int | None) -> None:
+        """Start an epoch. With a seed, the pipes before each split take their random numbers from it."""
+        self.splits, self._scopes, self._passes, self._shared_seed = {}, scopes, Counter(), shared_seed
 
     def wrap_inner_chains(self, sink: Any) -> None:
         """Make pipes that are not known read their known inputs through this fuser too."""
@@ -52,15 +68,43 @@ class Fuser:
                 self._latest.setdefault(id(known), None)
         wrappers: dict[int, Fused] = {}
 
-        def wrapped(source: Any) -> Any:
-            return wrappers.setdefault(id(source), Fused(source, self)) if type(source) in _KNOWN else source
+        def wrapped(always: bool, source: Any) -> Any:
+            fused = type(source) in _KNOWN or (always and type(source) is not Fused)
+            return wrappers.setdefault(id(source), Fused(source, self)) if fused else source
 
         for pipe in walk(sink):
             if type(pipe) not in _KNOWN and type(pipe) is not Fused:
-                rewire(pipe, wrapped)
+                rewire(pipe, partial(wrapped, is_dispatch(pipe)))  # a marker's input must be monitored
 
     def open(self, pipe: Any) -> Iterator[Any]:
-        return self._for_one_reader(pipe) if id(pipe) in self._latest else self._open(pipe)
+        open_items = partial(self._for_one_reader if id(pipe) in self._latest else self._open, pipe)
+        if id(pipe) not in self._scopes or type(pipe) is Fused:  # which comes back through `open_input`
+            return open_items()
+        if implements(pipe, Sampling):
+            return self._monitored(pipe, open_items, pipe._sampled_dataset())
+        return self._monitored(pipe, open_items)
+
+    def open_input(self, fused: Fused) -> Iterator[Any]:
+        open_items = partial(self.open, fused.source_datapipe)
+        return self._monitored(fused, open_items) if id(fused) in self._scopes else open_items()
+
+    def _monitored(
+        self, pipe: Any, open_items: Callable[[], Iterator[Any]], data: Any = None
+    ) -> Iterator[Any]:
+        """What reaches a split: items, or keys of `data`. It is the same in every shard, and seen to be."""
+        scope = self._scopes[id(pipe)]
+        number = self._passes[scope.key]
+        self._passes[scope.key] += 1
+        if self._shared_seed is not None and scope.shares_rng and not implements(pipe, Sampling):
+            seed = rng.mix(rng.mix(self._shared_seed, zlib.crc32(scope.key.encode())), number)
+            items = with_shared_rng(open_items, seed)
+        else:
+            items = open_items()
+        if number >= _MONITORED_PASSES:
+            return items
+        if data is None:
+            return self.monitor.stream(items, scope, number)
+        return self.monitor.indexed(items, data, scope, number)
 
     def _for_one_reader(self, pipe: Any) -> Iterator[Any]:
         """torch's rule. Two passes at once would shuffle apart, and a `zip` of them pair the wrong items."""
@@ -114,7 +158,13 @@ class Fuser:
             samples = unseen(self.open(source.source_datapipe), segments, source.batch_size)
             return source._batches_for_ranks(samples), None
         by_index = is_indexed(source) and not any(id(each) in self._latest for each in walk(source))
-        keys, fetch = open_indexed(source) if by_index else (self.open(source), None)
+        if by_index:
+            keys, fetch, data = open_indexed(source)
+            self.monitor.watch_generators(data)
+            if id(source) in self._scopes:
+                keys = self._monitored(source, partial(iter, keys), data)
+        else:
+            keys, fetch = self.open(source), None
         return unseen(
             enumerate(keys) if split.per_item else keys, split.segments, split.items_per_step
         ), fetch
@@ -135,7 +185,7 @@ class Fused(Unhooked, SameLengthPipe):
         return getattr(self.source_datapipe, name)
 
     def _open(self) -> Iterator[Any]:
-        return self._fuser.open(self.source_datapipe)
+        return self._fuser.open_input(self)
 
 
 def _wrapped(pipe: Any) -> Iterator[Any]:
@@ -143,7 +193,7 @@ def _wrapped(pipe: Any) -> Iterator[Any]:
 
 
 def _looked_up(pipe: Any) -> Iterator[Any]:
-    keys, fetch = open_indexed(pipe)
+    keys, fetch, _ = open_indexed(pipe)
     for key in keys:
         yield fetch(key)
 

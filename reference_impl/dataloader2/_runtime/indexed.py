@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from dataloader2._core.graph import walk
 from dataloader2._core.torch_imports import Batcher, DataChunk, IterableWrapper, MapShuffler, Shuffler
 from dataloader2._runtime.stages import STAGES, begin_shuffle, data_of
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
@@ -18,6 +19,7 @@ class Indexed(NamedTuple):
 
     keys: Iterator[Any]
     fetch: Callable[[Any], Any]
+    data: Any  # what is looked up
 
 
 def is_indexed(pipe: Any) -> bool:
@@ -33,16 +35,32 @@ def open_indexed(pipe: Any) -> Indexed:
     kind = type(pipe)
     if kind is IterableWrapper:
         data = data_of(pipe)
-        return Indexed(iter(range(len(data))), data.__getitem__)
+        return Indexed(iter(range(len(data))), data.__getitem__, data)
     if kind is MapToIterConverter or (kind is MapShuffler and not pipe._enabled):
-        return Indexed(iter(pipe.indices), pipe.datapipe.__getitem__)
+        return Indexed(iter(pipe.indices), pipe.datapipe.__getitem__, _looked_up_in(pipe))
     if kind is MapShuffler:
         begin_shuffle(pipe)
-        return Indexed(reversed(pipe._shuffled_indices), pipe.datapipe.__getitem__)
-    keys, fetch = open_indexed(pipe.datapipe)
+        return Indexed(reversed(pipe._shuffled_indices), pipe.datapipe.__getitem__, _looked_up_in(pipe))
+    keys, fetch, data = open_indexed(pipe.datapipe)
     if kind is Batcher:
-        return Indexed(STAGES[kind](pipe, keys), lambda batch: DataChunk([fetch(k) for k in batch.items]))
-    return Indexed(STAGES[kind](pipe, keys), fetch)
+        return Indexed(
+            STAGES[kind](pipe, keys), lambda batch: DataChunk([fetch(k) for k in batch.items]), data
+        )
+    return Indexed(STAGES[kind](pipe, keys), fetch, data)
+
+
+class _Selection:
+    """The indices of a map-style pipe, with the data behind them."""
+
+    def __init__(self, indices: Any, sources: list[Any]) -> None:
+        self.indices, self.sources = indices, sources
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def _looked_up_in(pipe: Any) -> _Selection:
+    return _Selection(pipe.indices, [vars(each) for each in walk(pipe.datapipe)])
 
 
 def _iterates_by_index(kind: type) -> bool:

@@ -5,21 +5,25 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch.utils.data import default_collate
 
 from dataloader2._core import rng
-from dataloader2._core.graph import walk
+from dataloader2._core.graph import name_of, walk
 from dataloader2._core.hooks import InitFn, ResetFn, WorkerInfo, apply_callback
 from dataloader2._core.protocols import end_passes
 from dataloader2._core.topology import Topology
 from dataloader2._core.torch_imports import Collator, ShardingFilter
+from dataloader2._plan.scopes import Scope, scopes
 from dataloader2._plan.seeding import set_graph_random_seed
 from dataloader2._plan.seeking import SeekPlan, plan_seek
+from dataloader2._plan.sharding import before_ranks_split
 from dataloader2._runtime.fused import Fuser, SourceUsedRNG, Split
+from dataloader2._runtime.monitor import Monitor, Reporter, is_lister
 from dataloader2._runtime.stages import applied
+from dataloader2._state.position import SEEDING
 from dataloader2._state.segments import Segment, outputs_of_worker
 from dataloader2.random import SeedGenerator
 
@@ -34,6 +38,7 @@ class EpochSpec:
     steps: int = 0  # delivered before a resume, in this segment
     iter_reset_fn: Callable[[Any], Any] | None = None
     seeded: bool = False  # whether the user gave the seed
+    seeding: int = SEEDING
 
 
 class Runner:
@@ -46,6 +51,7 @@ class Runner:
         init_fn: InitFn | None = None,
         reset_fn: ResetFn | None = None,
         *,
+        report: Reporter = lambda report: None,
         shared_rng: bool = False,
         collate_last: Callable[[Any], Any] = default_collate,
     ) -> None:
@@ -55,13 +61,19 @@ class Runner:
         self._shared_rng = shared_rng
         self._collate_last = collate_last
         self._planned = self._seek_plan(pipe)
-        self._fuser = Fuser()
+        self.monitor = Monitor(report)
+        self._fuser = Fuser(self.monitor)
+        self._has_hooks = init_fn is not None or reset_fn is not None
         self._base = self.pipe = apply_callback(init_fn, pipe, self._info)
         self._fuser.wrap_inner_chains(self._base)
         self.as_planned = True  # False if a hook has changed how outputs relate to inputs
 
-    def open(self, epoch: EpochSpec, *, seed_rng: bool = True) -> Iterator[Any]:
-        """This shard's items. With `seed_rng` the global generators are the runner's to reseed."""
+    def open(self, epoch: EpochSpec, *, seed_rng: bool = True, swap_rng: bool = True) -> Iterator[Any]:
+        """This shard's items.
+
+        With `seed_rng` the global generators are the runner's to reseed, and with `swap_rng` to borrow.
+        """
+        epoch = epoch if swap_rng else replace(epoch, seeding=1)
         done = outputs_of_worker(epoch.steps, self._topology.worker, self._topology.workers)
         items = self._open_at(epoch, done, seed_rng, may_skip=True)
         return self._skipping(items, epoch, done, seed_rng) if done else items
@@ -93,7 +105,11 @@ class Runner:
         if pipe is not self._base:
             self._fuser.wrap_inner_chains(pipe)
 
-        splits = self._fuser.splits = {}
+        # A hook that seeds the generators, and a dispatcher, make them alike in all shards already.
+        shares = epoch.seeding > 1 and not hook_seeded and not self._shared_rng
+        self._fuser.begin(scopes(pipe, self._topology, seeds._part), shared_seed if shares else None)
+        self._report_listings(pipe, seeds._part)
+        splits = self._fuser.splits
         per_item = epoch.seed_per_item and seed_rng
         if per_item:
             for number, each in enumerate(p for p in walk(pipe) if type(p) is ShardingFilter):
@@ -122,6 +138,14 @@ class Runner:
         split.skip = (done - redo) * plan.items_per_step
         items = self._open_sink(pipe)
         return itertools.islice(items, redo, None) if redo else items
+
+    def _report_listings(self, sink: Any, part: int) -> None:
+        listers, undivided = [pipe for pipe in walk(sink) if is_lister(pipe)], None
+        for number, lister in enumerate(listers):
+            undivided = undivided or before_ranks_split(sink)
+            ranks, workers = id(lister) in undivided, not self._has_hooks
+            scope = Scope.of(f"{part} lister {number}", lister, self._topology, ranks, workers)
+            self.monitor.listing(lister, scope._replace(source=name_of(lister)))
 
     def _open_sink(self, pipe: Any) -> Iterator[Any]:
         if type(pipe) is Collator and pipe.fn is default_collate:

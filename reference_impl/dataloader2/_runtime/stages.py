@@ -6,24 +6,43 @@ error and not the end of the data.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
+from dataloader2._core.memmaps import reduce_memmap
+from dataloader2._core.objects import reachable
 from dataloader2._core.rng import mix
 from dataloader2._core.torch_imports import Batcher, Collator, Filter, Mapper, Shuffler, StreamWrapper
+from dataloader2.datapipes.iter.transform.splitting import Column
 
 
 def data_of(wrapper: Any) -> Any:
     """What an `IterableWrapper` iterates in this pass."""
     if wrapper.deepcopy:
         try:
-            return copy.deepcopy(wrapper.iterable)
+            return copy.deepcopy(wrapper.iterable, _mapped_again(wrapper.iterable))
         except TypeError:
             warnings.warn("The iterable cannot be deep-copied, so it is read in place.", stacklevel=2)
     return wrapper.iterable
+
+
+def _mapped_again(data: Any) -> dict[int, Any]:
+    """A memo for `deepcopy`, in which each memory map has a copy-on-write mapping of its file for a copy."""
+    memo = {}
+    for _, array in reachable(data):
+        if isinstance(array, np.ndarray) and (recipe := reduce_memmap(array, "c")):
+            memo[id(array)] = array  # if the system refuses so large a private mapping
+            with contextlib.suppress(OSError):
+                memo[id(array)] = recipe[0](*recipe[1])
+        elif isinstance(array, np.memmap) and not array.flags.writeable:
+            memo[id(array)] = array
+    return memo
 
 
 def begin_shuffle(shuffler: Any) -> None:
@@ -88,6 +107,7 @@ def _shuffled(pipe: Any, items: Iterator[Any]) -> Iterator[Any]:
 STAGES: dict[type, Callable[[Any, Iterator[Any]], Iterator[Any]]] = {
     Mapper: _mapped,
     Collator: _mapped,
+    Column: _mapped,
     Filter: _filtered,
     Batcher: _batched,
     Shuffler: _shuffled,

@@ -8,9 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from dataloader2._state.digest import Digest
 from dataloader2._state.segments import Segment
 from dataloader2.error import StateError
 from dataloader2.random import draw_seed
+
+# How seeds are derived. 1: pipes before a split took random numbers from their own shard's generators.
+SEEDING = 2
+_RESHAPED = "an init or reset function changes how the graph shards or batches"
+
+Digests = tuple[tuple[str, Digest], ...]
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,11 @@ class EpochState:
     workers: int = 0
     steps: int = 0
     replay: str | None = None  # why the steps cannot be counted back to samples, if they cannot
+    seeding: int = SEEDING
+    provisional: bool = False  # whether the seed was drawn on this rank, and no epoch has used it yet
+    in_step: bool = True  # whether the other ranks had made as many steps
+    has_replicas: bool = False
+    digests: Digests = ()  # of the data at the start of the epoch
 
     @property
     def under_way(self) -> bool:
@@ -39,7 +51,7 @@ class EpochState:
         return zlib.crc32(repr((self.earlier, self.steps)).encode()) + 1 if self.under_way else 0
 
     def restarted(self) -> EpochState:
-        return replace(self, finished=False, earlier=(), steps=0, replay=None)
+        return replace(self, finished=False, earlier=(), steps=0, replay=None, digests=())
 
     def next_epoch(self) -> EpochState:
         if self.next_seed is None:
@@ -55,6 +67,7 @@ class _Phase(Enum):
     NEW = auto()  # no epoch was opened yet
     OPENED = auto()  # nothing was asked of the open epoch, so another `iter` can use it
     USED = auto()  # it was read from, or a call has changed what comes next
+    INTERRUPTED = auto()  # its items are lost, but it can be opened again at the same step
     FINISHED = auto()
 
 
@@ -64,7 +77,9 @@ class Position:
         self._state = EpochState()  # that of the open epoch, but for its steps
         self._steps = 0
         self._loaded: list[EpochState] = []  # what the next epoch goes on from, if anything
-        self._least_epoch = 0
+        self._wanted: int | None = None  # the epoch that the loop has announced
+        self._or_later = False
+        self._announced = False  # whether the open epoch was
 
     @property
     def state(self) -> EpochState:
@@ -75,49 +90,88 @@ class Position:
         return self._steps
 
     @property
+    def loaded(self) -> list[EpochState]:
+        return self._loaded
+
+    @property
     def finished(self) -> bool:
         return self._phase is _Phase.FINISHED
+
+    @property
+    def interrupted(self) -> bool:
+        return self._phase is _Phase.INTERRUPTED
 
     @property
     def unused(self) -> bool:
         return self._phase is _Phase.OPENED
 
-    def seed(self, seed: int) -> None:
+    @property
+    def resumed_into_nothing(self) -> bool:
+        """Whether a state from an epoch's last step gave an empty epoch that the loop did not ask for."""
+        state = self._state
+        return bool(state.steps or state.earlier) and self._steps == state.steps and not self._announced
+
+    def seed(self, seed: int, *, provisional: bool = False) -> None:
         self.read()
         if self._loaded and seed == self._loaded[0].seed:
             return  # a script that seeds after it restores repeats a call that the state reflects
         if any(each.under_way or each.finished for each in self._loaded):
             self._loaded = [replace(each, next_seed=seed) for each in self._loaded]
         elif self._phase is _Phase.NEW:
-            self._loaded, self._state = [], EpochState(seed, seeded=True)
+            self._loaded, self._state = [], EpochState(seed, seeded=True, provisional=provisional)
         else:
             self._loaded, self._state = [], replace(self._state, next_seed=seed)
 
     def load(self, saved: list[EpochState]) -> None:
         self.read()
-        self._loaded, self._least_epoch = saved if saved[0].seed is not None else [], 0
+        self._loaded = saved if saved[0].seed is not None else []
+        self._wanted = None if self._or_later else self._wanted
 
     def rewind(self) -> None:
         self.load([(self._loaded[0] if self._loaded else self._state).restarted()])
 
-    def skip_to(self, epoch: int) -> None:
-        """Make the next epoch to open at least this one."""
-        self._least_epoch = epoch
+    def set_epoch(self, epoch: int, *, or_later: bool = False) -> None:
+        """Name the next epoch to open. An unused one that is open stays, if it is that epoch."""
+        if self.unused and (self._state.epoch >= epoch if or_later else self._state.epoch == epoch):
+            self._announced = True
+            return
+        self.read()
+        self._wanted, self._or_later = epoch, or_later
 
     def upcoming(self, fit: Fit) -> EpochState:
         """Where the next epoch starts."""
-        state = self._state if self._phase is _Phase.NEW else self._state.next_epoch()
-        if self._phase is _Phase.NEW and not state.seeded and not self._loaded:
+        state, wanted = self._state, self._wanted
+        if self._loaded:
+            first = self._loaded[0]
+            if wanted == first.epoch and not self._or_later:  # the rest of it, even if that is nothing
+                return fit([replace(each, finished=False) for each in self._loaded])
+            if wanted is None or (self._or_later and wanted <= first.epoch):
+                return fit(self._loaded)
+            state = first.next_epoch()
+        elif self._phase is not _Phase.NEW:
+            again = wanted == state.epoch and not self._or_later and state.next_seed is None
+            if again and not self.finished:  # as after a peek, so a resumed epoch starts where it did
+                return fit([state if state.under_way else state.restarted()])
+            state = state.next_epoch()
+        elif not state.seeded:
             drawn = draw_seed(advance=True)
-            state = replace(state, seed=drawn if state.seed is None else state.seed)
-        state = fit(self._loaded or [state])
-        if state.epoch < self._least_epoch:
-            return fit([replace(state.next_epoch(), epoch=self._least_epoch)])
-        return state
+            state = replace(state, seed=drawn if state.seed is None else state.seed, provisional=True)
+        if wanted is not None and not (self._or_later and state.epoch > wanted):
+            state = replace(state, epoch=wanted)
+        return fit([state])
+
+    def left_behind(self, upcoming: EpochState) -> tuple[EpochState, bool] | None:
+        """A loaded position whose rest `upcoming` skips, and whether the loop asked for another epoch."""
+        state = self._loaded[0] if self._loaded else self._state
+        same = (state.seed, state.epoch) == (upcoming.seed, upcoming.epoch)
+        by_trainer = self._or_later and self._wanted is not None  # which may end an epoch early
+        if same or by_trainer or not state.under_way:
+            return None
+        return state if self._loaded else replace(state, steps=self._steps), self._wanted is not None
 
     def open(self, state: EpochState) -> None:
-        self._phase, self._state, self._steps = _Phase.OPENED, state, state.steps
-        self._loaded, self._least_epoch = [], 0
+        self._phase, self._state, self._steps = _Phase.OPENED, replace(state, provisional=False), state.steps
+        self._loaded, self._announced, self._wanted = [], self._wanted is not None, None
 
     def read(self) -> None:
         if self._phase is _Phase.OPENED:
@@ -126,23 +180,35 @@ class Position:
     def advance(self) -> None:
         self._steps += 1
 
+    def interrupt(self) -> None:
+        if self._phase in (_Phase.OPENED, _Phase.USED):
+            self._phase = _Phase.INTERRUPTED
+
+    def recover(self) -> None:
+        self._phase, self._announced = _Phase.USED, True
+
     def finish(self) -> None:
         self._phase, self._state = _Phase.FINISHED, replace(self._state, finished=True)
 
-    def require_replay(self, reason: str) -> None:
-        if self._state.replay != reason:
-            self._state = replace(self._state, replay=reason)
+    def observe(self, digests: Digests, reshaped: bool) -> None:
+        """Take what running the epoch has shown."""
+        if digests is not self._state.digests:
+            self._state = replace(self._state, digests=digests)
+        if reshaped and self._state.replay != _RESHAPED:
+            self._state = replace(self._state, replay=_RESHAPED)
 
-    def to_save(self, fit: Fit, finished: bool) -> tuple[EpochState, int]:
+    def to_save(self, fit: Fit) -> tuple[EpochState, int]:
         """The state and its steps. They are apart so that the state stays one object through an epoch."""
         if self._loaded:
             state = self._loaded[0]
             with contextlib.suppress(RuntimeError, StateError):  # the first `iter` will report it
                 state = fit(self._loaded)
             return state, state.steps
-        if self._state.seed is None:  # pinned now, so that the state and this loader agree
-            self._state = replace(self._state, seed=draw_seed(advance=False))
-        return replace(self._state, finished=True) if finished else self._state, self._steps
+        if self._phase is _Phase.NEW:
+            if self._state.seed is None:  # pinned now, so that the state and this loader agree
+                self._state = replace(self._state, seed=draw_seed(advance=False), provisional=True)
+            return replace(self._state, epoch=self._wanted or 0), 0
+        return self._state, self._steps
 
 
 def resumed(
@@ -171,7 +237,8 @@ def resumed(
             "use a state from the end of an epoch, or let only map, batch and collate follow sharding_filter."
         )
     if same_shards:
-        return replace(here, steps=steps[rank] if len(steps) > 1 else steps[0], replay=replay)
+        own = saved[rank if len(saved) > 1 else 0]
+        return replace(here, steps=own.steps, replay=replay, digests=own.digests)
     segment = Segment(first.world_size, max(first.workers, 1), steps if len(set(steps)) > 1 else steps[:1])
     return replace(
         here, earlier=(*first.earlier, segment) if any(steps) else first.earlier, steps=0, replay=None
@@ -180,6 +247,8 @@ def resumed(
 
 def in_rank_order(saved: Sequence[EpochState]) -> list[EpochState]:
     """Check that these are one state, or one from each rank of a job in one epoch."""
+    if saved[0].has_replicas:  # ranks of one data-parallel position have one state
+        saved = list({(each.rank, each.epoch, each.steps): each for each in saved}.values())
     if len(saved) == 1:
         return list(saved)
     ordered = sorted(saved, key=lambda each: each.rank)

@@ -8,14 +8,15 @@ import itertools
 import json
 import pickle
 import zlib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import cloudpickle
 
 from dataloader2._core.graph import walk
 from dataloader2._core.open_files import refuse_files_in
+from dataloader2._state.digest import Digest
 from dataloader2._state.fingerprint import Fingerprint
 from dataloader2._state.position import EpochState
 from dataloader2._state.segments import Segment
@@ -25,8 +26,7 @@ SERIALIZED_DATAPIPE_KEY_NAME = "serialized_datapipe"
 READING_SERVICE_STATE_KEY_NAME = "reading_service_state"
 RANDOMNESS_STATE_KEY_NAME = "randomness_state"
 
-# Also fixes how seeds, shuffles and random numbers are derived.
-VERSION = 1
+VERSION = 2
 
 _CHECKSUM = ',"crc32":'
 _MAX_LENGTH = 16 << 20
@@ -35,10 +35,12 @@ _MAX_LENGTH = 16 << 20
 class Writer:
     """Writes the text for any count of steps. All else is made once, so saving each step is cheap."""
 
-    def __init__(self, position: EpochState, graph: Fingerprint) -> None:
+    def __init__(self, position: EpochState, graph: Fingerprint, ranks: Sequence[int] = ()) -> None:
+        """`ranks` holds, if it is known, each rank's `packed` steps."""
         self.position, self.graph = position, graph
         fields = {"version": VERSION, "graph": asdict(graph), **asdict(position)}
         del fields["steps"]
+        fields["ranks"] = _runs(ranks)
         fields["earlier"] = [
             [segment.world_size, segment.workers, _runs(segment.steps)] for segment in position.earlier
         ]
@@ -54,7 +56,7 @@ class Saved:
     """One rank's state, read and checked."""
 
     graph: Fingerprint | None
-    position: EpochState
+    positions: list[EpochState]  # its own, or that of every rank
     service_state: bytes | None
 
 
@@ -66,7 +68,7 @@ def read(state: Any) -> Saved:
         if service_state is not None and not isinstance(service_state, bytes):
             service_state = base64.b64decode(service_state, validate=True)
         if text is None and isinstance(state.get(SERIALIZED_DATAPIPE_KEY_NAME), bytes):
-            return Saved(None, EpochState(), service_state)
+            return Saved(None, [EpochState()], service_state)
         return Saved(*_parsed(text), service_state)
     except StateError:
         raise
@@ -108,16 +110,16 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _parsed(text: Any) -> tuple[Fingerprint, EpochState]:
+def _parsed(text: Any) -> tuple[Fingerprint, list[EpochState]]:
     if isinstance(text, tuple):
         raise StateError("The state is torchdata's, which holds no position. Start anew with loader.seed().")
     if not isinstance(text, str) or len(text) > _MAX_LENGTH:
         raise ValueError(f"{RANDOMNESS_STATE_KEY_NAME} is not the text that was saved")
     fields = json.loads(text)
     version = fields["version"]
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise StateError(
-            f"The state has version {version!r:.20}, but this dataloader2 reads version {VERSION}. "
+            f"The state has version {version!r:.20}, but this dataloader2 reads up to {VERSION}. "
             "It is damaged, or from a newer release: upgrade."
         )
     if zlib.crc32(text.rpartition(_CHECKSUM)[0].encode()) != fields.pop("crc32"):
@@ -125,12 +127,23 @@ def _parsed(text: Any) -> tuple[Fingerprint, EpochState]:
     del fields["version"]
     graph = Fingerprint(**fields.pop("graph"))
     fields["earlier"] = tuple(
-        Segment(world_size, workers, tuple(steps for steps, ranks in runs for _ in range(ranks)))
-        for world_size, workers, runs in fields["earlier"]
+        Segment(world_size, workers, _expanded(runs)) for world_size, workers, runs in fields["earlier"]
     )
-    return graph, EpochState(**fields)
+    fields["digests"] = tuple((key, Digest.from_json(digest)) for key, digest in fields.get("digests", ()))
+    ranks = _expanded(fields.pop("ranks", ()))
+    own = EpochState(**{"seeding": 1, **fields})
+    every = [replace(own, rank=n, steps=both // 2, finished=bool(both % 2)) for n, both in enumerate(ranks)]
+    return graph, every or [own]
 
 
-def _runs(steps: tuple[int, ...]) -> list[list[int]]:
+def packed(steps: int, finished: bool) -> int:
+    return 2 * steps + finished
+
+
+def _expanded(runs: list[list[int]]) -> tuple[int, ...]:
+    return tuple(steps for steps, ranks in runs for _ in range(ranks))
+
+
+def _runs(steps: Sequence[int]) -> list[list[int]]:
     """Pairs of a count of steps and how many ranks in a row made it."""
     return [[count, len(list(ranks))] for count, ranks in itertools.groupby(steps)]

@@ -1,7 +1,11 @@
 """Helpers for pipes."""
 
-from collections.abc import Mapping, Sequence
+import copy
+import inspect
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
+
+import torch
 
 from dataloader2._core.torch_imports import StreamWrapper
 
@@ -11,7 +15,7 @@ __all__ = ["StreamWrapper", "pin_memory_fn"]
 def pin_memory_fn(data: Any, device: Any = None) -> Any:
     """Pin whatever in `data` can be pinned, keeping the types of containers where they can be rebuilt."""
     if hasattr(data, "pin_memory"):
-        return data.pin_memory(device)
+        return data.pin_memory(device) if _takes_device(data, device) else data.pin_memory()
     pinned: Any
     if isinstance(data, Mapping):
         pinned = {key: pin_memory_fn(value, device) for key, value in data.items()}
@@ -21,6 +25,17 @@ def pin_memory_fn(data: Any, device: Any = None) -> Any:
         return data
     container: Any = type(data)
     try:
+        if isinstance(data, MutableMapping):  # a copy keeps its attributes, such as a default factory
+            (twin := copy.copy(data)).update(pinned)
+            return twin
         return container(*pinned) if hasattr(data, "_fields") else container(pinned)
     except TypeError:
         return pinned
+
+
+def _takes_device(data: Any, device: Any) -> bool:
+    """A batch type written for torch has `pin_memory()`, and one for torchdata `pin_memory(device)`."""
+    if isinstance(data, torch.Tensor):
+        return False  # it pins for the current accelerator, and torch has deprecated the argument
+    parameters = list(inspect.signature(data.pin_memory).parameters.values())
+    return bool(parameters) and (device is not None or parameters[0].default is parameters[0].empty)

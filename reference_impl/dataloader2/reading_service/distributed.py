@@ -3,40 +3,49 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
-from dataloader2._core.collectives import Topic
-from dataloader2._core.topology import Topology
+from dataloader2._core.topology import Topology, check_group
 from dataloader2._core.torch_imports import DataPipe
 from dataloader2._plan.settings import Settings
+from dataloader2._state.fingerprint import Fingerprint
 from dataloader2.datapipes.iter.util.distributed import FullSync, Uneven
 from dataloader2.error import StateError
 from dataloader2.random import SeedGenerator
 from dataloader2.reading_service._base import BuiltInService
+from dataloader2.reading_service._replicas import agree_with_replicas
 from dataloader2.reading_service.interface import GraphFn
 
 _TO_SIGNED = 2**63
 
 
 class DistributedReadingService(BuiltInService):
-    """Shards the graph over the ranks of the default process group, as it is at the first `iter`.
+    """Shards the graph over the ranks of `process_group`, or of the default group at the first `iter`.
 
     Where ranks have unequal steps, `uneven` says whether to "drop" the surplus, to "pad" the shorter ranks or
     to "keep" them unequal. `timeout` is how many seconds a rank waits for the others.
+
+    With model parallelism, pass the data-parallel group or its 1-D DeviceMesh. Processes with the same rank
+    in their groups then get the same batches.
     """
 
     _plannable = True
+    process_group: Any = None
+    _graph: str | None = None  # its digest, until the replicas have agreed
 
-    def __init__(self, timeout: float = 1800, *, uneven: Uneven = "drop") -> None:
+    def __init__(self, timeout: float = 1800, *, uneven: Uneven = "drop", process_group: Any = None) -> None:
+        check_group(process_group)
         if uneven not in get_args(Uneven):
             raise ValueError(f"uneven must be one of {get_args(Uneven)}, but got {uneven!r}.")
         if not timeout > 0:
             raise ValueError(f"timeout must be a positive number of seconds, but got {timeout}.")
         self.timeout = timeout
         self.uneven = uneven
+        self.process_group = process_group
 
     def _configure(self, settings: Settings) -> None:
-        settings.topology = Topology.of()
+        settings.topology = Topology.of(self.process_group)
+        settings.has_replicas = settings.topology.has_replicas
         settings.uneven = self.uneven
 
     def initialize(self, datapipe: DataPipe) -> DataPipe:
@@ -45,7 +54,11 @@ class DistributedReadingService(BuiltInService):
             sync = FullSync(sync, self.timeout)
         self._sink = sync
         sync.uneven = self.uneven
-        sync.connect()
+        assert self._pipe is not None
+        settings = self._pipe.settings
+        self._pipe.ranks = sync.connect(settings.topology)
+        if settings.has_replicas:
+            self._graph = Fingerprint.of(self._pipe.source_datapipe, False).digest
         return sync
 
     def initialize_iteration(
@@ -55,9 +68,13 @@ class DistributedReadingService(BuiltInService):
         assert self._pipe is not None, "initialize comes before initialize_iteration"
         ranks, state = self._sink.connect(), self._pipe.state
         seed, epoch = seed_generator._root
-        rows = ranks.gather(Topic.NEW_EPOCH, seed - _TO_SIGNED, epoch, state.place)
+        rows = ranks.begin_epoch(seed - _TO_SIGNED, epoch, state.place)
         self._refuse_unlike_resumes(rows)
         agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
+        if self._graph is not None:
+            graph, self._graph = self._graph, None
+            start = replace(state, seed=agreed[0], epoch=agreed[1])
+            agreed = agree_with_replicas(start, graph, self._pipe.settings.topology, self.timeout), agreed[1]
         if (seed, epoch) == (state.seed, state.epoch):  # unless an earlier service chose the seed
             self._pipe.state = replace(state, seed=agreed[0], epoch=agreed[1])
         seed_generator._restart(*agreed)

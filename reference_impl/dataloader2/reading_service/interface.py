@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +33,9 @@ class ReadingServiceInterface(ABC):
     def finalize(self) -> None:  # noqa: B027
         """Called at shutdown and again on garbage collection, so it must bear repeating."""
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # modules are half gone, and each loader was shut down at exit
+            return
         with contextlib.suppress(AttributeError):  # the constructor raised
             self.finalize()
 

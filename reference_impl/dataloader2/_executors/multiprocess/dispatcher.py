@@ -21,6 +21,7 @@ from dataloader2._core.torch_imports import IterDataPipe
 from dataloader2._executors.transport.channel import Channel, Kind, Message
 from dataloader2._executors.transport.codec import Encoder, Entry
 from dataloader2._executors.transport.failure import Failure
+from dataloader2._plan.sharding import finish_ranks
 from dataloader2._runtime.runner import Runner
 from dataloader2.datapipes._base import Unhooked
 
@@ -116,7 +117,10 @@ class _Dispatcher:
         self._job = job
         self._owner = owner
         self._clients = clients
-        self._runner = Runner(job.pipe, job.topology, reset_fn=job.reset_fn, shared_rng=True)
+        finish_ranks(walk(job.pipe), job.topology)
+        self._runner = Runner(
+            job.pipe, job.topology, reset_fn=job.reset_fn, report=self._report, shared_rng=True
+        )
         self._encoder = Encoder(None)
         self._serial = 0
         self._items: Iterator[Any] | None = None
@@ -172,6 +176,9 @@ class _Dispatcher:
         except EOFError:
             selector.unregister(client.channel)
 
+    def _report(self, report: Any) -> None:
+        self._owner.send(Kind.REPORT, self._serial, report)
+
     def _starving(self) -> list[int]:
         return [
             n for n, client in enumerate(self._clients) if client.wants and client.wants[0] == self._serial
@@ -212,7 +219,10 @@ class _Dispatcher:
                 entries = [client.backlog.popleft() for _ in range(min(count, len(client.backlog)))]
                 self._backlog_bytes -= sum(map(len, entries))
                 answer: Message = (Kind.ITEMS, serial, entries)
-            elif serial < self._serial or self._items is None:
+            elif serial < self._serial:  # not a plain end, which a cache would take for the whole data
+                left = RuntimeError("The epoch was left before its end.")
+                answer = (Kind.END, serial, Failure.of(left, "dispatching process"))
+            elif self._items is None:
                 answer = (Kind.END, serial, self._failure)
             else:
                 continue

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from pickle import loads
 from typing import Any
 
+from dataloader2._core.graph import walk
+from dataloader2._core.objects import snapshot
 from dataloader2._executors.base import Executor
 from dataloader2._executors.multiprocess.pool import Credit, End, Pool, WorkerQueue
 from dataloader2._executors.transport.codec import decode
 from dataloader2._plan.placement import Branch
 from dataloader2._plan.settings import Settings
+from dataloader2._runtime.monitor import Reporter
 from dataloader2._runtime.runner import EpochSpec
 
 # Ranks that agree on several steps at once hold that many items, within this many bytes.
@@ -19,14 +22,19 @@ _HELD_BYTES = 4 << 20
 
 
 class MultiprocessExecutor(Executor):
-    def __init__(self, branch: Branch, settings: Settings) -> None:
-        self._pool = Pool(branch, settings)
+    def __init__(self, branch: Branch, settings: Settings, report: Reporter) -> None:
+        self._branch, self._settings, self._report = branch, settings, report
+        self._start_workers()
         main, workers = settings.main_prefetch, settings.worker_prefetch
         self._most_held = main if main is not None else _HELD_ITEMS if workers is None else 0
         self._turn: list[WorkerQueue] = []  # the queues still to come in this round, last first
         self._live: list[WorkerQueue] = []
 
     def start(self, epoch: EpochSpec) -> Iterator[Any]:
+        # Workers hold copies, so only new ones see a change such as a dataset's own `set_epoch`.
+        if self._closed or (self._pool.serial and self._graph != self._snapshot()):
+            self.close()
+            self._start_workers()
         self._pool.begin(epoch)
         self._live = self._pool.queues[::-1]
         self._turn = self._live[: len(self._live) - epoch.steps % len(self._live)]
@@ -49,8 +57,16 @@ class MultiprocessExecutor(Executor):
         self._pool.set_paused(paused)
 
     def close(self) -> None:
+        self._closed = True
         self._pool.close()
         self._pool.forget_error()
+
+    def _start_workers(self) -> None:
+        self._pool = Pool(self._branch, self._settings, self._report)
+        self._graph, self._closed = self._snapshot(), False
+
+    def _snapshot(self) -> list[Any]:
+        return [snapshot(pipe) for pipe in walk(self._branch.sink)]
 
 
 def _rounds(pool: Pool, live: list[WorkerQueue], turn: list[WorkerQueue], serial: int) -> Iterator[Any]:

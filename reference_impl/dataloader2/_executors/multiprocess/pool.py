@@ -16,9 +16,11 @@ from dataloader2._executors.multiprocess import dispatcher, process, worker
 from dataloader2._executors.multiprocess.process import Child
 from dataloader2._executors.transport.channel import Kind, keep_from_children
 from dataloader2._executors.transport.failure import Failure
-from dataloader2._executors.transport.memory import Leases, create_file
+from dataloader2._executors.transport.leases import Leases
+from dataloader2._executors.transport.memory import create_file
 from dataloader2._plan.placement import Branch
 from dataloader2._plan.settings import Settings
+from dataloader2._runtime.monitor import Reporter
 from dataloader2._runtime.runner import EpochSpec
 from dataloader2.error import WorkerError
 
@@ -53,8 +55,7 @@ class WorkerQueue:
         self.bytes_per_item = 0
 
     def give(self, serial: int, credit: Credit) -> None:
-        released = self.leases.released
-        blocks = [released.popleft() for _ in range(len(released))]
+        blocks = self.leases.take_released()
         self.credited = credit.items
         self.child.channel.post(Kind.CREDIT, serial, credit.items, credit.shared_bytes, blocks)
 
@@ -65,7 +66,8 @@ class WorkerQueue:
 class Pool:
     """The workers of one branch, and its dispatcher if it has one."""
 
-    def __init__(self, branch: Branch, settings: Settings) -> None:
+    def __init__(self, branch: Branch, settings: Settings, report: Reporter) -> None:
+        self._report = report
         self.queues: list[WorkerQueue] = []
         self.serial = 0
         self.as_planned = True
@@ -183,6 +185,10 @@ class Pool:
                 ends = [end for _, end in links]
                 self._watch(Child(context, "dispatching process", dispatcher.serve, once, *ends), None)
         finally:
+            if (
+                dispatched is not None
+            ):  # the children have their copies, and a later pool needs the graph whole
+                replace_pipe(pipe, dispatched, branch.dispatched)
             for ours, theirs in links:
                 ours.close()
                 theirs.close()
@@ -210,6 +216,8 @@ class Pool:
         elif serial != self.serial:
             if kind == Kind.ITEMS and queue is not None:
                 queue.discard(fields[0])
+        elif kind == Kind.REPORT:
+            self._report(fields[0])
         elif queue is None:
             self._deadlock = fields[0], fields[1]
         elif kind == Kind.ITEMS:

@@ -20,8 +20,10 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 
+from dataloader2._core.memmaps import reduce_memmap
 from dataloader2._executors.transport.channel import Channel, Kind, Message, keep_from_children
 from dataloader2._executors.transport.failure import Failure
 
@@ -41,6 +43,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             imported = os.path.basename(main.__file__ or "") not in ("__main__.py", "<stdin>")
             if imported and getattr(main, getattr(value, "__qualname__", ""), None) is value:
                 return NotImplemented
+        if isinstance(value, np.ndarray) and (mapped := reduce_memmap(value)):
+            return mapped
         # multiprocessing's own objects. torch's reducers would move every tensor into /dev/shm.
         reduce = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
         of_torch = reduce and reduce.__module__ == "torch.multiprocessing.reductions"

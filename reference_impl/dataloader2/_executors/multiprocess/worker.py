@@ -7,14 +7,15 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 
-from dataloader2._core.graph import walk
+from dataloader2._core.graph import ids, inputs, walk
 from dataloader2._core.hooks import InitFn, ResetFn
-from dataloader2._core.protocols import set_paused
+from dataloader2._core.protocols import Seeded, implements, set_paused
 from dataloader2._core.topology import Topology
 from dataloader2._core.torch_imports import worker_module
 from dataloader2._executors.multiprocess.dispatcher import DispatchedItems
@@ -25,7 +26,8 @@ from dataloader2._executors.transport.failure import Failure
 from dataloader2._executors.transport.memory import Blocks
 from dataloader2._executors.transport.outbox import Outbox
 from dataloader2._executors.transport.window import Window
-from dataloader2._plan.sharding import shard_over_workers
+from dataloader2._plan.diagnostics import unsplit_warning
+from dataloader2._plan.sharding import WORKERS, shard_over_workers, unsplit_sources, worker_filters
 from dataloader2._runtime.runner import EpochSpec, Runner
 
 
@@ -62,6 +64,7 @@ class _Worker:
         self._items: Iterator[Any] | None = None
         self._serial = 0
         self._paused = False
+        self._chunks = 0
         self._collate_last = collate_into(blocks)
 
     def run(self, messages: list[Message]) -> None:
@@ -104,19 +107,39 @@ class _Worker:
 
     def _open(self, epoch: EpochSpec) -> Iterator[Any]:
         job = self._job
+        first = self._runner is None
         if self._runner is None:
             self._announce(job.pipe)
             shard_over_workers(job.pipe, job.topology)
             self._runner = Runner(
-                job.pipe, job.topology, job.init_fn, job.reset_fn, collate_last=self._collate_last
+                job.pipe,
+                job.topology,
+                job.init_fn,
+                job.reset_fn,
+                report=partial(self._outbox.send, Kind.REPORT),
+                collate_last=self._collate_last,
             )
+            self._runner.monitor.takes_generators = True
         if job.dispatched is not None:
             job.dispatched.begin(self._serial)
         items = self._runner.open(epoch)
         self._announce(self._runner.pipe)
+        if first:
+            self._watch(self._runner)
         if not self._runner.as_planned:
             self._outbox.send(Kind.RESHAPED)
         return items
+
+    def _watch(self, runner: Runner) -> None:
+        """Look for what would make the workers repeat each other."""
+        job, sink = self._job, runner.pipe
+        shared = ids(walk(*(source for split in worker_filters(sink, 1) for source in inputs(split))))
+        for pipe in walk(sink):
+            if id(pipe) not in shared and not implements(pipe, Seeded):  # which the loader seeds
+                runner.monitor.watch_generators(pipe)
+        if job.topology.workers > 1 and (job.init_fn or job.reset_fn):
+            for source in unsplit_sources(sink, WORKERS):
+                runner.monitor.unsplit(source, unsplit_warning(source, "worker"))
 
     def _announce(self, pipe: Any) -> None:
         """Make torch's `get_worker_info` answer."""
@@ -134,6 +157,9 @@ class _Worker:
             self._end(error)
             return
         seconds = time.perf_counter() - began
+        self._chunks += 1
+        if self._runner is not None and not self._chunks & (self._chunks - 1):  # ever more seldom
+            self._runner.monitor.check_generators()
         outbox.flush()
         self._window.observe(outbox.made - made, seconds, outbox.made_bytes - made_bytes)
         if not more:

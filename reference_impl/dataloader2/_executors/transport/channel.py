@@ -31,6 +31,7 @@ class Kind(IntEnum):
     RESHAPED = 7  # a hook has changed how this worker's outputs relate to its inputs
     IDLE = 8  # the count of delivered items at which this worker ran out of credit
     DEADLOCK = 9  # the worker whose backlog is full (or None), the workers that starve behind it
+    REPORT = 11  # a Report or a Claim
     # From a worker to the dispatcher, which answers with ITEMS or END.
     WANT = 10  # how many items at most; 0 for none ever again in this epoch
 

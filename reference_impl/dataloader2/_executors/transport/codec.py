@@ -13,7 +13,8 @@ import torch
 
 from dataloader2._core.open_files import reduce_stream
 from dataloader2._core.torch_imports import StreamWrapper
-from dataloader2._executors.transport.memory import Blocks, Bytes, Leases, Span
+from dataloader2._executors.transport.leases import Leases
+from dataloader2._executors.transport.memory import Blocks, Bytes, Span
 
 # Below this, copying through the socket is cheaper than keeping track of a block.
 SHARED_FROM = 8 << 10
@@ -49,7 +50,21 @@ def tensor_on(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
 
 
 def _rebuild_tensor(buffer: Any, dtype_number: int, shape: tuple[int, ...]) -> torch.Tensor:
-    return tensor_on(buffer, _DTYPES[dtype_number], shape)
+    tensor = tensor_on(buffer, _DTYPES[dtype_number], shape)
+    # `share_memory_` and queues move a storage to other memory, while NumPy and DLPack views of it stay here.
+    tensor.untyped_storage()._buffer = buffer  # type: ignore[attr-defined]
+    return tensor
+
+
+def _reduce_as_torch(tensor: torch.Tensor) -> Any:
+    """torch pickles the whole storage of a view, so a small view of a large one is copied out first."""
+    has_storage = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    if has_storage and tensor.untyped_storage().nbytes() > 2 * tensor.nbytes + SHARED_FROM:
+        compact = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        if type(compact) is type(tensor):
+            vars(compact).update(vars(tensor))
+            tensor = compact
+    return tensor.__reduce_ex__(5)
 
 
 class Stack:
@@ -148,7 +163,7 @@ class Encoder:
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         if not is_plain(tensor) or not tensor.numel() or vars(tensor):
-            return tensor.__reduce_ex__(5)
+            return _reduce_as_torch(tensor)
         layout = _DTYPE_NUMBERS[tensor.dtype], tuple(tensor.shape)
         if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
             tensor = tensor.resolve_conj().resolve_neg().contiguous()
@@ -165,6 +180,8 @@ class Encoder:
 
 class _Reducers(dict[type, Any]):
     def __missing__(self, kind: type) -> Any:
+        if kind not in copyreg.dispatch_table and issubclass(kind, torch.Tensor):
+            return _reduce_as_torch
         return copyreg.dispatch_table[kind]
 
 

@@ -7,7 +7,6 @@ with the processes.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import mmap
@@ -52,7 +51,7 @@ def _segment_of(offset: int) -> Span:
 
 
 @functools.lru_cache(1024)
-def _block_size(length: int) -> int:
+def block_size(length: int) -> int:
     """Four sizes to each doubling, so that batches of varying size can share blocks."""
     step = max(mmap.PAGESIZE, 1 << max(length.bit_length() - 3, 0))
     return -(-length // step) * step
@@ -65,7 +64,21 @@ def _out_of_memory(length: int, reason: object) -> MemoryError:
     )
 
 
-class _MappedFile:
+def map_file(start: int, size: int, descriptor: int) -> Bytes:
+    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, start)
+    if address == ctypes.c_void_p(-1).value:
+        raise _out_of_memory(size, os.strerror(ctypes.get_errno()))
+    memory: Any = (ctypes.c_ubyte * size).from_address(address)
+    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
+    return np.frombuffer(memory, np.uint8)
+
+
+def drop_pages(view: Bytes) -> None:
+    if hasattr(mmap, "MADV_REMOVE"):
+        _libc.madvise(view.ctypes.data, len(view), mmap.MADV_REMOVE)
+
+
+class MappedFile:
     def __init__(self, file: Connection[Any, Any]) -> None:
         self._file = file
         self._segments: dict[int, Bytes] = {}
@@ -74,25 +87,11 @@ class _MappedFile:
         start, size = _segment_of(offset) if offset >= _FIRST_SEGMENT else (0, _FIRST_SEGMENT)
         segment = self._segments.get(start)
         if segment is None:
-            segment = self._segments[start] = self._map(start, size)
+            segment = self._segments[start] = map_file(start, size, self._file.fileno())
         return segment[offset - start : offset - start + length]
 
-    def _map(self, start: int, size: int) -> Bytes:
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        address = _libc.mmap(None, size, access, mmap.MAP_SHARED, self._file.fileno(), start)
-        if address == ctypes.c_void_p(-1).value:
-            raise _out_of_memory(size, os.strerror(ctypes.get_errno()))
-        memory: Any = (ctypes.c_ubyte * size).from_address(address)
-        weakref.finalize(memory, _libc.munmap, address, size).atexit = False
-        return np.frombuffer(memory, np.uint8)
 
-    @staticmethod
-    def _drop_pages(view: Bytes) -> None:
-        if hasattr(mmap, "MADV_REMOVE"):
-            _libc.madvise(view.ctypes.data, len(view), mmap.MADV_REMOVE)
-
-
-class Blocks(_MappedFile):
+class Blocks(MappedFile):
     """The worker's side. A block is free when neither the worker nor the main process holds it."""
 
     def __init__(self, file: Connection[Any, Any]) -> None:
@@ -141,7 +140,7 @@ class Blocks(_MappedFile):
         return lent
 
     def _allocate(self, length: int) -> int:
-        size = _block_size(length)
+        size = block_size(length)
         with self._lock:
             while self.released:
                 self._release(self.released.popleft())
@@ -159,7 +158,7 @@ class Blocks(_MappedFile):
             return
         size = self._sizes[offset]
         if self._free[size] and self._free_bytes > _SPARE_BYTES:
-            self._drop_pages(self.view(offset, size))
+            drop_pages(self.view(offset, size))
             self._without_pages[size].append(offset)
         else:
             self._free[size].append(offset)
@@ -184,37 +183,3 @@ class Blocks(_MappedFile):
         self._sizes[offset] = size
         self._addresses[offset] = self.view(offset, size).ctypes.data
         return offset
-
-
-class Leases(_MappedFile):
-    """The main process's side."""
-
-    def __init__(self, file: Connection[Any, Any]) -> None:
-        super().__init__(file)
-        self.released: deque[int] = deque()
-        self._leased: dict[int, tuple[int, weakref.ref[Bytes]]] = {}
-
-    def lease(self, offset: int, length: int) -> memoryview:
-        """A view that keeps the block until it, and all that is built on it, is gone."""
-        view, leased, released = self.view(offset, length), self._leased, self.released
-
-        def give_back(_: object) -> None:
-            del leased[offset]
-            released.append(offset)
-
-        leased[offset] = length, weakref.ref(view, give_back)
-        return view.data
-
-    def close(self) -> None:
-        """Call once the worker is gone. Batches that are still held stay valid, and keep only their pages."""
-        held = sorted((offset, _block_size(length)) for offset, (length, _) in self._leased.copy().items())
-        with contextlib.suppress(MemoryError, OSError):
-            start = 0
-            for offset, size in [*held, (os.fstat(self._file.fileno()).st_size, 0)] if held else []:
-                while start < offset:
-                    gap = self.view(start, offset - start)
-                    self._drop_pages(gap)
-                    start += len(gap)
-                start = offset + size
-        self._segments.clear()
-        self._file.close()

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import IterableDataset, default_collate, default_convert
 
 from dataloader2._core.graph import GENERATORS
+from dataloader2._core.pinning import why_not_pinned
 from dataloader2._core.torch_imports import (
     Batcher,
     Collator,
@@ -57,6 +58,7 @@ def from_dataset(
     divides_itself: Divided | None = None,
     shuffle_buffer: int = 1000,
     for_lightning: bool = False,
+    process_group: Any = None,
 ) -> DataLoader2[Any]:
     """A loader over a Dataset or an IterableDataset that shards itself, seeds itself and resumes.
 
@@ -82,8 +84,8 @@ def from_dataset(
         pipe = Collator(pipe, default_collate)
     else:
         pipe = Mapper(pipe, partial(_collate, collate_fn or default_convert))
-    if pin_memory and not torch.cuda.is_available():
-        warnings.warn("pin_memory is set, but there is no CUDA device, so nothing is pinned.", stacklevel=2)
+    if pin_memory and (reason := why_not_pinned()):
+        warnings.warn(f"pin_memory is set, but nothing is pinned, since {reason}.", stacklevel=2)
     elif pin_memory:
         # With no workers the dataset runs here, and on a thread its random numbers would not repeat.
         pipe = PinMemory(pipe, None, pin_as_torch) if num_workers else Mapper(pipe, pin_as_torch)
@@ -93,11 +95,14 @@ def from_dataset(
         multiprocessing_context = multiprocessing_context.get_start_method()
     if num_workers:
         local = MultiProcessingReadingService(num_workers, multiprocessing_context, timeout=timeout or None)
-    service = SequentialReadingService(AutoDistributedService(distributed, uneven), local)
+    service = SequentialReadingService(AutoDistributedService(distributed, uneven, process_group), local)
     loader: DataLoader2[Any] = DataLoader2(
         pipe, None, service, include_graph=False, for_lightning=for_lightning
     )
-    loader.seed(draw_seed(advance=True) if seed is None else seed)
+    if seed is None:
+        loader._position.seed(draw_seed(advance=True), provisional=True)
+    else:
+        loader.seed(seed)
     return loader
 
 
@@ -115,8 +120,8 @@ def _warn_of_kept_generators(dataset: Any) -> None:
         if isinstance(value, GENERATORS) and value is not torch.default_generator:
             warnings.warn(
                 f"{type(dataset).__name__} keeps the generator {name!r} from one epoch to the next. If that "
-                "orders or picks its samples, some are lost and some repeated after a resume or an epoch "
-                "left early. Draw from the global generators instead, which the loader seeds.",
+                "orders or picks its samples, a resume or an epoch left early will raise an error. "
+                "Use the global generators instead, which the loader seeds.",
                 stacklevel=3,
             )
 

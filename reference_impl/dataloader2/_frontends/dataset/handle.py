@@ -35,6 +35,10 @@ class DatasetHandle:
         finally:
             worker_module._worker_info = info
 
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self.dataset, "set_epoch"):
+            self.dataset.set_epoch(epoch)
+
     def sample(self, index: int) -> Any:
         return self.dataset[index]
 

@@ -31,6 +31,12 @@ class Indices(Unhooked, IterDataPipe[int]):
         self._seed = seed
         return self
 
+    def _sampled_dataset(self) -> Any:
+        return self._host.dataset
+
+    def _set_epoch(self, epoch: int) -> None:
+        self._host.set_epoch(epoch)
+
     def __len__(self) -> int:
         return self.size
 

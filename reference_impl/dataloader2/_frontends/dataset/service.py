@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from dataloader2._core.topology import group_exists
 from dataloader2._core.torch_imports import DataPipe
@@ -19,8 +20,10 @@ class AutoDistributedService(DistributedReadingService):
 
     _plannable = True
 
-    def __init__(self, distributed: bool | None, uneven: Uneven) -> None:
-        super().__init__(uneven=uneven)
+    def __init__(self, distributed: bool | None, uneven: Uneven, process_group: Any) -> None:
+        if distributed is False and process_group is not None:
+            raise ValueError("distributed=False reads everything on this rank, so leave out process_group.")
+        super().__init__(uneven=uneven, process_group=process_group)
         self._distributed = distributed
 
     def _has_ranks(self) -> bool:

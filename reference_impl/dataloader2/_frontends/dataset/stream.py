@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 from dataloader2._core import rng
@@ -33,26 +34,27 @@ class Stream(Unhooked, IterDataPipe[Any]):
         self._seed = seed
         return self
 
+    def _set_epoch(self, epoch: int) -> None:
+        self._host.set_epoch(epoch)
+
     def __len__(self) -> int:
         return len(self._host.dataset)
 
     def _open(self) -> Iterator[Any]:
-        own = rng.PrivateRNG()
-        with own, self._worker_context():
+        private = rng.PrivateRNG()
+        yield from private.in_runs(partial(self._take, private.run(self._begin)))
+
+    def _begin(self) -> Iterator[Any]:
+        with self._worker_context():
             self._host.enter()
             rng.seed_globals(self._rng_seed())  # after the hook, which runs in one epoch only
-            items = iter(self._host.dataset)
-        while True:
-            taken: list[Any] = []
-            try:
-                with own, self._worker_context():
-                    taken.extend(itertools.islice(items, self._at_once))
-            except Exception:
-                yield from taken
-                raise
-            yield from taken
-            if len(taken) < self._at_once:
-                return
+            items: Iterator[Any] = iter(self._host.dataset)
+        return items
+
+    def _take(self, items: Iterator[Any], taken: list[Any]) -> bool:
+        with self._worker_context():
+            taken.extend(itertools.islice(items, self._at_once))
+        return len(taken) == self._at_once
 
     def _worker_context(self) -> contextlib.AbstractContextManager[None]:
         return self._host.as_only_worker(self._seed & _TO_SEED_OF_TORCH)

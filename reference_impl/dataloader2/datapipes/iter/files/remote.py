@@ -31,6 +31,8 @@ def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
 class FSSpecFileLister(Pipe):
     """The entries of each folder, sorted, whose whole path fits a mask. `kwargs` go to the file system."""
 
+    lists_files = True
+
     def __init__(self, root: Any, masks: str | Sequence[str] = "", **kwargs: Any) -> None:
         roots = [root] if isinstance(root, str | os.PathLike) else root
         super().__init__(roots if isinstance(roots, IterDataPipe) else IterableWrapper(roots))

@@ -103,7 +103,7 @@ class ParagraphAggregator(Pipe):
         self.joiner = joiner
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        runs = itertools.groupby(self.source_datapipe, lambda pair: (pair[0], bool(pair[1])))
+        runs = itertools.groupby(self.source_datapipe, lambda pair: (pair[0], bool(pair[1].strip())))
         for (name, has_text), pairs in runs:
             if has_text:
                 yield name, self.joiner([line for _, line in pairs])

@@ -12,7 +12,8 @@ from dataloader2.datapipes.iter.files.damage import damaged
 from dataloader2.datapipes.iter.files.streams import opened
 from dataloader2.datapipes.iter.text.lines import BOM, LinePipe, undecodable
 
-_QUOTE_FIX = "A quote is out of place; if quotes are plain text here, pass quoting=csv.QUOTE_NONE"
+_QUOTE_FIX = "A quote is out of place. Check delimiter; if quotes are plain text, pass quoting=csv.QUOTE_NONE"
+_DELIMITERS = ";\t|"
 _CSV_FIXES = {
     "field limit": "A quote may be unclosed; if fields are that long, raise csv.field_size_limit()",
     "not bytes": "Leave decode=True for a file that is open as bytes",
@@ -23,12 +24,20 @@ _CSV_FIXES = {
 class _RowPipe(LinePipe):
     def _rows(self, name: str, stream: Any, fmtparams: dict[str, Any]) -> Iterator[tuple[int, list[str]]]:
         """Each row, after the number of its first line."""
+        text = ""
+
+        def lines() -> Iterator[Any]:
+            nonlocal text
+            for text in self._lines(name, stream, ""):  # noqa: UP028, since the row below needs the line
+                yield text
+
         # Unless it is strict, the reader takes all that follows an unclosed quote for one field.
-        reader = csv.reader(self._lines(name, stream, ""), **{"strict": True, **fmtparams})
+        reader = csv.reader(lines(), **{"strict": True, **fmtparams})
         line = self.skip_lines + 1
         try:
             for row in reader:
-                yield line, row
+                # Only the line itself tells mere spaces from a quoted field of spaces.
+                yield line, [] if len(row) == 1 and text.isspace() else row
                 line = self.skip_lines + reader.line_num + 1
         except csv.Error as error:
             fix = next((fix for sign, fix in _CSV_FIXES.items() if sign in str(error)), _QUOTE_FIX)
@@ -101,6 +110,7 @@ class CSVDictParser(_RowPipe):
                 for line, fields in self._rows(name, stream, self.fmtparams):
                     if fields and header is None:
                         header = fields
+                        self._refuse_other_delimiter(name, line, header)
                     elif fields:
                         row = dict(zip(header, fields, strict=False))
                         if len(row) < min(len(header), len(fields)) and self.fieldnames is None:
@@ -108,6 +118,13 @@ class CSVDictParser(_RowPipe):
                         if len(fields) != len(header):
                             row.update(self._filling(name, line, header, fields))
                         yield (name, row) if self.return_path else row
+
+    def _refuse_other_delimiter(self, name: str, line: int, header: list[str]) -> None:
+        if len(header) == 1 and not self.fmtparams.keys() & {"delimiter", "dialect"}:
+            likely = max(_DELIMITERS, key=header[0].count)
+            if likely in header[0]:
+                fix = f"Pass delimiter={likely!r}, or delimiter=',' if the file has one column"
+                raise damaged(name, f"line {line}", f"the header {header[0]!r:.60} has no comma. {fix}")
 
     def _filling(self, name: str, line: int, header: list[str], fields: list[str]) -> dict[Any, Any]:
         option = "restval" if len(fields) < len(header) else "restkey"

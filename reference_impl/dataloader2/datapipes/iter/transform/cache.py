@@ -6,11 +6,11 @@ import copy
 import math
 import sys
 import threading
-import time
 import warnings
 from collections import UserDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from dataloader2._core import rng
@@ -18,10 +18,6 @@ from dataloader2._core.graph import walk
 from dataloader2._core.open_files import file_name, find_stream
 from dataloader2._core.protocols import Seeded, implementing
 from dataloader2.datapipes._base import Pipe, functional, length_of
-
-# Swapping the global generators costs more than a small item, so a swap lasts for a short run of them.
-_RUN_ITEMS = 64
-_RUN_SECONDS = 0.002
 
 
 @dataclass
@@ -97,24 +93,11 @@ class InMemoryCacheHolder(Pipe):
 
 def _with_private_rng(source: Any, seed: int, held: _Held) -> Iterator[Any]:
     """Pipes after the cache then get the same random numbers, whether it is full or filling."""
-    own, more = rng.PrivateRNG(), True
-    with own:
-        rng.seed_globals(seed)
-        before, items = rng.snapshot(), iter(source)
-    while more:
-        run, until = [], time.perf_counter() + _RUN_SECONDS
-        try:
-            with own:
-                for item in items:
-                    run.append(unshared(item))
-                    if len(run) == _RUN_ITEMS or time.perf_counter() > until:
-                        break
-                else:
-                    more, held.drew = False, rng.snapshot() != before
-        except Exception:
-            yield from run
-            raise
-        yield from run
+    private = rng.PrivateRNG()
+    private.run(rng.seed_globals, seed)
+    before, items = private.run(rng.snapshot), map(unshared, private.run(iter, source))
+    yield from private.in_runs(partial(rng.take_briefly, items))
+    held.drew = private.run(rng.snapshot) != before
 
 
 def unshared(item: Any) -> Any:

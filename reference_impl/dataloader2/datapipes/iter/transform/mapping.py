@@ -14,13 +14,18 @@ def _same(item: Any) -> Any:
     return item
 
 
+def _together(*columns: Any) -> Any:
+    return columns
+
+
 @functional("flatmap")
 class FlatMapper(Pipe):
-    """All that `fn` gives for each item, or for its columns `input_col`. Without `fn`, the item's members."""
+    """All that `fn` gives for each item, or for its columns `input_col`. Without `fn`, their members."""
 
     def __init__(self, datapipe: Any, fn: Callable[..., Any] | None = None, input_col: Any = None) -> None:
         super().__init__(datapipe)
-        self.fn = _same if fn is None else fn
+        several = isinstance(input_col, list | tuple) and len(input_col) > 1
+        self.fn: Callable[..., Any] = (_together if several else _same) if fn is None else fn
         self.input_col = input_col
         validate_input_col(self.fn, input_col)
 

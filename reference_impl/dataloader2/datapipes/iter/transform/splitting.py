@@ -13,7 +13,7 @@ from typing import Any, Self
 from dataloader2._core.graph import walk
 from dataloader2._core.protocols import Seeded, implementing, is_split
 from dataloader2._core.torch_imports import IterDataPipe, Mapper
-from dataloader2.datapipes._base import Pipe, functional, length_of
+from dataloader2.datapipes._base import Pipe, Unhooked, functional, length_of
 from dataloader2.datapipes.iter.transform.mixing import SampleMultiplexer
 
 
@@ -24,6 +24,17 @@ def kept_columns(sequence_length: int, columns_to_skip: Sequence[int] | None) ->
             f"unzip has no column left of {sequence_length}, after skipping {columns_to_skip}."
         )
     return kept
+
+
+class Column(Unhooked, Mapper[Any]):
+    """One output of `unzip`. As with an output of `fork`, a new iterator restarts all outputs at once."""
+
+    state_name = "Mapper"
+    optional_at_end = True
+    inputs_per_output = 1
+
+    def _open(self) -> Iterator[Any]:
+        return (self.fn(row) for row in self.datapipe)
 
 
 @functional("unzip")
@@ -39,7 +50,7 @@ class UnZipper(IterDataPipe[Any]):
     ) -> Any:
         kept = kept_columns(sequence_length, columns_to_skip)
         forks = source_datapipe.fork(len(kept), buffer_size) if len(kept) > 1 else [source_datapipe]
-        return [Mapper(fork, operator.itemgetter(column)) for fork, column in zip(forks, kept, strict=True)]
+        return [Column(fork, operator.itemgetter(column)) for fork, column in zip(forks, kept, strict=True)]
 
 
 @functional("random_split")

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from dataloader2._core.collectives import Ranks, Topic
 from dataloader2._core.topology import Topology
 from dataloader2.datapipes._base import Pipe, Unhooked, functional
-from dataloader2.error import PrefetchTimeoutError, RankError
+from dataloader2.error import PrefetchTimeoutError, RankError, ShardingError, StateError
 
 # torchdata has the error at this path.
 __all__ = ["FullSync", "PrefetchTimeoutError"]
@@ -49,6 +49,8 @@ class _Window:
             self.source = _Source.ENDED
         except Exception as error:
             self.source, self.error = _Source.FAILED, error
+            if isinstance(error, ShardingError | StateError):  # the items before it are wrong too
+                held.clear()
 
 
 @functional("fullsync")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from dataloader2._core.pinning import why_not_pinned
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked, functional
 from dataloader2.datapipes.utils import pin_memory_fn
 
@@ -22,7 +23,9 @@ class _ReadAhead:
     def __init__(self, source: Iterable[Any], size: int) -> None:
         self._size = size
         self._items: deque[Any] = deque()
-        self._changed = threading.Condition()
+        # Entered directly: Ctrl-C cannot come between taking a bare lock and the block that releases it.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._error: BaseException | None = None
         self._paused = self._reading = self._stopped = self._ended = self._wanted = False
         self._thread = threading.Thread(target=self._fill, args=(source,), name="prefetch", daemon=True)
@@ -30,7 +33,7 @@ class _ReadAhead:
 
     def items(self) -> Iterator[Any]:
         while True:
-            with self._changed:
+            with self._lock:
                 if not self._items:
                     # A pause only stops reading ahead: this reader may be the one that must hear the resume.
                     self._wanted = True
@@ -48,14 +51,14 @@ class _ReadAhead:
             raise error
 
     def set_paused(self, paused: bool) -> None:
-        with self._changed:
+        with self._lock:
             self._paused = paused
             self._changed.notify_all()
             if paused:
                 self._changed.wait_for(lambda: not self._reading, _PATIENCE)
 
     def stop(self, patience: float | None) -> None:
-        with self._changed:
+        with self._lock:
             self._stopped = True
             self._items.clear()
             self._changed.notify_all()
@@ -63,7 +66,7 @@ class _ReadAhead:
             self._thread.join(patience)
 
     def _may_read(self) -> bool:
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(
                 lambda: self._stopped or self._wanted or (len(self._items) < self._size and not self._paused)
             )
@@ -73,7 +76,7 @@ class _ReadAhead:
     def _fill(self, source: Iterable[Any]) -> None:
         try:
             for item in source:
-                with self._changed:
+                with self._lock:
                     self._items.append(item)
                     self._reading = self._wanted = False
                     self._changed.notify_all()
@@ -81,7 +84,7 @@ class _ReadAhead:
                     break
         except BaseException as error:
             self._error = error
-        with self._changed:
+        with self._lock:
             self._ended, self._reading = True, False
             self._changed.notify_all()
 
@@ -142,8 +145,8 @@ class PinMemory(Prefetcher):
         device: Any = None,
         pin_memory_fn: Callable[[Any, Any], Any] = pin_memory_fn,
     ) -> None:
-        if not torch.cuda.is_available():
-            raise RuntimeError("pin_memory needs CUDA, which is not available. Leave this pipe out.")
+        if reason := why_not_pinned():
+            raise RuntimeError(f"pin_memory cannot pin, since {reason}. Leave this pipe out.")
         super().__init__(source_datapipe, buffer_size=2)
         self.device = device
         self.pin_memory_fn = pin_memory_fn
@@ -154,9 +157,9 @@ class PinMemory(Prefetcher):
     def _read(self) -> Iterator[Any]:
         # A new thread starts on device 0, so the consumer's device is read here, on the consumer's thread.
         index = None if self.device is None else torch.device(self.device).index
-        return self._pinned(torch.cuda.current_device() if index is None else index)
+        return self._pinned(torch.accelerator.current_device_index() if index is None else index)
 
     def _pinned(self, device_index: int) -> Iterator[Any]:
-        torch.cuda.set_device(device_index)
+        torch.accelerator.set_device_index(device_index)
         for item in self.source_datapipe:
             yield self.pin_memory_fn(item, self.device)

@@ -1,0 +1,120 @@
+"""Looking into the user's datasets and transforms, as far as is cheap and runs none of their code."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import random
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from dataloader2._core import rng
+from dataloader2._core.graph import GENERATORS, is_pipe
+
+_OBJECTS = 2000
+_DEPTH = 8
+_MEMBERS = 32
+# Of a longer container or a larger array, a snapshot takes an even sample.
+_IDENTITIES = 100_000
+_ARRAY_BYTES = 1 << 20
+_SCALARS = (type(None), bool, int, float, str, bytes, range, slice, np.generic)
+# These change by themselves, and say nothing of the data.
+_OPAQUE_MODULES = ("logging", "threading", "multiprocessing", "queue", "concurrent", "asyncio", "fsspec")
+
+
+def reachable(root: Any) -> Iterator[tuple[str, Any]]:
+    """The root and what it holds, nearest first and each with its path. Other pipes are left out."""
+    queue, seen = deque([(type(root).__name__, root, 0)]), {id(root)}
+    for _ in range(_OBJECTS):
+        if not queue:
+            return
+        path, value, depth = queue.popleft()
+        yield path, value
+        for step, member in _members(value) if depth < _DEPTH else ():
+            if isinstance(member, _SCALARS) or not (id(member) in seen or is_pipe(member)):
+                seen.add(id(member))
+                queue.append((path + step, member, depth + 1))
+
+
+def _members(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, (*_SCALARS, *GENERATORS, type, ModuleType, np.ndarray, torch.Tensor)):
+        return []
+    if isinstance(value, dict):
+        return [(f"[{key!r:.20}]", member) for key, member in itertools.islice(dict.items(value), _MEMBERS)]
+    if type(value) in (list, tuple, set, frozenset, deque) or isinstance(value, tuple):
+        return [(f"[{n}]", member) for n, member in enumerate(itertools.islice(value, _MEMBERS))]
+    if isinstance(value, MethodType):
+        return [("", value.__self__)]
+    if isinstance(value, functools.partial):
+        return [("", value.func), (".args", value.args), (".keywords", value.keywords)]
+    if isinstance(value, FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        return [(f".{name}", _contents(cell)) for name, cell in cells] + [("", value.__defaults__)]
+    if type(value).__module__.partition(".")[0] in _OPAQUE_MODULES:
+        return []
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        slots = getattr(type(value), "__slots__", ())
+        attributes = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    return [(f".{name}", member) for name, member in list(attributes.items())]
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return None
+
+
+def snapshot(root: Any, *, identities: bool = True) -> list[Any]:
+    """A value that changes when the object does. Without `identities` it is the same in every process."""
+    return [(path, _token(value, identities)) for path, value in reachable(root)]
+
+
+def _token(value: Any, identities: bool) -> Any:
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, GENERATORS):
+        return None if rng.is_global(value) else generator_state(value)
+    if isinstance(value, torch.Tensor):
+        if value.layout is not torch.strided or not value.is_cpu or value.is_shared():
+            return id(value) * identities  # workers see what is written to a shared one
+        return value.data_ptr() * identities, value.shape, 0 if value.is_inference() else value._version
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.memmap) or not value.size or value.dtype.hasobject:
+            return id(value) * identities, value.shape
+        return value.shape, zlib.crc32(value.flat[:: 1 + value.nbytes // _ARRAY_BYTES * 64].tobytes())
+    if type(value) in (list, dict, set, deque) and identities:
+        members = value.values() if isinstance(value, dict) else value
+        return len(value), hash(
+            tuple(map(id, itertools.islice(members, 0, None, 1 + len(value) // _IDENTITIES)))
+        )
+    if isinstance(value, list | tuple | dict):
+        return len(value)
+    return (id(value) if identities else 0), type(value).__name__
+
+
+def generator_state(generator: Any) -> tuple[int, int]:
+    """Checksums of the sequence that a generator is in, and of its place in that sequence."""
+    if isinstance(generator, torch.Generator):
+        return generator.initial_seed(), zlib.crc32(generator.get_state().numpy().tobytes())
+    if isinstance(generator, random.SystemRandom):
+        return 0, 0
+    if isinstance(generator, random.Random):
+        *words, place = generator.getstate()[1]
+        return hash(tuple(words)), hash((place, words[0]))
+    legacy = isinstance(generator, np.random.RandomState)
+    state = (generator.get_state(legacy=False) if legacy else generator.bit_generator.state)["state"]
+    sums = {
+        name: zlib.crc32(np.asarray(part).tobytes() if np.ndim(part) else b"%d" % part)
+        for name, part in state.items()
+    }
+    whole = hash(tuple(sums.values()))
+    return sums.get("key", sums.get("inc", whole)), whole

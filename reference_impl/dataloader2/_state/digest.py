@@ -1,0 +1,179 @@
+"""Whether two processes, or two runs, saw the same items at the same place of a stream.
+
+A digest is kept for each field of the items, so that a timestamp or a process id is told from a sample's id.
+Stored states hold digests, so how they are computed is part of their format.
+"""
+
+from __future__ import annotations
+
+import datetime
+import io
+import itertools
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from dataloader2._core.torch_imports import StreamWrapper
+
+Row = dict[str, Any]  # the fields of one item, by their path in it
+
+_LEAVES = 32
+_FIELDS = 8
+_DEPTH = 4
+_ELEMENTS = 4  # of a list or a small array, each is a field of its own
+_DAY = 86_400
+_TIME_IN_TEXT = re.compile(r"\d{4}-\d\d-\d\d|\d+:\d\d:\d\d(?:[.,]\d+)?|\d+\.\d{3,}")
+_NUMBER = re.compile(r"[0-9]+")
+
+
+class Field(NamedTuple):
+    """Checksums of one field over a few items, each more lenient than the one before."""
+
+    name: str
+    pattern: Literal["constant", "slow", "counter", "varied"]
+    discrete: bool  # whole numbers or text, as ids are
+    exact: int
+    masked: int  # without times and the process id
+    relocated: int  # also without the folders of paths
+
+
+class Digest(NamedTuple):
+    items: int  # how many it covers
+    length: int | None  # of the whole stream, if that is known
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], length: int | None = None) -> Digest:
+        names = dict.fromkeys(name for row in rows for name in row)
+        fields = filter(None, (_field(name, [row.get(name) for row in rows]) for name in names))
+        telling_first = sorted(fields, key=lambda field: (field.pattern == "constant", not field.discrete))
+        return cls(len(rows), length, tuple(telling_first[:_FIELDS]))
+
+    @classmethod
+    def from_json(cls, value: Any) -> Digest:
+        items, length, fields = value
+        return cls(items, length, tuple(Field(*field) for field in fields))
+
+
+class Difference(NamedTuple):
+    certain: bool  # if not, it may be harmless
+    what: str
+    only_folders: bool = False
+
+
+def compare(ours: Digest, theirs: Digest) -> Difference | None:
+    if ours.length != theirs.length:
+        return Difference(True, f"one has {ours.length} items and the other {theirs.length}")
+    others = {field.name: field for field in theirs.fields}
+    same, differing, moved = [], [], False
+    for field in ours.fields:
+        if (other := others.get(field.name)) is None:
+            continue
+        alike = field.exact == other.exact or field.masked == other.masked
+        if alike or field.relocated == other.relocated:
+            same.append(field)
+            moved |= not alike
+        else:
+            differing.append(field if field.pattern != "constant" else other)
+    # A field that is constant in each process, such as a host's name, says nothing beside one that agrees.
+    telling = [field for field in differing if field.pattern != "constant" or not same]
+    patterns = {field.pattern for field in same}
+    if not telling:
+        return Difference(False, "they name files in different folders", True) if moved else None
+    if "varied" in patterns:
+        return None  # the same samples, with a random transform
+    what = f"they differ in item{telling[0].name}" if telling[0].name else "their items differ"
+    if not same or (patterns == {"constant"} and (ours.items >= 8 or any(f.discrete for f in telling))):
+        return Difference(True, what)
+    # Only a count or a label agrees, which it would for other samples too.
+    return Difference(False, what) if ours.items >= 8 else None
+
+
+def row_of(item: Any) -> Row:
+    """Taken as the item passes, since a later pipe or the source may change it."""
+    if type(item) is int:
+        return {"": item}
+    return dict(itertools.islice(_leaves(item, "", _DEPTH), _LEAVES))
+
+
+def _leaves(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, int | float):
+        yield path, int(value) if isinstance(value, int) or value.is_integer() else float(value)
+    elif isinstance(value, str):
+        yield path, value if len(value) <= 256 else value[:128] + value[-128:]
+    elif isinstance(value, bytes | bytearray):
+        yield path, (len(value), zlib.crc32(value[:: 1 + len(value) // 256]))
+    elif isinstance(value, np.ndarray | torch.Tensor):
+        yield from _of_array(value, path, depth)
+    elif not depth or isinstance(value, StreamWrapper | io.IOBase | datetime.date | type):
+        return
+    elif isinstance(value, list | tuple):
+        for number, member in enumerate(value[: _LEAVES if isinstance(value, tuple) else _ELEMENTS]):
+            yield from _leaves(member, f"{path}[{number}]", depth - 1)
+        if len(value) > _ELEMENTS and type(value[-1]) is int:  # tokens, which may all begin alike
+            yield f"{path}[-1]", value[-1]
+    else:
+        members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        for key, member in itertools.islice(members.items(), _LEAVES):
+            if isinstance(key, str | int):
+                yield from _leaves(member, f"{path}[{key!r:.24}]", depth - 1)
+
+
+def _of_array(array: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+    try:
+        flat = array.reshape(-1)
+        values = flat[:: 1 + len(flat) // 64].tolist()
+    except (RuntimeError, TypeError, NotImplementedError):  # a sparse or nested tensor
+        return
+    if len(flat) <= _ELEMENTS:
+        yield from _leaves(values if array.ndim else values[0], path, max(depth, 1))
+    elif getattr(array.dtype, "hasobject", False) is False:
+        yield path, (len(flat), zlib.crc32(repr(values).encode()))
+
+
+def _field(name: str, values: list[Any]) -> Field | None:
+    """None for a field that only tells the time or the process."""
+    if all(type(value) is float for value in values) and values == sorted(values):
+        return None  # any clock
+    now, pid = time.time(), os.getpid()
+    masked = [_masked(value, now, pid) for value in values]
+    if all(value is None for value in masked):
+        return None
+    relocated = [v.rpartition("/")[2] if type(v) is str and "/" in v and " " not in v else v for v in masked]
+    discrete = all(type(value) in (int, str) for value in values)
+    sums = (zlib.crc32(ascii(each).encode()) for each in (values, masked, relocated))
+    return Field(name, _pattern(masked), discrete, *sums)
+
+
+def _masked(value: Any, now: float, pid: int) -> Any:
+    if type(value) is str:
+        text = _TIME_IN_TEXT.sub("#", value)
+        return _NUMBER.sub(lambda n: "#" if _masked(int(n[0][:30]), now, pid) is None else n[0], text)
+    if type(value) in (int, float) and (value == pid or (1e8 < value < 1e30 and _is_time(value, now))):
+        return None
+    return value
+
+
+def _is_time(value: float, now: float) -> bool:
+    on_wall_clock = any(abs(value / unit - now) < _DAY for unit in (1, 1e3, 1e6, 1e9))
+    return on_wall_clock or (value > 1e10 and abs(value - time.monotonic_ns()) < 600e9)
+
+
+def _pattern(values: list[Any]) -> Literal["constant", "slow", "counter", "varied"]:
+    changes = sum(a != b for a, b in itertools.pairwise(values))
+    if not changes:
+        return "constant"
+    if 2 * changes < len(values):
+        return "slow"
+    whole = all(type(value) is int for value in values)
+    return "counter" if whole and len({b - a for a, b in itertools.pairwise(values)}) == 1 else "varied"
