@@ -101,9 +101,14 @@ class Promises:
     resume_after_end: Literal["nothing", "next"] = "next"
     """What a state yields that was saved after the epoch's iterator ended."""
     guarantees: Mapping[str, str] = field(default_factory=dict)
-    """Requirement id to where the library promises it. A `should` counts as promised only if it is here."""
+    """Requirement id to where the library promises it. Only these can be broken promises."""
     limits: Mapping[str, str] = field(default_factory=dict)
-    """Requirement id to where the library says that it does not hold. Any other `must` counts as promised."""
+    """Requirement id to where the library says that it does not hold.
+
+    If `guarantees` names it too, the limit covers wrong data, and a crash or a hang breaks the promise.
+    """
+    inherited: Mapping[str, str] = field(default_factory=dict)
+    """Requirement id to the component of another library that has this fault, as in "torch's DataLoader"."""
     dataloader2: str | None = None
     """The module that offers the DataLoader2 API, for the areas PARITY and API."""
 
@@ -125,6 +130,7 @@ class Promises:
         object.__setattr__(self, "features", frozenset(self.features))
         object.__setattr__(self, "guarantees", dict(self.guarantees))
         object.__setattr__(self, "limits", dict(self.limits))
+        object.__setattr__(self, "inherited", dict(self.inherited))
 
 
 class Reader(Protocol):

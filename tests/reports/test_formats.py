@@ -25,10 +25,28 @@ def test_version_1_still_reads():
     assert (row.median, row.low, row.high, row.to_baseline, row.to_ceiling) == (250, 240, 300, 2.5, 0.25)
 
 
+def test_version_2_still_reads():
+    cases = load(SAMPLES.with_name("v2")).cases.set_index("case")
+    assert dict(cases.standing) == {
+        "CORE-01": "flaky",
+        "SHARD-02[workers=3]": "broken promise",
+        "SHARD-02[workers=2]": "stated limit",
+        "FAULT-02": "differs from the rule",
+    }
+    assert tuple(cases.loc["CORE-01", ["breakdown", "passed_reruns", "failed_reruns"]]) == ("hung", 3, 1)
+    assert cases.inherited_from["FAULT-02"] == "torch's DataLoader"
+
+
+def test_a_must_of_version_1_that_cites_no_promise_breaks_none(tmp_path):
+    (tmp_path / "a.conformance.json").write_text(CONFORMANCE.replace("https://example.org/guide", ""))
+    assert list(load(SAMPLES).cases.standing) == ["pass", "broken promise"]
+    assert list(load(tmp_path).cases.standing) == ["pass", "differs from the rule"]
+
+
 def test_results_survive_a_round_trip(tmp_path):
     conformance = checked(case("CORE-01", "fail", message="undecodable \udcff", evidence={"lost": [1]}))
     assert ConformanceResult.read(conformance.write(tmp_path / "a.json")) == conformance
-    assert json.loads((tmp_path / "a.json").read_text())["schema"] == 1
+    assert json.loads((tmp_path / "a.json").read_text())["schema"] == 2
     benchmarks = timed({"torch": 10}, noise=0.1)
     assert BenchmarkResult.read(benchmarks.save(tmp_path)) == benchmarks
 
@@ -66,7 +84,8 @@ BAD = {
     "foreign": ('{"benchmarks": []}', 'no "schema"'),
     "neither kind": ('{"schema": 1}', "neither"),
     "binary": (b"\x89PNG\r\n\x1a\n\xff", "not UTF-8"),
-    "newer": (CONFORMANCE.replace('"schema": 1', '"schema": 2'), "Upgrade loaderproof"),
+    "newer": (CONFORMANCE.replace('"schema": 1', '"schema": 3'), "Upgrade loaderproof"),
+    "newer benchmarks": (BENCHMARKS.replace('"schema": 1', '"schema": 2'), "Upgrade loaderproof"),
     "outcome": (CONFORMANCE.replace('"pass"', '"fine"'), "cases.0.outcome"),
     "date": (CONFORMANCE.replace("2025-01-01T02", "0001-01-01T00"), "started"),
     "unlisted": (

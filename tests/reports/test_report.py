@@ -35,14 +35,30 @@ def test_the_answer_comes_first(tmp_path):
     )
     run.measurements[-2].status = "hang"
     run.measurements[1].rounds["samples_per_second"] = [100] * 7
-    _, markdown = report(tmp_path, checked(lost_samples()), checked(name="good"), run)
+    _, markdown = report(
+        tmp_path, checked(lost_samples(source="https://example.org/a#b")), checked(name="good"), run
+    )
     assert markdown.split("\n\n")[3].splitlines()[2:] == [
-        "| good 1.0 | core, distributed | none | 0 | 2x (1 of 2, 1 failed) | \N{EN DASH} |",
-        "| mine 1.0 | core | SHARD-02 | 0 | 2x † | 8x † |",
-        "| torch 1.0 | not checked | | | 1x | \N{EN DASH} |",
+        "| good 1.0 | core, distributed | none | none | 0 | 2x (1 of 2, 1 failed) | \N{EN DASH} |",
+        "| mine 1.0 | core | [SHARD-02](https://example.org/a#b) | none | 0 | 2x † | 8x † |",
+        "| torch 1.0 | not checked | | | | 1x | \N{EN DASH} |",
     ]
     assert "| mine † | 400 | 400 to 400 | 4x | 40% |" in markdown
     assert "mine (tuned) †" in (tmp_path / "out" / "throughput.svg").read_text(encoding="utf-8")
+
+
+def test_a_hang_an_inherited_fault_and_a_race_are_shown_as_such(tmp_path):
+    failures = (
+        lost_samples(breakdown="hung", passed_reruns=3, failed_reruns=1),
+        case("CORE-01", "fail", inherited_from="torch's DataLoader"),
+        case("CORE-02", "fail"),
+    )
+    page, markdown = report(tmp_path, checked(*failures))
+    assert "| none | CORE-02; from torch's DataLoader: CORE-01; flaky: SHARD-02 (hang) | 0 |" in markdown
+    for text in (page, markdown):
+        assert "intermittent, failed in 2 of 5 runs" in text
+        assert "The job hangs." in text
+        assert "never sees some samples" not in text
 
 
 def test_the_frames_are_the_csv_tables(tmp_path):

@@ -4,8 +4,10 @@ from loaderproof_reports._analysis.verdict import (
     case_standing,
     findings,
     profile_standings,
+    profile_verdicts,
     unexpected_failures,
 )
+from loaderproof_reports._formats.conformance import RequirementInfo
 from tests.reports.synthetic import case, checked
 
 
@@ -14,9 +16,13 @@ from tests.reports.synthetic import case, checked
     [
         ("pass", {}, "pass"),
         ("pass", {"flaky": True}, "flaky"),
-        ("fail", {}, "broken promise"),
-        ("fail", {"known": True}, "broken promise"),
-        ("fail", {"promised": False}, "stated limit"),
+        ("fail", {"source": "docs"}, "broken promise"),
+        ("fail", {"source": "docs", "known": True}, "broken promise"),
+        ("fail", {"source": "docs", "failed_reruns": 1}, "broken promise"),
+        ("fail", {"source": "docs", "passed_reruns": 1}, "flaky"),
+        ("fail", {"source": "docs", "promised": False}, "stated limit"),
+        ("fail", {}, "differs from the rule"),
+        ("fail", {"promised": False}, "differs from the rule"),
         ("fail", {"flaky": True}, "flaky"),
         ("unsupported", {"flaky": True}, "unsupported"),
         ("not_run", {}, "not run"),
@@ -47,6 +53,32 @@ def test_standing_of_a_profile(outcomes, fields, standing):
     assert profile_standings(checked(*cases)) == {"core": standing, "distributed": "met"}
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "words"),
+    [
+        ({"SHARD-06": "ff"}, "met, except SHARD-06"),
+        ({"SHARD-02": "pppf"}, "met, except SHARD-02"),
+        ({"SHARD-11": "u"}, "met, except SHARD-11 (not in the recipe)"),
+        ({"SHARD-06": "f", "SHARD-11": "u"}, "met, except SHARD-06, and SHARD-11 (not in the recipe)"),
+        ({"SHARD-01": "ppf"}, "not met"),
+        ({"SHARD-01": "pppfn"}, "not met"),
+        ({"SHARD-06": "f", "SHARD-01": "n"}, "not met"),
+        ({"SHARD-06": "f", "SHARD-02": "pppf", "SHARD-11": "u"}, "not met"),
+        ({"SHARD-01": "u", "SHARD-02": "u", "SHARD-03": "u"}, "unsupported"),
+        ({"SHARD-11": "u", "SHARD-01": "n"}, "not fully run"),
+    ],
+)
+def test_only_edge_cases_and_missing_features_are_exceptions(outcomes, words):
+    names = {"p": "pass", "f": "fail", "u": "unsupported", "n": "not_run"}
+    result, ids = checked(), [f"SHARD-{number:02}" for number in (1, 2, 3, 6, 11)]
+    result.requirements = [RequirementInfo(id=id, level="must", profile="ranks", title="") for id in ids]
+    result.cases = [
+        case(id, names[letter], {"size": at}) for id in ids for at, letter in enumerate(outcomes.get(id, "p"))
+    ]
+    verdict = profile_verdicts(result)["ranks"]
+    assert (str(verdict), verdict.standing.met) == (words, False)
+
+
 def test_a_failed_should_leaves_the_profile_met():
     assert profile_standings(checked(case("SHARD-05", "fail")))["distributed"] == "met"
 
@@ -71,7 +103,14 @@ def test_one_picked_case_does_not_stand_for_its_requirement(only, standing):
 def test_a_finding_leads_with_the_smallest_broken_promise():
     def failure(size, workers, **fields):
         scale = {"world_size": 2, "workers": workers, "size": size}
-        return case("CORE-01", "fail", {"label": f"{size}/{workers}"}, evidence={"setup": scale}, **fields)
+        return case(
+            "CORE-01",
+            "fail",
+            {"label": f"{size}/{workers}"},
+            evidence={"setup": scale},
+            source="docs",
+            **fields,
+        )
 
     result = checked(
         failure(200, 1), failure(8, 3), failure(1, 0, promised=False), failure(17, 1), case("CORE-01")
@@ -89,6 +128,7 @@ def test_a_finding_leads_with_the_smallest_broken_promise():
         ("SHARD-05", {"promised": False}, False),
         ("CORE-01", {"known": True}, False),
         ("CORE-01", {"flaky": True}, False),
+        ("CORE-01", {"passed_reruns": 4}, True),
     ],
 )
 def test_which_failures_fail_a_run(requirement, fields, fails_the_run):

@@ -13,6 +13,8 @@ from loaderproof._harness.errors import HarnessError, NotRun
 from loaderproof._suite.cases import Case, Violated, catalogue
 from loaderproof_reports._formats.conformance import CaseResult
 
+_CRASH_EVIDENCE = frozenset({"traceback", "stacks"})
+
 
 class Evaluator:
     def __init__(self, harness: Harness) -> None:
@@ -69,10 +71,11 @@ class Evaluator:
                 "outcome": "fail",
                 "message": finding.message,
                 "evidence": dict(finding.evidence),
-                **promise,
+                **self._claims(case, crashed=not _CRASH_EVIDENCE.isdisjoint(finding.evidence)),
             }
         except BrokeDown as broken:
-            return self._charge(case, broken) | promise
+            fields = self._charge(case, broken)
+            return fields | (self._claims(case, crashed=True) if fields["outcome"] == "fail" else promise)
         except Unsupported as refusal:
             return {"outcome": "unsupported", "message": str(refusal), "promised": False}
         except NotRun as reason:
@@ -88,12 +91,16 @@ class Evaluator:
             return {"outcome": "error", "message": message, "evidence": {"traceback": text}, **promise}
         return {"outcome": "pass", **promise}
 
-    def _promise(self, case: Case) -> dict[str, Any]:
-        promises, rule = self.harness.promises(case.scenario), case.requirement
-        if rule.id in promises.limits:
-            return {"promised": False, "source": promises.limits[rule.id]}
-        promised = rule.level == "must" or rule.id in promises.guarantees
-        return {"promised": promised, "source": promises.guarantees.get(rule.id, "")}
+    def _promise(self, case: Case, crashed: bool = False) -> dict[str, Any]:
+        promises, id = self.harness.promises(case.scenario), case.requirement.id
+        if id in promises.limits and not (crashed and id in promises.guarantees):
+            return {"promised": False, "source": promises.limits[id]}
+        return {"promised": id in promises.guarantees, "source": promises.guarantees.get(id, "")}
+
+    def _claims(self, case: Case, crashed: bool) -> dict[str, Any]:
+        """What the adapter says of a failure."""
+        origin = self.harness.promises(case.scenario).inherited.get(case.requirement.id, "")
+        return self._promise(case, crashed) | {"inherited_from": origin}
 
     def _charge(self, case: Case, broken: BrokeDown) -> dict[str, Any]:
         """One crash is one finding, and whose it is does not depend on what was selected."""
@@ -104,7 +111,8 @@ class Evaluator:
         if owner.id != case.id and self._fails(owner, on_behalf_of=case):
             self.blockers[case.id] = owner
             return {"outcome": "not_run", "message": f"blocked by the failure of {owner.id}: {message}"}
-        return {"outcome": "fail", "message": message, "evidence": dict(breakdown.evidence)}
+        evidence = dict(breakdown.evidence)
+        return {"outcome": "fail", "message": message, "evidence": evidence, "breakdown": breakdown.kind}
 
     def _fails(self, owner: Case, on_behalf_of: Case) -> bool:
         if on_behalf_of.id in self._asking:

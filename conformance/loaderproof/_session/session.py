@@ -54,8 +54,8 @@ class CheckSession:
         for case in cases:
             with contextlib.suppress(Unsupported, HarnessError):
                 promises = self.evaluator.harness.promises(case.scenario)
-                for field, ids in (("limits", promises.limits), ("guarantees", promises.guarantees)):
-                    unknown |= {str(id): field for id in ids if id not in REQUIREMENTS}
+                for field in ("limits", "guarantees", "inherited"):
+                    unknown |= {str(id): field for id in getattr(promises, field) if id not in REQUIREMENTS}
         valid = list(REQUIREMENTS)
         return [
             f"The adapter's {field} name {id!r}, which is no requirement{nearest(id.upper(), valid)}"

@@ -6,12 +6,14 @@ from rich.text import Text
 
 from loaderproof._session.wording import OUTCOMES, particulars, tally
 from loaderproof._util.terminal import say, show_table
+from loaderproof_reports._analysis.explanations import breakdown_noun
 from loaderproof_reports._analysis.verdict import (
     Finding,
     ProfileStanding,
     Standing,
+    case_standing,
     findings,
-    profile_standings,
+    profile_verdicts,
 )
 from loaderproof_reports._formats.conformance import ConformanceResult
 
@@ -32,13 +34,18 @@ def show_result(result: ConformanceResult) -> None:
 def _show_profiles(result: ConformanceResult) -> None:
     profile_of = {requirement.id: requirement.profile for requirement in result.requirements}
     rows: list[list[str | int | Text]] = []
-    for profile, standing in profile_standings(result).items():
+    verdicts = profile_verdicts(result)
+    for profile, verdict in verdicts.items():
+        standing = verdict.standing
         if outcomes := [
             str(case.outcome) for case in result.cases if profile_of[case.requirement] == profile
         ]:
             colour = "green" if standing.met else "red" if standing is ProfileStanding.NOT_MET else "yellow"
             rows.append([profile, Text(standing, colour), *map(outcomes.count, OUTCOMES)])
     show_table(["profile", "verdict", *OUTCOMES.values()], rows)
+    for profile, verdict in verdicts.items():
+        if verdict.exceptions:
+            say(f"{profile}: {verdict}")
 
 
 def _show_finding(finding: Finding) -> None:
@@ -46,15 +53,14 @@ def _show_finding(finding: Finding) -> None:
     failed = [case for case in finding.cases if case.outcome == "fail"]
     new = [case for case in failed if not case.known]
     case = (new or finding.cases)[0]  # a new failure is not to hide behind a known one
-    kind = (
-        "never promised"
-        if finding.standing is Standing.STATED_LIMIT and not case.source
-        else finding.standing
-    )
+    standing = case_standing(case)
+    kind = f"{standing}, and no promise is cited" if standing is Standing.DIFFERS else standing
+    grave = new and (case.promised or rule.level == "must")
     known = f", {len(failed) - len(new)} of them known" if len(new) < len(failed) else ""
     say()
-    say(f"{rule.id}: {case.message or 'passed this time'}", "bold red" if new and case.promised else "bold")
-    say(f"  Rule: a loader {rule.title} ({rule.level})")
+    say(f"{rule.id}: {case.message or 'passed this time'}", "bold red" if grave else "bold")
+    label = f"A {breakdown_noun(case)} while checking that" if case.breakdown else "Rule:"
+    say(f"  {label} a loader {rule.title} ({rule.level})")
     say(f"  Verdict: {kind}; {len(failed)} of {finding.decided} cases failed{known}")
     for line in particulars(case, rule.effect, "Smallest failing setup" if failed else "Setup"):
         say(line)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from loaderproof._spec import REQUIREMENTS
+from loaderproof_reports._analysis.explanations import effect_of, rerun_rate
 from loaderproof_reports._text import printable
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ def tally(cases: Iterable["CaseResult"]) -> str:
 def particulars(case: "CaseResult", effect: str, setup_label: str = "Setup") -> list[str]:
     """The lines below a finding's first."""
     facts = {
-        "In training": effect if case.outcome == "fail" else "",
+        "In training": effect_of(case, effect) if case.outcome == "fail" else "",
+        "Reruns": rerun_rate(case),
+        "Inherited from": case.inherited_from,
         "Promised in" if case.promised else "Stated in": case.source if case.outcome == "fail" else "",
         "Known": case.known_reason if case.known_reason != case.message else "",
         "Reproduction": case.reproduction,

@@ -13,6 +13,7 @@ from loaderproof_reports._formats.inputs import Paths, list_results
 _TYPES = {
     "started": "datetime64[us, UTC]",
     **dict.fromkeys(["world_size", "workers", "cases", "passed", "failed"], "int64"),
+    **dict.fromkeys(["passed_reruns", "failed_reruns"], "int64"),
     **dict.fromkeys(["batch_size", "round", "rounds"], "Int64"),
     **dict.fromkeys(["met", "promised", "known", "flaky"], "bool"),
     **dict.fromkeys(["value", "median", "low", "high", "seconds", "samples_per_second"], "float64"),

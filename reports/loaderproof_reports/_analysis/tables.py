@@ -11,7 +11,7 @@ from loaderproof_reports._analysis.testbeds import Testbed
 from loaderproof_reports._analysis.verdict import (
     case_standing,
     cases_by_requirement,
-    profile_standings,
+    profile_verdicts,
     requirement_standing,
 )
 from loaderproof_reports._formats.benchmarks import CSV_COLUMNS, METRICS
@@ -31,9 +31,10 @@ class Table(NamedTuple):
 
 def tables(results: list[ConformanceResult], testbeds: list[Testbed]) -> dict[str, Table]:
     case = "case requirement level profile outcome standing promised known flaky message params rerun seconds"
+    case += " source inherited_from breakdown passed_reruns failed_reruns"
     speed = "kind status message metric unit rounds median low high to_baseline to_ceiling"
     return {
-        "profiles": Table(f"{_CHECKED} profile standing met".split(), _profiles(results)),
+        "profiles": Table(f"{_CHECKED} profile standing met exceptions".split(), _profiles(results)),
         "requirements": Table(
             f"{_CHECKED} requirement level profile title standing cases passed failed".split(),
             _requirements(results),
@@ -52,8 +53,8 @@ def _checked(result: ConformanceResult) -> Row:
 
 def _profiles(results: list[ConformanceResult]) -> Iterator[Row]:
     for result in results:
-        for profile, standing in profile_standings(result).items():
-            yield *_checked(result), profile, standing.value, standing.met
+        for profile, v in profile_verdicts(result).items():
+            yield *_checked(result), profile, v.standing.value, v.standing.met, " ".join(v.failed + v.lacking)
 
 
 def _requirements(results: list[ConformanceResult]) -> Iterator[Row]:
@@ -73,7 +74,8 @@ def _cases(results: list[ConformanceResult]) -> Iterator[Row]:
             r = requirements[c.requirement]
             verdict = c.outcome, case_standing(c).value, c.promised, c.known, c.flaky, c.message
             rerun = json.dumps(c.params), shlex.join(c.rerun)
-            yield *checked, c.id, r.id, r.level, r.profile, *verdict, *rerun, c.seconds
+            about = c.source, c.inherited_from, c.breakdown, c.passed_reruns, c.failed_reruns
+            yield *checked, c.id, r.id, r.level, r.profile, *verdict, *rerun, c.seconds, *about
 
 
 def _speed(testbeds: list[Testbed]) -> Iterator[Row]:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult, RequirementInfo
+from loaderproof_reports._text import listing
 
 
 class Standing(StrEnum):
     """Of a case or a requirement. A requirement takes the first in this order that a case of it has."""
 
     BROKEN_PROMISE = "broken promise"
+    DIFFERS = "differs from the rule"
+    """No promise and no limit of the library's is cited."""
     STATED_LIMIT = "stated limit"
     FLAKY = "flaky"
     ERROR = "error"
@@ -20,12 +23,13 @@ class Standing(StrEnum):
 
     @property
     def failing(self) -> bool:
-        return self in (Standing.BROKEN_PROMISE, Standing.STATED_LIMIT, Standing.FLAKY)
+        return self in (Standing.BROKEN_PROMISE, Standing.DIFFERS, Standing.STATED_LIMIT, Standing.FLAKY)
 
 
 class ProfileStanding(StrEnum):
     MET = "met"
     MET_QUICK = "met on the quick cases"
+    MET_EXCEPT = "met with exceptions"
     NOT_MET = "not met"
     UNSUPPORTED = "unsupported"
     NOT_FULLY_RUN = "not fully run"
@@ -34,6 +38,26 @@ class ProfileStanding(StrEnum):
     @property
     def met(self) -> bool:
         return self in (ProfileStanding.MET, ProfileStanding.MET_QUICK)
+
+
+@dataclass(frozen=True)
+class ProfileVerdict:
+    standing: ProfileStanding
+    failed: tuple[str, ...] = ()
+    """The exceptions that fail."""
+    lacking: tuple[str, ...] = ()
+    """The exceptions that need a feature which the recipe lacks."""
+
+    @property
+    def exceptions(self) -> str:
+        """As in "except SHARD-06, and SHARD-11 (not in the recipe)"."""
+        if not self.lacking:
+            return f"except {listing(self.failed)}" if self.failed else ""
+        untested = f"{listing(self.lacking)} (not in the recipe)"
+        return f"except {', '.join(self.failed)}, and {untested}" if self.failed else f"except {untested}"
+
+    def __str__(self) -> str:
+        return f"met, {self.exceptions}" if self.exceptions else str(self.standing)
 
 
 @dataclass(frozen=True)
@@ -53,7 +77,18 @@ class Finding:
     def standing(self) -> Standing:
         return case_standing(self.smallest)
 
+    @property
+    def inherited_from(self) -> str:
+        """Only if every failure of the requirement is inherited."""
+        failed = [case.inherited_from for case in self.cases if case.outcome == "fail"]
+        return failed[0] if failed and all(failed) else ""
 
+
+EDGE_REQUIREMENTS = frozenset(
+    ("MP-03", "SHARD-06", "SHARD-07", "FAULT-02", "FAULT-04", "FAULT-05", "RES-02", "CKPT-06", "ELASTIC-03")
+)
+"""The `must` requirements about situations that an ordinary job never meets."""
+_EDGE_SHARE = 0.25  # Of any other requirement, the share of its cases that may fail as edge cases.
 _RANK = {standing: rank for rank, standing in enumerate(Standing)}
 _NO_VERDICT = {"unsupported": Standing.UNSUPPORTED, "not_run": Standing.NOT_RUN, "error": Standing.ERROR}
 
@@ -62,10 +97,12 @@ def case_standing(case: CaseResult) -> Standing:
     """A race stays flaky on the day that it passes, and a known failure is still a failure."""
     if case.outcome in _NO_VERDICT:
         return _NO_VERDICT[case.outcome]
-    if case.flaky:
+    if case.flaky or case.intermittent:
         return Standing.FLAKY
     if case.outcome == "pass":
         return Standing.PASS
+    if not case.source:
+        return Standing.DIFFERS
     return Standing.BROKEN_PROMISE if case.promised else Standing.STATED_LIMIT
 
 
@@ -83,28 +120,51 @@ def cases_by_requirement(result: ConformanceResult) -> dict[str, list[CaseResult
 
 
 def profile_standings(result: ConformanceResult) -> dict[str, ProfileStanding]:
+    return {name: verdict.standing for name, verdict in profile_verdicts(result).items()}
+
+
+def profile_verdicts(result: ConformanceResult) -> dict[str, ProfileVerdict]:
     """A profile is met when each of its `must` requirements passes, so has a passing case."""
     cases = cases_by_requirement(result)
     profiles: dict[str, list[RequirementInfo]] = {}
     for requirement in result.requirements:
         profiles.setdefault(requirement.profile, []).append(requirement)
-    return {name: _profile_standing(result, members, cases) for name, members in profiles.items()}
+    return {name: _profile_verdict(result, members, cases) for name, members in profiles.items()}
 
 
-def _profile_standing(
+def _profile_verdict(
     result: ConformanceResult, members: list[RequirementInfo], cases: dict[str, list[CaseResult]]
-) -> ProfileStanding:
+) -> ProfileVerdict:
     if all(case.outcome == "not_run" for member in members for case in cases[member.id]):
-        return ProfileStanding.NOT_RUN
-    musts = [member.id for member in members if member.level == "must"]
-    standings = {requirement_standing(cases[must]) for must in musts}
-    if any(standing.failing for standing in standings):
-        return ProfileStanding.NOT_MET
-    if Standing.UNSUPPORTED in standings:
-        return ProfileStanding.UNSUPPORTED
-    if standings != {Standing.PASS} or not result.complete or any(_narrowed(result, must) for must in musts):
-        return ProfileStanding.NOT_FULLY_RUN
-    return ProfileStanding.MET_QUICK if result.selection.get("quick") else ProfileStanding.MET
+        return ProfileVerdict(ProfileStanding.NOT_RUN)
+    musts = {
+        member.id: requirement_standing(cases[member.id]) for member in members if member.level == "must"
+    }
+    failed = tuple(must for must, standing in musts.items() if standing.failing)
+    lacking = tuple(must for must, standing in musts.items() if standing is Standing.UNSUPPORTED)
+    whole = (
+        bool(musts)
+        and result.complete
+        and not any(standing in (Standing.NOT_RUN, Standing.ERROR) for standing in musts.values())
+        and not any(_narrowed(result, must) for must in musts)
+    )
+    sound = 2 * len(failed + lacking) < len(musts) and all(_fails_at_an_edge(cases[must]) for must in failed)
+    if failed and not (sound and whole):
+        return ProfileVerdict(ProfileStanding.NOT_MET)
+    if lacking and not sound:
+        return ProfileVerdict(ProfileStanding.UNSUPPORTED)
+    if not whole:
+        return ProfileVerdict(ProfileStanding.NOT_FULLY_RUN)
+    if failed or lacking:
+        return ProfileVerdict(ProfileStanding.MET_EXCEPT, failed, lacking)
+    return ProfileVerdict(ProfileStanding.MET_QUICK if result.selection.get("quick") else ProfileStanding.MET)
+
+
+def _fails_at_an_edge(cases: list[CaseResult]) -> bool:
+    """Of the cases of one requirement. One that a crash blocked counts against it."""
+    offered = [case_standing(case) for case in cases if case.outcome != "unsupported"]
+    passed = offered.count(Standing.PASS)
+    return cases[0].requirement in EDGE_REQUIREMENTS or passed >= (1 - _EDGE_SHARE) * len(offered)
 
 
 def _narrowed(result: ConformanceResult, requirement: str) -> bool:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from loaderproof_reports._formats.files import csv_text, write_atomically
 from loaderproof_reports._formats.machine import Machine
-from loaderproof_reports._formats.stored import FreeForm, StoredResult
+from loaderproof_reports._formats.stored import BENCHMARK_SCHEMA, FreeForm, StoredResult
 
 BASELINE = "torch"
 """With the variant `default`, the implementation that all ratios are taken against."""
@@ -100,6 +100,7 @@ def new_run_id() -> str:
 
 class BenchmarkResult(StoredResult):
     description: ClassVar[str] = "benchmark result"
+    newest_schema: ClassVar[int] = BENCHMARK_SCHEMA
 
     run: str = Field(default_factory=new_run_id)
     machine: Machine

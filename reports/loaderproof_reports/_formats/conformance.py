@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from loaderproof_reports._formats.stored import FreeForm, StoredResult
+from loaderproof_reports._formats.stored import CONFORMANCE_SCHEMA, FreeForm, StoredResult, schema_field
 
 SUFFIX = ".conformance.json"
 
@@ -35,7 +35,7 @@ class CaseResult(BaseModel):
     params: FreeForm = Field(default_factory=dict)
     outcome: Outcome
     promised: bool = True
-    """False on a failure: a limit that the library states, or something that it never promised."""
+    """Whether `source` is a promise and not a limit. In version 1 it is true of any `must` with no source."""
     known: bool = False
     flaky: bool = False
     message: str = ""
@@ -48,6 +48,16 @@ class CaseResult(BaseModel):
     """Where the library documents its promise or its limit."""
     reproduction: str = ""
     """The path or URL of a script that shows the failure with that library alone."""
+    breakdown: Literal["", "raised", "died", "hung"] = ""
+    """Of a failure: the run ended in this way before the requirement's own question was answered."""
+    passed_reruns: int = Field(default=0, ge=0)
+    failed_reruns: int = Field(default=0, ge=0)
+    inherited_from: str = ""
+    """Of a failure: the component of another library that has this fault, as in "torch's DataLoader"."""
+
+    @property
+    def intermittent(self) -> bool:
+        return self.outcome == "fail" and self.passed_reruns > 0
 
     @property
     def setup(self) -> dict[str, Any]:
@@ -58,7 +68,9 @@ class CaseResult(BaseModel):
 
 class ConformanceResult(StoredResult):
     description: ClassVar[str] = "conformance result"
+    newest_schema: ClassVar[int] = CONFORMANCE_SCHEMA
 
+    schema_version: int = schema_field(CONFORMANCE_SCHEMA)
     implementation: Implementation
     environment: FreeForm = Field(default_factory=dict)
     selection: FreeForm = Field(default_factory=dict)

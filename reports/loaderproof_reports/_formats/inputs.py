@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from loaderproof_reports._formats.benchmarks import BenchmarkResult
 from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
 from loaderproof_reports._formats.files import MAX_BYTES, InputError, read_text
-from loaderproof_reports._formats.stored import SCHEMA, parse_document
+from loaderproof_reports._formats.stored import BENCHMARK_SCHEMA, CONFORMANCE_SCHEMA, parse_document
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Result = TypeVar("Result", ConformanceResult, BenchmarkResult)
@@ -99,8 +99,8 @@ def _head_alone(path: Path) -> dict[str, Any] | None:
         bulk = _BULK.search(file.read(16_384))
         if bulk and file.seek(-64, os.SEEK_END) + 64 <= MAX_BYTES and _WHOLE_END.search(file.read()):
             head: dict[str, Any] = json.loads(bulk.string[: bulk.start()] + b"}")
-            if head.get("schema") == SCHEMA and head.keys() >= _CONFORMANCE_HEAD:
+            if head.get("schema") in range(1, CONFORMANCE_SCHEMA + 1) and head.keys() >= _CONFORMANCE_HEAD:
                 return head | {"cases": []}
-            if head.get("schema") == SCHEMA and head.keys() >= _BENCHMARK_HEAD:
+            if head.get("schema") == BENCHMARK_SCHEMA and head.keys() >= _BENCHMARK_HEAD:
                 return head | {"measurements": []}
     return None

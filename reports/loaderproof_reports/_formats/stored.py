@@ -4,13 +4,13 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from loaderproof_reports._formats.files import InputError, read_text, write_atomically
 
-SCHEMA = 1
+CONFORMANCE_SCHEMA, BENCHMARK_SCHEMA = 2, 1
 MAX_DEPTH = 100  # Results nest about six deep.
 
 
@@ -20,13 +20,18 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
 
 
+def schema_field(version: int) -> Any:
+    return Field(default=version, validation_alias="schema", serialization_alias="schema", strict=True)
+
+
 class StoredResult(BaseModel):
     """One run, as a versioned JSON file. Readers ignore the fields that they do not know."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
     description: ClassVar[str]
+    newest_schema: ClassVar[int]
 
-    schema_version: Literal[1] = Field(default=1, validation_alias="schema", serialization_alias="schema")
+    schema_version: int = schema_field(1)
     started: Annotated[datetime, AfterValidator(_in_utc)] = Field(default_factory=lambda: datetime.now(UTC))
     complete: bool = True
 
@@ -36,7 +41,10 @@ class StoredResult(BaseModel):
         # pydantic's parser is several times as fast; the json module's tells better what is wrong.
         with suppress(ValueError):
             result = cls.model_validate_json(text)
-            if "schema_version" in result.model_fields_set:
+            if (
+                "schema_version" in result.model_fields_set
+                and 1 <= result.schema_version <= cls.newest_schema
+            ):
                 return result
         return cls.from_document(parse_document(text, path), path)
 
@@ -79,8 +87,8 @@ def parse_document(text: str, path: str | Path) -> dict[str, Any]:
     version = document.get("schema")
     if type(version) is not int or version < 1:
         raise InputError(path, 'is not a loaderproof result: it has no "schema" number.')
-    if version > SCHEMA:
-        raise InputError(path, f"has schema {version}, newer than {SCHEMA}. Upgrade loaderproof to read it.")
+    if version > (newest := BENCHMARK_SCHEMA if "measurements" in document else CONFORMANCE_SCHEMA):
+        raise InputError(path, f"has schema {version}, newer than {newest}. Upgrade loaderproof to read it.")
     return document
 
 

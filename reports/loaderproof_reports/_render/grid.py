@@ -19,6 +19,7 @@ from loaderproof_reports._formats.conformance import CaseResult, RequirementInfo
 SIGNS = {
     Standing.PASS: "✓",
     Standing.BROKEN_PROMISE: "✗",
+    Standing.DIFFERS: "≠",
     Standing.STATED_LIMIT: "△",
     Standing.FLAKY: "≈",
     Standing.UNSUPPORTED: "⊘",
@@ -35,6 +36,8 @@ class Cell:
     cases: list[CaseResult]
     """The gravest and smallest first."""
     finding: Finding | None
+
+    standing_of = staticmethod(case_standing)
 
     @property
     def standing(self) -> Standing:

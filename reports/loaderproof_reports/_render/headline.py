@@ -1,17 +1,21 @@
 """The answer that a report opens with: each implementation's profiles, broken promises and speed."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 from loaderproof_reports._analysis.current import Checked
+from loaderproof_reports._analysis.explanations import breakdown_noun
 from loaderproof_reports._analysis.speed import Speed
 from loaderproof_reports._analysis.testbeds import Testbed
 from loaderproof_reports._analysis.verdict import (
+    Finding,
     ProfileStanding,
+    ProfileVerdict,
     Standing,
     case_standing,
     findings,
-    profile_standings,
+    profile_verdicts,
 )
 from loaderproof_reports._formats.benchmarks import FAILED
 from loaderproof_reports._formats.conformance import Implementation
@@ -21,6 +25,7 @@ MUST_MARK = "†"
 PROFILE_SIGNS = {
     ProfileStanding.MET: "✓",
     ProfileStanding.MET_QUICK: "(✓)",
+    ProfileStanding.MET_EXCEPT: "✓*",
     ProfileStanding.NOT_MET: "✗",
     ProfileStanding.UNSUPPORTED: "⊘",
     ProfileStanding.NOT_FULLY_RUN: "?",
@@ -31,32 +36,52 @@ PROFILE_SIGNS = {
 @dataclass(frozen=True)
 class Answer:
     implementation: Implementation
-    checked: Checked | None
+    checked: Checked | None = None
     """None for an implementation that was only timed."""
-    profiles: dict[str, ProfileStanding]
-    failures: dict[Standing, list[str]]
+    profiles: dict[str, ProfileVerdict] = field(default_factory=dict)
+    findings: Sequence[Finding] = ()
 
-    def requirements(self, standing: str) -> list[str]:
-        return self.failures.get(Standing(standing), [])
+    def profiles_that_are(self, *standings: str) -> dict[str, ProfileVerdict]:
+        return {name: verdict for name, verdict in self.profiles.items() if verdict.standing in standings}
+
+    def having(self, standing: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.standing == standing]
+
+    @property
+    def broken(self) -> dict[str, str]:
+        """The requirements whose promise is broken, each with the promise's source."""
+        return {each.requirement.id: each.smallest.source for each in self.having(Standing.BROKEN_PROMISE)}
+
+    @property
+    def differences(self) -> dict[str, dict[str, str]]:
+        """The other failures of a `must` that no limit covers: by a heading, each id with its label."""
+        musts = [each for each in self.having(Standing.DIFFERS) if each.requirement.level == "must"]
+        groups: dict[str, dict[str, str]] = {}
+        for finding in [*sorted(musts, key=lambda each: each.inherited_from), *self.having(Standing.FLAKY)]:
+            origin = finding.inherited_from and f"from {finding.inherited_from}"
+            heading, id = "flaky" if finding.standing is Standing.FLAKY else origin, finding.requirement.id
+            noun = breakdown_noun(finding.smallest)
+            groups.setdefault(heading, {})[id] = f"{id} ({noun})" if noun else id
+        for case in self.checked.result.cases if self.checked else ():
+            if case.outcome == "error":
+                groups.setdefault("error", {})[case.requirement] = case.requirement
+        return groups
 
 
 def answers(shown: list[Checked], testbeds: list[Testbed]) -> list[Answer]:
     """Those that meet the most profiles come first, then those that break the fewest promises."""
-    found = [_answer(checked) for checked in shown]
-    found.sort(
-        key=lambda a: (-sum(s.met for s in a.profiles.values()), len(a.requirements(Standing.BROKEN_PROMISE)))
-    )
+    found = [
+        Answer(each.result.implementation, each, profile_verdicts(each.result), findings(each.result))
+        for each in shown
+    ]
+    found.sort(key=_rank)
     checked = {answer.implementation for answer in found}
-    return found + [Answer(timed, None, {}, {}) for timed in timed_loaders(testbeds) if timed not in checked]
+    return found + [Answer(timed) for timed in timed_loaders(testbeds) if timed not in checked]
 
 
-def _answer(checked: Checked) -> Answer:
-    failures: dict[Standing, list[str]] = {}
-    for finding in findings(checked.result):
-        failures.setdefault(finding.standing, []).append(finding.requirement.id)
-    errors = (case.requirement for case in checked.result.cases if case.outcome == "error")
-    failures[Standing.ERROR] = list(dict.fromkeys(errors))
-    return Answer(checked.result.implementation, checked, profile_standings(checked.result), failures)
+def _rank(answer: Answer) -> tuple[int, int, int]:
+    met = sum(verdict.standing.met for verdict in answer.profiles.values())
+    return -met - len(answer.profiles_that_are(ProfileStanding.MET_EXCEPT)), -met, len(answer.broken)
 
 
 def timed_loaders(testbeds: list[Testbed]) -> list[Implementation]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from loaderproof_reports._analysis import explanations
 from loaderproof_reports._analysis.current import Checked, current_results
 from loaderproof_reports._analysis.tables import tables
 from loaderproof_reports._analysis.testbeds import Testbed, group_by_testbed
@@ -88,6 +89,7 @@ def _context(shown: list[Checked], testbeds: list[Testbed], out_dir: Path) -> di
         ),
         "bench": benchmarks,
         "evidence": evidence,
+        "explain": explanations,
         "link": partial(evidence.link, out_dir=out_dir),
         "signs": SIGNS,
         "profile_signs": PROFILE_SIGNS,

@@ -26,6 +26,12 @@ def cited(text: str) -> Markup:
     return Markup(" ".join(filter(None, words)))
 
 
+def web_address(text: str) -> Markup:
+    """The address that `text` begins with, fit to be a link's target in HTML and Markdown; or nothing."""
+    found = re.match(WEB_ADDRESS, text)
+    return Markup.escape(found[0] if found else "")
+
+
 def fenced(text: str) -> Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"{fence}sh\n{printable(text)}\n{fence}")
@@ -67,7 +73,7 @@ def render(template: str, **context: object) -> str:
         keep_trailing_newline=True,
         line_statement_prefix=None if html else "%",
     )
-    filters = (cited, clip, duration, fenced, listing, number, percent, printable, prose, times)
+    filters = (cited, clip, duration, fenced, listing, number, percent, printable, prose, times, web_address)
     environment.filters.update({function.__name__: function for function in filters})
     environment.filters.update(command=shlex.join, counted=count)  # Jinja has a `count` of its own.
     return environment.get_template(template).render(context)
