@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loaderproof._adapters.loading import AdapterError, import_named
 from loaderproof._adapters.tuning import Groups, stack_arrays
-from loaderproof._harness.errors import HarnessError
+from loaderproof._harness.errors import HarnessError, HostShort
 from loaderproof._harness.target import Target
 from loaderproof._history.events import Done, Event, Raised, Started
 from loaderproof._probes.touches import wait_until
@@ -18,6 +18,7 @@ from loaderproof._util.errors import UsageError
 if TYPE_CHECKING:
     from loaderproof._adapters.torch_map import TorchMap
     from loaderproof._harness.controller.harness import Harness
+    from loaderproof._harness.controller.host import host_warnings
     from loaderproof._harness.controller.job import Job
     from loaderproof._remote.rank import Rank
 
@@ -28,6 +29,7 @@ __all__ = [
     "Groups",
     "Harness",
     "HarnessError",
+    "HostShort",
     "Job",
     "Raised",
     "Rank",
@@ -36,6 +38,7 @@ __all__ = [
     "Target",
     "TorchMap",
     "UsageError",
+    "host_warnings",
     "import_named",
     "stack_arrays",
     "wait_until",
@@ -46,6 +49,7 @@ _ON_FIRST_USE = {
     "Job": "_harness.controller.job",
     "Rank": "_remote.rank",
     "TorchMap": "_adapters.torch_map",
+    "host_warnings": "_harness.controller.host",
 }
 
 

@@ -17,6 +17,7 @@ from loaderproof._session.known import KnownFailures
 from loaderproof._session.selection import Selection
 from loaderproof._session.session import CheckSession
 from loaderproof._suite.cases import TESTS, catalogue
+from loaderproof._util.defaults import RERUNS
 from loaderproof._util.errors import UsageError
 from loaderproof_reports._formats.files import InputError
 
@@ -38,6 +39,7 @@ class Suite:
     known_failures: ClassVar[str | os.PathLike[str] | None] = None
     """Relative to the test file, or else to pytest's root folder."""
     quick: ClassVar[bool] = False
+    reruns: ClassVar[int] = RERUNS
     timeout_scale: ClassVar[float] = 1.0
     install: ClassVar[bool] = False
     requires: ClassVar[Sequence[str]] = ()
@@ -88,7 +90,7 @@ def _check_session(suite: type[Suite], node: pytest.Class) -> CheckSession:
     )
     harness = Harness(target, suite.timeout_scale)
     node.addfinalizer(harness.close)
-    session = CheckSession(harness, entries)
+    session = CheckSession(harness, entries, suite.reruns)
     cases = Selection(quick=suite.quick).cases(session.evaluator)
     session.selected = set(cases)
     for warning in session.unknown_ids(cases):

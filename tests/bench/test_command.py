@@ -70,6 +70,7 @@ def test_each_fault_is_a_row_and_the_run_goes_on(tmp_path):
     with (tmp_path / "out" / "benchmarks.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["implementation"] == "moody"]
     assert {row["status"] for row in rows if row["variant"] == "tuned"} == {"unsupported"}
+    assert "moody (threads), Scaled: not collated" in run.stdout
     found = {int(row["batch_size"]): row for row in rows if row["variant"] == "default"}
     for size, (status, words) in expected.items():
         assert (found[size]["status"], found[size]["kind"]) == (status, "threads")

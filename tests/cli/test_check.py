@@ -17,7 +17,13 @@ def test_a_failure_is_told_then_spared_whatever_pytest_settings_lie_about(user):
     failed = user.call(*check, "--write-known-failures", "known.toml")
 
     assert failed.returncode == 1
-    for words in ("\nCORE-02: ", "not met", "In training: Predictions", "Smallest failing setup: size="):
+    for words in (
+        "\nCORE-02: ",
+        "not met",
+        "Verdict: differs from the rule",
+        "In training: Predictions",
+        "Smallest failing setup: size=",
+    ):
         assert words in failed.stdout
     assert "Rerun: loaderproof check --impl toys.py:Backwards --only 'CORE-02[size=" in failed.stdout
     suite = ElementTree.parse(user.folder / "results/toy.junit.xml").find("testsuite")

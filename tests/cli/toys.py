@@ -71,3 +71,35 @@ class Hangs(Right):
 class CannotPromise(Right):
     def promises(self, setup):
         raise KeyError("oops")
+
+
+class Racy(Right):
+    """Hangs in the first of every five runs."""
+
+    def order(self, setup):
+        with Path("runs").open("a") as runs:
+            earlier = runs.tell()
+            runs.write(".")
+        if earlier % 5 == 0:
+            time.sleep(600)
+        return super().order(setup)
+
+
+class Cites(Backwards):
+    """Its docs promise the order, and own to an exception for batches."""
+
+    def promises(self, setup):
+        super().promises(setup)
+        return Promises(
+            guarantees={"CORE-02": "https://example.org/order"},
+            limits={"CORE-02": "https://example.org/batches"} if setup.batch_size else {},
+            inherited={"CORE-02": "another loader"},
+        )
+
+
+class CitesAndCrashes(Cites):
+    order = Crashes.order
+
+    def promises(self, setup):
+        super().promises(setup)
+        return Promises(guarantees={"CORE-01": "promise"}, limits={"CORE-01": "limit"})

@@ -1,6 +1,7 @@
 """Whatever a loader does, the harness ends, cleans up and goes on."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -100,7 +101,12 @@ def test_a_hang_shows_the_stack_of_every_process(harness, folder):
     with begin(harness, folder, "hang") as job:
         assert job.wait(lambda: len(signed(folder)) == 2)
         job.wait(patience=0.5)
-        stacks = job.history().breakdown.evidence["stacks"]
+        breakdown = job.history().breakdown
+    place = r"hang \(unruly.py:\d+\)"
+    assert re.fullmatch(
+        f"the loader hung after step 2, stuck in {place}, with its worker in {place}", breakdown.message
+    )
+    stacks = breakdown.evidence["stacks"]
     rank, worker = signed(folder)
     assert f"Process {rank}, rank 0:" in stacks
     assert f"Process {worker}, child of rank 0:" in stacks

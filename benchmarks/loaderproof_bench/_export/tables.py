@@ -6,6 +6,7 @@ from itertools import groupby
 import pandas as pd
 
 from loaderproof_bench._measure.resume_rows import RESUME, STATE
+from loaderproof_bench._measure.session import CUT_SHORT
 from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
 from loaderproof_reports._analysis.testbeds import ACCEPTABLE_WAIT, Panel
 from loaderproof_reports._formats import benchmarks as names
@@ -66,7 +67,9 @@ def _where(task: Task) -> str:
 
 def _notes(speeds: list[Speed]) -> Iterator[str]:
     for speed in speeds:
-        if (row := speed.measurement).message and row.status != "not_run":
+        if (row := speed.measurement).caveats:
+            yield f"{_label(speed)}, {row.workload}: {', '.join(row.caveats)}"
+        if row.message and row.message != CUT_SHORT:
             yield f"{_label(speed)}, {row.workload}: {row.status}: {row.message.strip().splitlines()[-1]}"
 
 

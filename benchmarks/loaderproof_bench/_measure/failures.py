@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from loaderproof import Unsupported
-from loaderproof.bench_api import Done, HarnessError, Job, Raised, wait_until
+from loaderproof.bench_api import Done, HarnessError, HostShort, Job, Raised, wait_until
 from loaderproof_bench._remote.consumer import Misread
 from loaderproof_bench._remote.round import Round
 from loaderproof_reports._formats.benchmarks import Measurement, Status
@@ -43,6 +43,8 @@ def recording_failure(measurement: Measurement) -> Iterator[None]:
         status, message = failure.status, str(failure)
     except Unsupported as refusal:
         status, message = "unsupported", str(refusal)
+    except HostShort as shortage:
+        status, message = "not_run", str(shortage)
     except HarnessError as error:
         status, message = "error", str(error)
     measurement.status, measurement.message, measurement.rounds = status, message, {}

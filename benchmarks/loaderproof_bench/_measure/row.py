@@ -79,7 +79,9 @@ class Row:
 
     @property
     def active(self) -> bool:
-        return self.measurement.status in ("ok", "not_run")
+        """A row that is `not_run` with a message has been given up."""
+        row = self.measurement
+        return row.status == "ok" or (row.status == "not_run" and not row.message)
 
     def calibrate(self) -> None:
         with recording_failure(self.measurement):
@@ -104,6 +106,7 @@ class Row:
             for name, value in metrics.items():
                 self.measurement.rounds.setdefault(name, []).append(value)
             self.measurement.status = "ok"
+            self.measurement.caveats = self._caveats(ranks)
 
     def discard_files(self) -> None:
         if self.workdir:
@@ -120,6 +123,12 @@ class Row:
             features.append("tuned")
         threads = self.config.workload.threads if "tuned" in features and "threads" in offered else None
         self._follow(replace(self.round, feature="+".join(features) or None, threads=threads))
+
+    def _caveats(self, ranks: list[Figures]) -> list[str]:
+        """How the row's work differs from the baseline's."""
+        uncollated = any(rank.get("uncollated") for rank in ranks) and self.measurement.variant != "ceiling"
+        from_files = self.workdir is not None and any(self.workdir.iterdir())
+        return ["not collated"] * uncollated + ["reads files"] * from_files
 
     def _follow(self, recipe: Round) -> None:
         self.round = recipe

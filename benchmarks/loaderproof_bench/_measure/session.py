@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from loaderproof.bench_api import AdapterError, Harness, Target, UsageError
+from loaderproof.bench_api import AdapterError, Harness, Target, UsageError, host_warnings
 from loaderproof_bench._measure.comparison import run_comparison
 from loaderproof_bench._measure.plan import Configuration, Plan, configs_of, prepare_workload
 from loaderproof_bench._measure.resume_rows import DESCRIPTIONS, ResumeRow, StateRow
@@ -16,6 +16,7 @@ from loaderproof_bench._measure.row import Candidate, Row
 from loaderproof_reports._formats.benchmarks import CEILING, BenchmarkResult, Variant
 from loaderproof_reports._formats.machine import describe_machine
 
+CUT_SHORT = "the run was cut short"
 _CEILING = Target("loaderproof_bench.controls:Ceiling")
 _VARIANTS: tuple[Variant, ...] = ("default", "tuned")
 
@@ -31,6 +32,8 @@ class Session:
         self.plan, machine = plan, describe_machine()
         self._ends = time.monotonic() + 60 * (plan.max_minutes or math.inf)
         configs = configs_of(plan, machine.cores)
+        for warning in host_warnings():
+            say(f"warning: {warning}")
         self._data = plan.data_dir or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lp-")))
         for config in {config.spec: config for config in configs}.values():
             prepare_workload(config, self._data)
@@ -69,7 +72,7 @@ class Session:
             for each in rows:
                 each.discard_files()
                 if not whole and each.active:
-                    each.measurement.message = "the run was cut short"
+                    each.measurement.message = CUT_SHORT
             self.result.complete = not self._waiting and not self._cut_short
             self.save()
 

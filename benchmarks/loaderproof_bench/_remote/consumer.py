@@ -48,6 +48,8 @@ class Consumer:
         self.content = 0.0
         """The sum of one value from each page of every array but the key."""
         self.waits = array("d")
+        self.uncollated = False
+        """Whether a batch came as a list of samples."""
         self._key, self._batched, self._device = key, batched, device
         self._arrays = [name for name, value in example.items() if _is_array(value)]
         self._strides = {
@@ -102,6 +104,7 @@ class Consumer:
             return {name: _array(batch[name])[None] for name in names}
         if isinstance(batch, list | tuple):
             # A loader that leaves the stacking undone must not gain by it.
+            self.uncollated = True
             return {name: np.stack([sample[name] for sample in batch]) for name in names}
         return batch
 

@@ -98,6 +98,7 @@ class Round(Scenario):
             with rank.calling("next", 1):
                 timing |= self._second_epoch(rank, reader, second)
         (rank.folder / f"seen.{rank.index}").write_bytes(first.seen)
+        timing["uncollated"] = first.uncollated
         rank.record(Measured(timing | {"content": first.content, "sample_bytes": sample_bytes(example)}))
 
     def _claim_device(self) -> None:

@@ -11,11 +11,12 @@ from loaderproof._audit.options import Options
 from loaderproof._audit.progress import showing_progress
 from loaderproof._audit.records.folder import read_folder
 from loaderproof._audit.results import Audited
+from loaderproof._harness.controller.host import host_warnings
 from loaderproof._session import junit
 from loaderproof._session.page import write_page
 from loaderproof._session.result_file import DistinctNames, result_path
 from loaderproof._util.errors import Exit, gravest
-from loaderproof._util.terminal import say
+from loaderproof._util.terminal import say, warn
 
 
 def audit_folder(folder: Path, options: Options, out: Path, rerun: Sequence[str]) -> Exit:
@@ -44,6 +45,8 @@ def audit_factory(
     factory: str, options: Options, python: str | None, out: Path, rerun: Sequence[str]
 ) -> Exit:
     validate(factory, options)
+    for warning in host_warnings():
+        warn(warning)
     complete = True
     with showing_progress(f"Auditing {factory}") as progress, servers(options.via, python) as harness:
         runs = FactoryRuns(harness, factory, options, progress)

@@ -137,6 +137,8 @@ class AuditData:
     baseline: RecordedEpoch | None = None
     """An epoch on one rank with one worker."""
     no_baseline: str = ""
+    shortage: str = ""
+    """What the host ran out of, which leaves nothing to judge."""
     repeated_indices: int = 0
     """By the sampler, in the baseline."""
     unset: Epoch | None = None

@@ -7,3 +7,7 @@ class HarnessError(Exception):
 
 class NotRun(Exception):
     """The case could not be checked, and the message says why: the outcome is `not_run`."""
+
+
+class HostShort(NotRun):
+    """The host lacks what a run needs. The message gives the remedy."""

@@ -119,12 +119,14 @@ class Resume(Scenario):
     def _try_to_save(self, rank: Rank, reader: Reader, cut: Cut) -> None:
         """A state that cannot be taken fails only the cases that need it."""
         path = cut.file(rank.folder, rank.index)
+        rank.record(events.Phase(f"when it was asked for its state {cut}"))
         try:
             save_state(rank, reader, path, cut.epoch)
         except LoaderRaised as raised:
             rank.record(Unsaved(file=path.name, **raised.fields()))
         except Unsupported as refusal:
             rank.record(Unsaved("Unsupported", str(refusal) or "the adapter gives no reason", file=path.name))
+        rank.record(events.Phase(""))
 
 
 def touch_log(workdir: Path) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.controller.host import host_warnings
 from loaderproof._harness.environments import resolve_target
 from loaderproof._session import junit
 from loaderproof._session.known import Entry, KnownFailures, add_failures
@@ -16,6 +17,7 @@ from loaderproof._session.result_file import DistinctNames, ResultFile, result_p
 from loaderproof._session.selection import Selection
 from loaderproof._session.session import CheckSession
 from loaderproof._session.summary import show_result
+from loaderproof._util.defaults import RERUNS
 from loaderproof._util.errors import Exit, gravest
 from loaderproof._util.terminal import complain, note, say, warn
 from loaderproof_reports._analysis.verdict import profile_standings, unexpected_failures
@@ -33,6 +35,7 @@ class CheckCommand:
     install: bool = False
     extras: Sequence[str] = ()
     timeout_scale: float = 1.0
+    reruns: int = RERUNS
 
     _names: DistinctNames = field(default_factory=DistinctNames)
     _applied: set[Path] = field(default_factory=set)
@@ -41,6 +44,8 @@ class CheckCommand:
 
     def perform(self) -> Exit:
         codes, unloadable = [], []
+        for warning in host_warnings():
+            warn(warning)
         try:
             for name in self.implementations:
                 try:
@@ -69,6 +74,8 @@ class CheckCommand:
             say(f"Not checked, for the reasons above: {', '.join(unloadable)}.", "red")
         if Exit.INTERRUPTED in codes:
             say(f"Interrupted. The results so far are in {self.out}; `loaderproof report` makes their page.")
+            if self.write_known:
+                say(f"Nothing was written to {self.write_known}, which would list only some of the failures.")
             return Exit.INTERRUPTED
         if self.write_known:
             added = add_failures(self.write_known, self._done[0][0].result)
@@ -81,7 +88,7 @@ class CheckCommand:
         alone = len(self.implementations) == 1
         files = [file for file in self.known if alone or file.implementation in ("", own_name, typed)]
         self._applied.update(file.path for file in files)
-        session = CheckSession(harness, [entry for file in files for entry in file.entries])
+        session = CheckSession(harness, [entry for file in files for entry in file.entries], self.reruns)
         cases = self.selection.cases(session.evaluator)
         session.selected = set(cases)
         name = self._names.claim(own_name)

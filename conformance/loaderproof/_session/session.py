@@ -10,6 +10,7 @@ from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.errors import HarnessError
 from loaderproof._session.evaluator import Evaluator
 from loaderproof._session.known import Entry, entry_for
+from loaderproof._session.reruns import Reruns
 from loaderproof._session.wording import describe_case
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import Case
@@ -18,8 +19,9 @@ from loaderproof_reports._text import nearest
 
 
 class CheckSession:
-    def __init__(self, harness: Harness, entries: Sequence[Entry] = ()) -> None:
+    def __init__(self, harness: Harness, entries: Sequence[Entry] = (), reruns: int = 0) -> None:
         self.evaluator = Evaluator(harness)
+        self._reruns = Reruns(self.evaluator, reruns)
         self.selected: set[Case] = set()
         """The cases to check. Any other is skipped."""
         self.on_result: Callable[[CaseResult], None] = lambda result: None
@@ -66,6 +68,12 @@ class CheckSession:
         result = self.evaluator.evaluate(case)
         if entry := entry_for(case, self._entries):
             entry.mark(result)
+        if not result.known:
+            if result.outcome == "fail":
+                self.on_result(result)  # now, so that an interruption of the reruns does not lose it
+            result = self._reruns.confirm(case)
+            if entry:
+                entry.mark(result)
         self.on_result(result)
         return result
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from loaderproof._util.defaults import RERUNS
 from loaderproof._util.errors import UsageError
 from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With
 
@@ -27,6 +28,9 @@ def check(
     write_known_failures: Annotated[
         Path | None, Option(metavar="FILE", dir_okay=False, help="Add this run's failures to such a file.")
     ] = None,
+    reruns: Annotated[
+        int, Option(metavar="N", min=0, max=1000, help="The most times that a failed case is run again.")
+    ] = RERUNS,
     install: Install = False,
     extras: With = None,
     timeout_scale: TimeoutScale = 1.0,
@@ -60,5 +64,6 @@ def check(
         install=install,
         extras=extras or (),
         timeout_scale=timeout_scale,
+        reruns=reruns,
     )
     raise typer.Exit(run.perform())

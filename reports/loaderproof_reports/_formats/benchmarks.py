@@ -78,6 +78,8 @@ class Measurement(BaseModel):
     device: str = "cpu"
     status: Status = "ok"
     message: str = ""
+    caveats: list[str] = Field(default_factory=list)
+    """How its work differs from the baseline's: "not collated", "reads files"."""
     rounds: dict[str, Annotated[list[_Value], Field(max_length=MAX_ROUNDS)]] = Field(default_factory=dict)
     """For each metric, its values in the order of the rounds. Ignored unless the status is `ok`."""
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
 
 class Machine(BaseModel, frozen=True):
     id: str
@@ -43,28 +45,34 @@ def describe_machine() -> Machine:
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and by the quotas of its cgroups."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = cgroup_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
+    quotas = cgroup_quotas(_CGROUPS, _MEMBERSHIP)
     return min([cores, *(math.ceil(quota) for quota in quotas)])
 
 
 def cgroup_quotas(root: Path, membership: Path) -> Iterator[float]:
     """The CPU quota, in cores, of each cgroup (v1 or v2) that holds this process."""
+    for folder, version in cgroup_folders("cpu", root, membership):
+        files = ("cpu.max",) if version == 2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+        with suppress(OSError, ValueError):  # No such file, or "max": no quota at this level.
+            quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+            if quota > 0:
+                yield quota / period
+
+
+def cgroup_folders(
+    controller: str, root: Path = _CGROUPS, membership: Path = _MEMBERSHIP
+) -> Iterator[tuple[Path, int]]:
+    """Each cgroup that may limit this process through `controller`, with its version."""
     try:
         lines = membership.read_text().splitlines()
     except OSError:
         return
     for line in lines:
         _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        base = root / "cpu" if controllers else root
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # No such file, or "max": no quota at this level.
-                quota, period = map(int, " ".join((base / folder / f).read_text() for f in files).split())
-                if quota > 0:
-                    yield quota / period
+        if not controllers or controller in controllers.split(","):
+            base, version = (root / controller, 1) if controllers else (root, 2)
+            group = Path(name.lstrip("/"))
+            yield from ((base / folder, version) for folder in (group, *group.parents))
 
 
 def _cpu_model() -> str:

@@ -113,7 +113,7 @@ class SpeedWords:
             s.measurement.version for s in testbed.speeds if s.measurement.implementation == m.implementation
         }
         name = str(speed.implementation) if len(versions) > 1 else m.implementation
-        traits = [trait for trait in (m.variant, m.kind) if trait in ("tuned", "threads")]
+        traits = [trait for trait in (m.variant, m.kind) if trait in ("tuned", "threads")] + m.caveats
         return name + (f" ({', '.join(traits)})" if traits else "") + self.mark(speed.implementation)
 
     def overall(self, implementation: Implementation, testbed: Testbed, variant: str) -> str:
@@ -128,6 +128,7 @@ class SpeedWords:
         failed = sum(speed.measurement.status in FAILED for speed in speeds)
         notes = [f"{len(ratios)} of {len(testbed.panels)}"] if 0 < len(ratios) < len(testbed.panels) else []
         notes += [f"{failed} failed"] if failed else []
+        notes += dict.fromkeys(caveat for speed in speeds for caveat in speed.measurement.caveats)
         if ratios:
             mean = times(geometric_mean(ratios)) + self.mark(implementation)
         else:

@@ -125,7 +125,7 @@ class OverlooksACleanExit(ProcessLoader):
             return self.processes[index].exitcode == 0
 
 
-@mutant("FAULT-03", says="a worker exited .* hung .3 workers", hangs=True)
+@mutant("FAULT-03", says="a worker exited .* hung.* .3 workers", hangs=True)
 class WatchesTwoWorkersOnly(ProcessLoader):
     class pool_class(HangsOnDeath):
         def overlooks(self, index):
@@ -211,7 +211,7 @@ class WaitsForAWorkerThatNeverStarted(ProcessLoader):
             return index not in self.heard
 
 
-@mutant("FAULT-05", says="failed to start, the loader hung .1 worker", hangs=True)
+@mutant("FAULT-05", says="failed to start, the loader hung.* .1 worker", hangs=True)
 class BlocksOnTheArgumentsOfADeadWorker(ProcessLoader):
     class pool_class(Pool):
         def start_worker(self, context, work, index):

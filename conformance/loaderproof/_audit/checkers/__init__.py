@@ -12,6 +12,8 @@ __all__ = ["Verdict", "check"]
 
 
 def check(data: AuditData) -> list[Verdict]:
+    if data.shortage:
+        return [unchecked("CORE-01", data.shortage)]
     verdicts = _breakdown(data) or _delivery(data)
     if data.evaluation:
         verdicts = [_for_evaluation(verdict) for verdict in verdicts]

@@ -14,6 +14,7 @@ from loaderproof._audit.options import Options
 from loaderproof._audit.records.reading import read_record
 from loaderproof._checkers.counts import repeats_in
 from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.errors import HostShort
 from loaderproof._history import Breakdown, History
 from loaderproof._remote.audit.program import (
     AuditProgram,
@@ -73,6 +74,9 @@ class FactoryRuns:
             data.runs.append(epochs)
             try:
                 data.breakdown = (history := self._make(run, epochs)).breakdown
+            except HostShort as shortage:
+                data.shortage = str(shortage)
+                return
             finally:
                 data.unset = epochs.pop() if len(epochs) > run.epochs else None
                 data.runs = [each for each in data.runs if each]
@@ -107,7 +111,7 @@ class FactoryRuns:
             # A model that is split needs all of its parts.
             run = replace(run, world_size=options.replicas, workers=min(options.workers, 1))
             breakdown = (history := self._make(run, epochs)).breakdown
-        except UsageError as error:
+        except (UsageError, HostShort) as error:
             data.no_baseline = f"the run on one rank failed ({error})"
             return
         if breakdown is not None:
@@ -126,7 +130,7 @@ class FactoryRuns:
         epochs: list[Epoch] = []
         try:
             history = self._make(run, epochs)
-        except UsageError:
+        except (UsageError, HostShort):
             return [], []
         return ([], []) if history.breakdown else (epochs, history.of(Traced))
 

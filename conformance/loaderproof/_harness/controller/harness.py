@@ -1,5 +1,6 @@
 """Runs scenarios against one implementation, and keeps their histories for every case that shares one."""
 
+import copy
 import itertools
 import shutil
 import socket
@@ -11,9 +12,10 @@ from typing import Any, Self, TypeVar
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._contract import Promises, Unsupported
+from loaderproof._harness.controller.host import HostWatch
 from loaderproof._harness.controller.job import Job
 from loaderproof._harness.controller.server import Server
-from loaderproof._harness.errors import HarnessError
+from loaderproof._harness.errors import HarnessError, HostShort
 from loaderproof._harness.target import Target
 from loaderproof._history import Breakdown, History
 from loaderproof._remote.program import Program, RunSpec
@@ -41,7 +43,7 @@ class Harness:
         self._root = Path(tempfile.mkdtemp(prefix="lp-"))
         self._numbers = itertools.count()
         self._terms: dict[Scenario, tuple[Any, Promises]] = {}
-        self._histories: dict[tuple[Scenario, int], History[Any] | Unsupported] = {}
+        self._histories: dict[tuple[Scenario, int], History[Any] | Unsupported | HostShort] = {}
         self.memo: dict[Any, Any] = {}
         """For what else cases share, such as runs that depend on one another."""
         self._servers: list[Server] = []
@@ -89,11 +91,17 @@ class Harness:
             try:
                 with self.start(scenario, repeat) as job:
                     self._histories[key] = job.history()
-            except Unsupported as refusal:
+            except (Unsupported, HostShort) as refusal:
                 self._histories[key] = refusal
-        if isinstance(found := self._histories[key], Unsupported):
-            raise Unsupported(*found.args)
+        if isinstance(found := self._histories[key], Unsupported | HostShort):
+            raise type(found)(*found.args)
         return found
+
+    def again(self) -> Self:
+        """A harness on the same servers that makes every run anew. It is not to be closed."""
+        other = copy.copy(self)
+        other._histories, other.memo = {}, {}
+        return other
 
     def forget(self) -> None:
         """Drop every history and promise, for an adapter that has changed."""
@@ -111,7 +119,11 @@ class Harness:
     def start(
         self, program: P, repeat: int = 0, *, inputs: Any = None, workdir: Path | None = None
     ) -> Iterator[Job[P]]:
-        """A live run that is shared with no other case. Pass an earlier run's `workdir` to skip `prepare`."""
+        """A live run that is shared with no other case. Pass an earlier run's `workdir` to skip `prepare`.
+
+        Raises HostShort, in place of whatever was made of the run, if the host ran out of something.
+        """
+        host = HostWatch()
         settled: Any
         settled, promises = (
             self._negotiate(program) if isinstance(program, Scenario) else (program, Promises())
@@ -126,10 +138,15 @@ class Harness:
             port=free_port(),
             inputs=inputs,
         )
-        job: Job[P] = Job(run_spec, promises, self.timeout_scale)
+        job: Job[P] = Job(run_spec, promises, self.timeout_scale, host)
         try:
             job.launch(self._live_servers()[: settled.ranks])
             yield job
+        except Exception as error:
+            job.check_host(error)
+            raise
+        else:
+            job.check_host()
         finally:
             job.stop()
 

@@ -10,7 +10,9 @@ from typing import Any, Generic, TypeVar, cast
 import psutil
 
 from loaderproof._contract import Promises, Unsupported
+from loaderproof._harness.controller.host import HostWatch
 from loaderproof._harness.controller.server import Server, last_lines
+from loaderproof._harness.controller.stuck import in_harness, where_stuck
 from loaderproof._harness.controller.tree import descendants
 from loaderproof._harness.controller.watchdog import Watchdog, dump_stacks
 from loaderproof._harness.errors import HarnessError
@@ -30,10 +32,11 @@ _PREPARE_PATIENCE = 120.0
 
 
 class Job(Generic[P]):
-    def __init__(self, run_spec: RunSpec, promises: Promises, scale: float) -> None:
+    def __init__(self, run_spec: RunSpec, promises: Promises, scale: float, host: HostWatch) -> None:
         self.run_spec, self.scenario, self.promises = run_spec, cast(P, run_spec.program), promises
         self.events: list[Event] = []
         self._scale, self._log, self._offset = scale, run_spec.folder / events.LOG, 0
+        self._host = host
         self._hang: Breakdown | None = None
         self._by_kind: dict[type[Event], list[Any]] = {}
         self._supervisors: dict[Server, psutil.Process] = {}
@@ -79,6 +82,21 @@ class Job(Generic[P]):
         breakdown = None if self.all_ranks(Done) else self._breakdown()
         return History(self.scenario, self.promises, tuple(self.events), breakdown)
 
+    def check_host(self, error: Exception | None = None) -> None:
+        """Raises HostShort if the run, or the checking process in `error`, ran out of something."""
+
+        def said() -> str:
+            with contextlib.suppress(OSError, ValueError):  # a full disk leaves no log, or half a line
+                self.read()
+            told = (
+                event for event in self.events if isinstance(event, Raised | HarnessFailed | events.Notice)
+            )
+            exits = (ending(event.code) for event in self.of(Exited))
+            output = self.run_spec.output.read_text(errors="replace") if self.run_spec.output.exists() else ""
+            return "\n".join([str(error), *(str(vars(event)) for event in told), *exits, output])
+
+        self._host.check(said)
+
     def stop(self) -> None:
         for server, supervisor in self._supervisors.items():
             with contextlib.suppress(HarnessError):
@@ -114,6 +132,7 @@ class Job(Generic[P]):
         while True:
             if self.read():
                 watchdog.progress()
+            self._host.sample()
             if until():
                 return True
             if self._finished():
@@ -156,29 +175,36 @@ class Job(Generic[P]):
 
     def _phase(self, rank: int) -> tuple[str, int | None]:
         """What a rank was last seen to begin, and in which epoch."""
-        phase, epoch = "", None
+        phase, epoch, steps = "", None, 0
         for event in (event for event in self.events if event.rank == rank):
             if isinstance(event, events.Phase):
                 phase, epoch = f" {event.where}".rstrip(), epoch if event.epoch is None else event.epoch
             elif isinstance(event, events.EpochStarted):
-                phase, epoch = "", event.epoch
-        return phase, epoch
+                phase, epoch, steps = "", event.epoch, 0
+            steps += isinstance(event, events.Step)
+        return phase or (f" after step {steps:,}" if steps else ""), epoch
 
     def _describe_hang(self, silence: float) -> Breakdown:
         names = {event.pid: f"rank {event.rank}" for event in self.of(events.Started)}
+        stacks = dump_stacks(self.processes(), self.run_spec.stacks, names)
         evidence: dict[str, Any] = {
-            "stacks": dump_stacks(self.processes(), self.run_spec.stacks, names),
+            "stacks": stacks,
             "output": last_lines(self.run_spec.output),
             "silent_seconds": round(silence, 1),
         }
         waiting = set(range(self.scenario.ranks)) - {event.rank for event in self.of(Done)} or {0}
         phases = {rank: self._phase(rank) for rank in waiting}
-        # The others may only be waiting for the rank that is furthest behind.
-        rank = min(
-            phases, key=lambda rank: (-1 if (at := phases[rank][1]) is None else at, not phases[rank][0])
-        )
+
+        def suspicion(rank: int) -> tuple[bool, int, bool]:
+            """The others may only be waiting for the rank that is in the loader and furthest behind."""
+            phase, epoch = phases[rank]
+            between_steps = not phase or phase.startswith(" after step")
+            return in_harness(stacks, f"rank {rank}"), -1 if epoch is None else epoch, between_steps
+
+        rank = min(phases, key=suspicion)
         who = "the loader" if self.scenario.ranks == 1 else f"rank {rank}"
-        return Breakdown("hung", f"{who} hung{phases[rank][0]}", phases[rank][1], evidence)
+        message = f"{who} hung{phases[rank][0]}{where_stuck(stacks, f'rank {rank}')}"
+        return Breakdown("hung", message, phases[rank][1], evidence)
 
 
 def describe_exception(event: Raised, ranks: int) -> Breakdown:
