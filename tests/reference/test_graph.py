@@ -3,7 +3,7 @@
 import os
 import pickle
 import threading
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 
 import pytest
 
@@ -156,3 +156,12 @@ def test_the_worker_steps_shard_a_shuffle_for_a_custom_service():
 def test_a_second_pass_over_dispatched_items_raises(twice):
     with pytest.raises(RuntimeError, match="once an epoch"):
         epoch_of(twice(numbers(6).sharding_round_robin_dispatch()), 2)
+
+
+def test_a_batch_written_for_torch_pins_itself_and_a_mapping_keeps_its_kind():
+    class Batch:
+        def pin_memory(self):
+            return "pinned"
+
+    pinned = pin_memory_fn(defaultdict(list, x=Batch()), "gpu")
+    assert (pinned["x"], pinned["missing"]) == ("pinned", [])

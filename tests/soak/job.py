@@ -30,15 +30,16 @@ def _alive(process):
 
 
 class Job:
-    def __init__(self, loader_class, sequence, ranks, patience):
+    def __init__(self, loader_class, sequence, layout, patience):
+        self.mesh = layout.ranks, layout.replicas
         self.patience, self.folder = patience, tempfile.TemporaryDirectory(prefix="soak-")
         self.stacks, store = Path(self.folder.name, "stacks"), Path(self.folder.name, "store")
         os.environ[STACKS_VARIABLE] = str(self.stacks)
         context = multiprocessing.get_context("fork")
         self.processes, self.connections = [], {}
-        for index in range(ranks):
+        for index in range(layout.processes):
             self.connections[index], theirs = context.Pipe()
-            arguments = theirs, loader_class, sequence, ranks, index, store
+            arguments = theirs, loader_class, sequence, layout, index, store
             process = context.Process(target=self._serve, args=arguments)
             process.start()
             theirs.close()

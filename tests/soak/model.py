@@ -159,7 +159,8 @@ class Ledger:
         if places.setdefault(sample_id, place.name) != place.name:
             raise Failure("wrong sample", f"sample {sample_id} came twice in one epoch")
         threaded = self.graph.prefetch_before or self.graph.prefetch_after
-        if isinstance(position.seed, int) and not threaded and (layout[1] or not position.layout.prefetch):
+        repeats = isinstance(position.seed, int) or position.layout.replicas > 1
+        if repeats and not threaded and (layout[1] or not position.layout.prefetch):
             history = tuple((_shards(segment.layout), segment.steps) for segment in position.earlier)
             if self.draws.setdefault((epoch, layout, history, sample_id), draw) != draw:
                 raise Failure("wrong draw", f"sample {sample_id} got another random draw than before")

@@ -45,6 +45,11 @@ class Layout(Brief):
     ranks: int = 1
     workers: int = 0
     prefetch: int | None = None
+    replicas: int = 1  # processes for each data-parallel rank, as with tensor parallelism
+
+    @property
+    def processes(self):
+        return self.ranks * self.replicas
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +112,8 @@ def _graph(dice):
 
 def _layout(dice, most_ranks):
     ranks = dice.choice([1, 2, 2, 2, 3, 3]) if most_ranks > 1 else 1
-    return Layout(ranks, dice.randint(0, 3), dice.choice([None, None, None, 1, 4]))
+    replicas = dice.choice([1, 1, 2]) if most_ranks > 1 and ranks < 3 else 1
+    return Layout(ranks, dice.randint(0, 3), dice.choice([None, None, None, 1, 4]), replicas)
 
 
 def _step(dice, graph, most_ranks):
@@ -116,6 +122,10 @@ def _step(dice, graph, most_ranks):
         (1, ("iterate_to_last",)),
         (2, ("finish",)),
         (2, ("abandon",)),
+        (1, ("peek",)),
+        (1.5, ("interrupt", dice.choice([2, 3, 5, dice.randint(1, 300)]))),
+        (0.7, ("keep",)),
+        (0.7, ("fork",)),
         (1, ("pause",)),
         (2, ("limit", dice.choice([0, 1, 3, 3]))),
         (1, ("reseed", dice.randint(1, 3))),

@@ -1,13 +1,16 @@
 """One rank's process: it holds a loader and does to it what the soak says."""
 
+import contextlib
 import gc
 import json
 import os
+import sys
 import traceback
 import warnings
 from collections import deque
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 import torch.distributed as dist
@@ -21,19 +24,24 @@ from dataloader2 import (
 from dataloader2.error import StateError
 from loaderproof._probes.touches import wait_until
 from loaderproof._remote.stacks import enable_stack_dumps
+from tests.reference.ctrl_c import Interrupter
 from tests.soak import pipes
 
 LEAK_SECONDS = 10.0
 
 
-def serve(connection, loader_class, sequence, ranks, index, store):
+def serve(connection, loader_class, sequence, layout, index, store):
     os.setpgid(0, 0)
     enable_stack_dumps()
     warnings.simplefilter("ignore")
     torch.default_generator.manual_seed(os.getpid())  # ranks must agree on an order without this help
-    if ranks > 1:
-        dist.init_process_group("gloo", store.as_uri(), world_size=ranks, rank=index)
-    rank = Rank(loader_class, sequence)
+    group, size, replicas = None, layout.processes, layout.replicas
+    if size > 1:
+        dist.init_process_group("gloo", store.as_uri(), world_size=size, rank=index)
+    if replicas > 1:
+        groups = [dist.new_group(list(range(first, size, replicas))) for first in range(replicas)]
+        group = groups[index % replicas]
+    rank = Rank(loader_class, sequence, group)
     while True:
         method, arguments = connection.recv()
         try:
@@ -53,9 +61,10 @@ def _holdings():
 
 
 class Rank:
-    def __init__(self, loader_class, sequence):
-        self.loader_class, self.sequence = loader_class, sequence
-        self.loader = self.iterator = None
+    def __init__(self, loader_class, sequence, group):
+        self.loader_class, self.sequence, self.group = loader_class, sequence, group
+        self.loader = self.iterator = self.interrupter = None
+        self.kept, self.children, self.interrupts = [], [], 0
         # Checked once more when they are let go, by when their memory may have been recycled.
         self.held = deque()
         self.before = _holdings()
@@ -64,9 +73,10 @@ class Rank:
         workers, count = layout.workers, layout.prefetch
         local = InProcessReadingService(count or 0)
         local = MultiProcessingReadingService(workers, "fork", count, count) if workers else local
-        if layout.ranks == 1:
+        if layout.processes == 1:
             return local
-        return SequentialReadingService(DistributedReadingService(uneven=self.sequence.uneven), local)
+        ranks = DistributedReadingService(uneven=self.sequence.uneven, process_group=self.group)
+        return SequentialReadingService(ranks, local)
 
     def build(self, layout):
         self.loader = self.loader_class(
@@ -98,7 +108,7 @@ class Rank:
         steps = []
         for _ in range(count):
             try:
-                samples = pipes.samples(next(self.iterator))
+                samples = pipes.samples(self.next())
             except StopIteration:
                 return steps, "stop"
             except Exception:
@@ -107,6 +117,57 @@ class Rank:
             self.held.append(samples)
             self.release(keeping=5)
         return steps, None
+
+    def next(self):
+        """After Ctrl-C, the loop asks again."""
+        if self.interrupter is not None:
+            try:
+                sys.settrace(self.interrupter)
+                return next(self.iterator)
+            except KeyboardInterrupt:
+                self.interrupter, self.interrupts = None, self.interrupts + 1
+            finally:
+                sys.settrace(None)
+        return next(self.iterator)
+
+    def plan_interrupt(self, *where):
+        """Returns how many have come since the last call."""
+        self.interrupter = Interrupter(*where) if where else None
+        count, self.interrupts = self.interrupts, 0
+        return count
+
+    def keep(self, share):
+        """Until the loader is gone, keep mere views of the latest batches."""
+        for sample in (sample for samples in self.held for sample in samples if "array" in sample):
+            self.kept.append({"id": int(sample["id"]), "array": np.asarray(sample["array"])[:]})
+            if share:
+                torch.as_tensor(sample["array"]).share_memory_()
+
+    def fork(self):
+        """Leave the latest batches to a child, which looks at them only after the loader is gone."""
+        told, tell = os.pipe()
+        if not (pid := os.fork()):
+            try:
+                os.close(tell)
+                os.read(told, 1)
+                self.release(keeping=0)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        os.close(told)
+        self.children.append((pid, tell))
+        self.release(keeping=0)
+
+    def end_children(self):
+        while self.children:
+            pid, tell = self.children.pop()
+            with contextlib.suppress(BrokenPipeError):  # the soak has killed it
+                os.write(tell, b"!")
+            os.close(tell)
+            assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) <= 0, "a child's batch is corrupt"
+
+    def set_epoch(self, epoch):
+        self.loader.set_epoch(epoch)
 
     def release(self, keeping):
         while len(self.held) > keeping:
@@ -129,6 +190,9 @@ class Rank:
         """What the process holds beyond what it had before its first loader, which is still referred to."""
         if self.loader is not None:
             self.loader.shutdown()
+        self.end_children()
+        self.held.append(self.kept)
+        self.kept = []
         self.release(keeping=0)
         leaks = {}
 

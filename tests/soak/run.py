@@ -49,6 +49,37 @@ class Run:
     def abandon(self):
         self.open = False
 
+    def peek(self):
+        """Look at the first step of an `iter`, then take that back with `set_epoch`."""
+        self.abandon()
+        self._open()
+        start = self.position
+        self._read(1)
+        if not any(self.position.ended):
+            self.job.call("set_epoch", start.epoch)
+            self.job.call("begin")
+            self.position = start
+            self.tally["peeks undone"] += 1
+
+    def interrupt(self, call):
+        """Ranks that keep step can go on only if Ctrl-C finds them all at one step."""
+        self._lift()
+        if self.position.layout.ranks == 1:
+            self.job.call("plan_interrupt", call)
+        elif self.sequence.uneven != "keep":
+            self.job.call("plan_interrupt", 1, "_in_step")
+        self._read(min(call, self._left() + 1))
+        self.tally["interrupts"] += sum(self.job.call("plan_interrupt").values())
+
+    def keep(self):
+        self.iterate(2)
+        # For a tensor that this process made, torch itself frees the memory under a view when it shares it.
+        self.job.call("keep", self.position.layout.workers > 0 and self.sequence.uneven != "pad")
+
+    def fork(self):
+        self.iterate(2)
+        self.job.call("fork")
+
     def pause(self):
         self._open()
         if not self.paused:
@@ -74,7 +105,7 @@ class Run:
     def kill(self, rank, victim):
         """The survivors may deliver or raise, but not be wrong. Then the job starts again."""
         self.iterate(1)
-        self.job.kill(rank % self.position.layout.ranks, victim)
+        self.job.kill(rank % self.position.layout.processes, victim)
         self.killed = True
         # A worker may have sent all its epoch before it died, so that only the next one can miss it.
         raised = self._read(self._left() + 1)
@@ -114,12 +145,13 @@ class Run:
         """Shut the loader down. Forks are most of the cost, so ranks that can serve again are kept."""
         if self.job is not None:
             self.job.shutdown()
-            if self.killed or len(self.job.processes) != layout.ranks:
+            if self.killed or self.job.mesh != (layout.ranks, layout.replicas):
                 job, self.job = self.job, None
                 job.end()
         if self.job is None:
-            self.job, self.killed = Job(self.loader_class, self.sequence, layout.ranks, self.patience), False
+            self.job, self.killed = Job(self.loader_class, self.sequence, layout, self.patience), False
             self.tally["jobs of several ranks"] += layout.ranks > 1
+            self.tally["jobs with replicas"] += layout.replicas > 1
 
     def _stand_at(self, position, restored):
         self.position, self.restored, self.begun, self.open = position, restored, False, False
@@ -169,7 +201,9 @@ class Run:
         allowed = count if allowed is None else allowed
         steps, ended = list(self.position.steps), list(self.position.ended)
         answers = self.job.call("read", count)
-        for rank, (got, stop) in answers.items():
+        for index, (got, stop) in answers.items():
+            rank = index // self.position.layout.replicas
+            steps[rank] = self.position.steps[rank]
             due = self.streams[rank][steps[rank] :][:allowed]
             for number, (step, delivery) in enumerate(zip(due, got, strict=False), steps[rank]):
                 self._compare(step, *delivery, f"rank {rank}, epoch {self.position.epoch}, step {number}")

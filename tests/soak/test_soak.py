@@ -20,7 +20,7 @@ from tests.soak.plan import Layout, Sequence
 
 rank.LEAK_SECONDS = 0
 for loader_class, patience in (planted.KeepsADescriptor, 60), (planted.NeverShutsDown, 0.5):
-    job = Job(loader_class, Sequence(), 1, 60)
+    job = Job(loader_class, Sequence(), Layout(), 60)
     try:
         job.call("build", Layout())
         job.patience = patience
@@ -40,7 +40,8 @@ def python(*arguments):
 def test_the_reference_survives():
     done = python("-m", "tests.soak", "--sequences", "36")
     assert done.returncode == 0, done.stdout + done.stderr
-    for event in ("samples", "kills that raised", "resizes in mid-epoch", "jobs of several ranks"):
+    events = "samples", "kills that raised", "resizes in mid-epoch", "jobs of several ranks"
+    for event in (*events, "jobs with replicas", "peeks undone", "interrupts", "keep", "fork"):
         assert re.search(f"{event}: [1-9]", done.stdout)
 
 

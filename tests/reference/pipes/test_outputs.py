@@ -67,6 +67,8 @@ CASES = {
     ),
     "parse_json_files": (lambda: file_of(b"[1.5]").parse_json_files(parse_float=str), [("f", ["1.5"])], True),
     "flatmap": (lambda: items([1, 2], [], [3]).flatmap(), [1, 2, 3], False),
+    "flatmap of bare columns": (lambda: items({"a": 1, "b": 2}).flatmap(None, ["b", "a"]), [2, 1], False),
+    "flatmap of one column": (lambda: items((0, [1, 2])).flatmap(input_col=[1]), [1, 2], False),
     "flatmap of columns": (lambda: items((1, 2, 3)).flatmap(lambda a, b: [b, a], [0, 2]), [3, 1], False),
     "map_batches": (lambda: numbers(5).map_batches(lambda batch: [sum(batch)], 2), [1, 5, 4], False),
     "map_batches of a column": (lambda: items((1, 2), (3, 4)).map_batches(backwards, 2, 1), [4, 2], False),
@@ -237,3 +239,14 @@ def test_zip_with_iter_warns_when_it_drops_from_its_buffer():
 def test_a_map_after_a_cache_does_not_write_into_it(row):
     pipe = items(row).in_memory_cache().map(lambda n: n + 1, input_col=0)
     assert [(type(each), each[0]) for _ in range(3) for each in pipe] == [(type(row), 2)] * 3
+
+
+@pytest.mark.filterwarnings("ignore:Some child DataPipes")
+def test_a_new_iterator_on_one_column_of_unzip_restarts_them_all():
+    left, right = items((0, "a"), (1, "b")).unzip(2)
+    old = iter(right)
+    assert (next(iter(left)), next(old)) == (0, "a")
+    new = iter(left)
+    with pytest.raises(RuntimeError, match="invalidated"):
+        next(old)
+    assert list(zip(new, right, strict=True)) == [(0, "a"), (1, "b")]

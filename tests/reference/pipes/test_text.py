@@ -89,3 +89,28 @@ def test_the_options_that_the_errors_name_accept_such_lines():
     assert list(file_of(b'"a" b\n').parse_csv(strict=False)) == [["a b"]]
     rows = file_of(b"a,b\n1\n1,2,3\n").parse_csv_as_dict(restkey=None, restval=None)
     assert list(rows) == [{"a": "1", "b": None}, {"a": "1", "b": "2", None: ["3"]}]
+
+
+def opened(tmp_path, text):
+    (path := tmp_path / "file").write_text(text)
+    return items(str(path)).open_files("b")
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_another_delimiter_is_named_and_not_read_as_one_column(tmp_path, delimiter, quote):
+    files = opened(tmp_path, "'a';'b'\n1;2\n".replace(";", delimiter).replace("'", quote))
+    with pytest.raises(DamagedFileError, match="delimiter"):
+        list(files.parse_csv_as_dict())
+    assert list(files.parse_csv_as_dict(delimiter=delimiter)) == [{"a": "1", "b": "2"}]
+
+
+def test_one_column_with_a_semicolon_in_its_name_can_be_read(tmp_path):
+    assert list(opened(tmp_path, "a;b\n1\n").parse_csv_as_dict(delimiter=",")) == [{"a;b": "1"}]
+
+
+def test_a_line_of_spaces_is_an_empty_line(tmp_path):
+    assert list(opened(tmp_path, "  \na,b\n \t\n1,2\n  ").parse_csv_as_dict()) == [{"a": "1", "b": "2"}]
+    assert list(opened(tmp_path, 'a\n \n" "\n').parse_csv()) == [["a"], [], [" "]]
+    paragraphs = opened(tmp_path, "a\n  \nb\n").readlines(decode=True).lines_to_paragraphs()
+    assert [text for _, text in paragraphs] == ["a", "b"]
