@@ -9,6 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from dataloader2._loader.callers import calling_frames
+from dataloader2._state.position import EpochState
+from dataloader2.error import StateError
 
 
 class Lightning:
@@ -59,9 +61,21 @@ class Lightning:
         if waiting is not loop._combined_loader_states_to_load or loader._position.state.epoch < epoch:
             loader._position.set_epoch(epoch, or_later=True)
             iter(loop._data_fetcher)  # which also drops a batch that it has read ahead
+        _refuse_more_ranks(loader._position.state)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"active": self.active}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__init__(state["active"])  # type: ignore[misc]
+
+
+def _refuse_more_ranks(state: EpochState) -> None:
+    """The Trainer keeps its count of steps, so with more ranks it would end the epoch too soon."""
+    fewest = min((each.world_size for each in state.earlier), default=state.world_size)
+    if fewest < state.world_size:
+        raise StateError(
+            f"Lightning would end this epoch early and skip samples, because its world size has grown from "
+            f"{fewest} to {state.world_size}. Finish the epoch with world size {fewest}, or resume from a "
+            "checkpoint at the end of an epoch."
+        )
