@@ -49,7 +49,7 @@ def uses() -> Counter[str]:
 
 def job_store(name: str) -> Any:
     """A part of the job's key-value store. Unlike a collective, it needs no other rank to take part."""
-    return dist.distributed_c10d.PrefixStore(  # type: ignore[attr-defined]
+    return dist.distributed_c10d.PrefixStore(
         f"dataloader2/{name}", dist.distributed_c10d._get_default_store()
     )
 
