@@ -12,6 +12,8 @@ from pathlib import Path
 
 from dataloader2 import from_dataset
 from dataloader2._state.stored import VERSION
+from dataloader2.datapipes.iter import Mixture, RowReader
+from tests.reference.blocks.corpora import documents, tokenize, write
 from tests.reference.helpers import loader_of, numbers, take, with_draws
 from tests.reference.pipes.catalogue import graphs
 from tests.reference.pipes.samples import write_corpus
@@ -23,6 +25,19 @@ RESIZED = "after a change of layout"
 
 def each_with_draws(batch):
     return [with_draws(item) for item in batch]
+
+
+def block_pipeline(corpus, strategy):
+    """Over files whose bytes do not depend on a library's version."""
+    sources = {"numbers": numbers(300).global_shuffle().shard_blocks(9).map(lambda n: [n] * (n % 7))}
+    for number, suffix in enumerate(["jsonl", "tar"]):
+        path = corpus / "rows" / f"a.{suffix}"
+        if not path.exists():
+            write(path, documents(100 * number, 40))
+        sources[suffix] = RowReader(path, shuffle=True).map(tokenize)
+    mixture = Mixture(sources, {"numbers": 1, "jsonl": 2, "tar": 3}, by="tokens", on_exhausted="continue")
+    rows = mixture.pack(24, strategy=strategy, pad_id=0).batch(3)
+    return loader_of(rows.map(lambda batch: with_draws([row["input_ids"].tolist()[::6] for row in batch])))
 
 
 def loaders(corpus):
@@ -37,6 +52,9 @@ def loaders(corpus):
         RESIZED: partial(loader_of, shuffled.sharding_filter().map(with_draws)),
         "a dispatcher": partial(loader_of, shuffled.sharding_round_robin_dispatch().map(with_draws), 2),
         "seed_per_item": partial(loader_of, by_item, 2, seed_per_item=True),
+        "global_shuffle": partial(loader_of, numbers(5000).global_shuffle().sharding_filter().batch(2)),
+        "blocks": partial(block_pipeline, corpus, "concat"),
+        "blocks by best fit": partial(block_pipeline, corpus, "best_fit"),
         "a dataset": partial(dataset, Drawing(24)),
         "an unbatched dataset": partial(dataset, Drawing(24), batch_size=None, num_workers=0),
         "a stream": partial(dataset, Shuffling(24)),

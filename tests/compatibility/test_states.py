@@ -16,7 +16,9 @@ STORED = {
     for sample in map(json.loads, path.read_text().splitlines())
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some child DataPipes", "ignore:Local function")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Some child DataPipes", "ignore:Local function", "ignore:Files of"
+)
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ RANKS = {
     "docs/extending.md": 1,
     "docs/from-dataloader.md": 2,
     "docs/pipes.md": 1,
+    "docs/pretraining.md": 1,
     "docs/reference.md": 2,
 }
 # These are files for a command, which test_commands.py runs, or they belong to the audit's tests.

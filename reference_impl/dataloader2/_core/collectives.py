@@ -15,6 +15,7 @@ from datetime import timedelta
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -143,6 +144,23 @@ class Ranks:
         if size:
             self._wait(self._group.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source))
         return bytes(buffer)
+
+    def gather_arrays(self, array: Any) -> Any:
+        """Every rank's array, stacked. A `gather` must have shown that all come here with one shape."""
+        mine = torch.from_numpy(array)
+        everyone = mine.new_empty(self.world_size, *mine.shape)
+        self._wait(self._group.allgather([list(everyone)], [mine]))
+        return everyone.numpy()
+
+    def exchange(self, parcels: dict[int, bytes]) -> bytes:
+        """Send each parcel to its rank, and return what came for this one. It too must follow a `gather`."""
+        sizes = [len(parcels.get(rank, b"")) for rank in range(self.world_size)]
+        incoming = torch.empty(self.world_size, dtype=torch.int64, device="cpu")
+        self._wait(self._group.alltoall_base(incoming, torch.tensor(sizes, device="cpu"), [], []))
+        sent = np.frombuffer(bytearray().join(parcels[rank] for rank in sorted(parcels)), np.uint8)
+        received = torch.empty(int(incoming.sum()), dtype=torch.uint8, device="cpu")
+        self._wait(self._group.alltoall_base(received, torch.from_numpy(sent), incoming.tolist(), sizes))
+        return received.numpy().tobytes()
 
     def close(self) -> None:
         group, self._group, self._epoch_store = self._group, None, None

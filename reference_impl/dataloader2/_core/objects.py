@@ -7,7 +7,7 @@ import itertools
 import random
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -118,3 +118,11 @@ def generator_state(generator: Any) -> tuple[int, int]:
     }
     whole = hash(tuple(sums.values()))
     return sums.get("key", sums.get("inc", whole)), whole
+
+
+def iterates_by_index(kind: type) -> bool:
+    # A class with an `__iter__` of its own may give anything, as a dict gives its keys.
+    if kind in (list, tuple, range, np.ndarray, np.memmap, torch.Tensor):
+        return True
+    by_index = getattr(kind, "__iter__", None) in (None, Sequence.__iter__)
+    return by_index and hasattr(kind, "__getitem__") and hasattr(kind, "__len__")

@@ -38,6 +38,14 @@ class Seekable(Protocol):
     inputs_per_output: int  # the pipe turns so many items into one, and carries nothing over
 
 
+class Restartable(Protocol):
+    restartable: bool  # the pipe gives out all that it holds when its input ends, so it can run on each block
+
+
+class GivesBlocks(Protocol):
+    gives_blocks: bool  # a source that makes its graph a block pipeline
+
+
 class Batching(Protocol):
     samples_per_output: float  # infinite if batches have any size
 
@@ -131,6 +139,10 @@ def is_split(pipe: Any) -> bool:
 
 def is_split_elsewhere(pipe: Any) -> bool:
     return implements(pipe, SplitElsewhere)
+
+
+def has_blocks(pipes: Iterable[Any]) -> bool:
+    return bool(implementing(pipes, GivesBlocks))
 
 
 def set_paused(pipes: list[Any], paused: bool) -> None:

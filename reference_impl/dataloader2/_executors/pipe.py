@@ -15,7 +15,9 @@ from dataloader2._core.protocols import end_passes
 from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
 from dataloader2._executors.agreement import Agreement
 from dataloader2._executors.base import Executor
+from dataloader2._executors.blocks.pipeline import BlockPipeline
 from dataloader2._executors.in_process import InProcessExecutor
+from dataloader2._plan.blocks import plan_blocks
 from dataloader2._plan.diagnostics import warnings_for
 from dataloader2._plan.placement import branches
 from dataloader2._plan.settings import Settings
@@ -43,6 +45,7 @@ class ExecutorPipe(Unhooked, Pipe):
         self._iter_reset_fn: Callable[[Any], Any] | None = None
         self._executors: list[Executor] = []  # one for each branch, then that of the main process if any
         self._outputs: _Outputs | None = None
+        self.blocks: BlockPipeline | None = None
 
     def prepare(self, seeds: SeedGenerator, iter_reset_fn: Callable[[Any], Any] | None) -> None:
         """Take the next epoch's seeds."""
@@ -77,6 +80,9 @@ class ExecutorPipe(Unhooked, Pipe):
         outputs = (self._outputs or self._build()).pipes
         end_passes(walk(self.source_datapipe), None)
         state, self.state = self.state, self.state.restarted()  # a second pass of a custom service is whole
+        if self.blocks is not None:
+            self.agreement.begin((), self.ranks)
+            return self.blocks.open(state, self._seeds)
         at = state.restarted() if state.replay else state
         epoch = EpochSpec(
             self._seeds,
@@ -105,6 +111,14 @@ class ExecutorPipe(Unhooked, Pipe):
         settings, sink = self.settings, self.source_datapipe
         for message in warnings_for(sink, settings):
             warnings.warn(message, stacklevel=2)
+        if (plan := plan_blocks(sink)) is not None:
+            self.blocks = BlockPipeline(plan, settings, self.agreement.receive)
+            self.source_datapipe, self._executors, self._outputs = (
+                self.blocks.sink,
+                [self.blocks.executor],
+                _Outputs(),
+            )
+            return self._outputs
         shard_over_ranks(sink, settings.topology)
         for pipe in walk(sink):
             if isinstance(pipe, FullSync):

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataloader2._core.graph import inputs, name_of, walk
-from dataloader2._core.protocols import Batching, Seeded, Seekable, implements, is_split, is_split_elsewhere
+from dataloader2._core.protocols import (
+    Batching,
+    Seeded,
+    Seekable,
+    has_blocks,
+    implements,
+    is_split,
+    is_split_elsewhere,
+)
 from dataloader2._core.torch_imports import Batcher, Collator, FileOpener, Grouper, Mapper, ShardingFilter
 from dataloader2._plan.placement import before_fullsync, branches
 from dataloader2._plan.settings import Settings
@@ -34,7 +42,7 @@ def plan_seek(sink: Any) -> SeekPlan | str:
     while type(pipe) is not ShardingFilter:
         if is_split(pipe) or is_split_elsewhere(pipe):
             return f"{name_of(pipe)} splits the data in place of a sharding_filter"
-        ratio, sources = _inputs_per_output(pipe), inputs(pipe)
+        ratio, sources = inputs_per_output(pipe), inputs(pipe)
         if ratio is None or len(sources) != 1:
             return f"{name_of(pipe)}, after the split, neither maps one to one nor batches"
         pipe, items_per_step = sources[0], items_per_step * ratio
@@ -49,6 +57,8 @@ def plan_seek(sink: Any) -> SeekPlan | str:
 
 def why_replay(sink: Any, settings: Settings) -> str | None:
     """Why a resume must replay the epoch so far, and keep its ranks and workers. None if neither holds."""
+    if has_blocks(walk(sink)):
+        return None
     sink = before_fullsync(sink)
     plan = plan_seek(sink)
     if not isinstance(plan, SeekPlan):
@@ -69,10 +79,10 @@ def _samples_per_batch(pipe: Any) -> int:
         return _SAMPLES_PER_BLOCK
     if implements(pipe, Batching):
         return int(min(pipe.samples_per_output, _SAMPLES_PER_BLOCK))
-    return _inputs_per_output(pipe) or 1
+    return inputs_per_output(pipe) or 1
 
 
-def _inputs_per_output(pipe: Any) -> int | None:
+def inputs_per_output(pipe: Any) -> int | None:
     # Not `read_from_stream`, which gives nothing for an empty file.
     if type(pipe) in (Mapper, Collator, FileOpener):
         return 1

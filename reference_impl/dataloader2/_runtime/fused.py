@@ -19,11 +19,12 @@ from dataloader2._runtime.indexed import is_indexed, open_indexed
 from dataloader2._runtime.monitor import Monitor
 from dataloader2._runtime.shared_rng import with_shared_rng
 from dataloader2._runtime.stages import STAGES, data_of
-from dataloader2._state.segments import Segment, unseen
+from dataloader2._state.segments import Segment, unseen, unseen_positions
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked
+from dataloader2.datapipes.iter.blocks.indexed import GlobalShuffler
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
 
-_KNOWN = {*STAGES, IterableWrapper, MapShuffler, MapToIterConverter, ShardingFilter}
+_KNOWN = {*STAGES, IterableWrapper, MapShuffler, MapToIterConverter, GlobalShuffler, ShardingFilter}
 # Of a `cycle`. The second shows a source that carries something over from the first.
 _MONITORED_PASSES = 2
 
@@ -131,13 +132,9 @@ class Fuser:
         return unknown
 
     def _shard(self, pipe: Any, split: Split) -> Iterator[Any]:
-        count = pipe.num_of_instances
-        keys, fetch = self._unseen(pipe.source_datapipe, split)
+        mine, fetch = self._own_keys(pipe, split)
         seed = rng.mix(split.seed, split.passes)
         split.passes += 1
-        if split.skip:
-            _pass_over(keys, pipe.instance_id + (split.skip - 1) * count + 1, bool(split.block) and not fetch)
-        mine = itertools.islice(keys, count - 1 if split.skip else pipe.instance_id, None, count)
         if split.per_item:
             for index, key in mine:
                 rng.seed_globals(rng.mix(seed, index))
@@ -150,6 +147,29 @@ class Fuser:
             else:
                 yield from block
 
+    def _own_keys(self, pipe: Any, split: Split) -> tuple[Iterator[Any], Callable[[Any], Any] | None]:
+        """This shard's part of `_unseen`, from its position on."""
+        source, count = pipe.source_datapipe, pipe.num_of_instances
+        if type(source) is GlobalShuffler:
+            return self._sought(source, split, pipe.instance_id + split.skip * count, count)
+        keys, fetch = self._unseen(source, split)
+        if split.skip:
+            _pass_over(keys, pipe.instance_id + (split.skip - 1) * count + 1, bool(split.block) and not fetch)
+        return itertools.islice(keys, count - 1 if split.skip else pipe.instance_id, None, count), fetch
+
+    def _sought(self, source: Any, split: Split, first: int, step: int) -> tuple[Iterator[Any], Any]:
+        """The same by arithmetic, which takes no longer late in an epoch."""
+        keys, fetch, data, keys_at = open_indexed(source)
+        assert keys_at is not None
+        self.monitor.watch_generators(data)
+        if id(source) in self._scopes:
+            self._monitored(source, partial(iter, keys), data)
+        ragged, rest = unseen_positions(len(data), split.segments, split.items_per_step)
+        first_in_rest = first - len(ragged) if first > len(ragged) else (first - len(ragged)) % step
+        parts = ragged[first::step], rest[first_in_rest::step]
+        keys = itertools.chain.from_iterable(map(keys_at, parts))
+        return zip(itertools.chain(*parts), keys, strict=True) if split.per_item else keys, fetch
+
     def _unseen(self, source: Any, split: Split) -> tuple[Iterator[Any], Callable[[Any], Any] | None]:
         """What reaches a filter and no earlier segment delivered: items, or keys and how to fetch them."""
         if implements(source, RankBatching):
@@ -159,7 +179,7 @@ class Fuser:
             return source._batches_for_ranks(samples), None
         by_index = is_indexed(source) and not any(id(each) in self._latest for each in walk(source))
         if by_index:
-            keys, fetch, data = open_indexed(source)
+            keys, fetch, data, _ = open_indexed(source)
             self.monitor.watch_generators(data)
             if id(source) in self._scopes:
                 keys = self._monitored(source, partial(iter, keys), data)
@@ -193,7 +213,7 @@ def _wrapped(pipe: Any) -> Iterator[Any]:
 
 
 def _looked_up(pipe: Any) -> Iterator[Any]:
-    keys, fetch, _ = open_indexed(pipe)
+    keys, fetch, *_ = open_indexed(pipe)
     for key in keys:
         yield fetch(key)
 

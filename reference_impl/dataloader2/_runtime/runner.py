@@ -20,6 +20,7 @@ from dataloader2._plan.scopes import Scope, scopes
 from dataloader2._plan.seeding import set_graph_random_seed
 from dataloader2._plan.seeking import SeekPlan, plan_seek
 from dataloader2._plan.sharding import before_ranks_split
+from dataloader2._runtime.blocks import BlockMaker, Task
 from dataloader2._runtime.fused import Fuser, SourceUsedRNG, Split
 from dataloader2._runtime.monitor import Monitor, Reporter, is_lister
 from dataloader2._runtime.stages import applied
@@ -39,6 +40,7 @@ class EpochSpec:
     iter_reset_fn: Callable[[Any], Any] | None = None
     seeded: bool = False  # whether the user gave the seed
     seeding: int = SEEDING
+    tasks: tuple[Task, ...] = ()  # for a block pipeline, the blocks to make; workers take them in turn
 
 
 class Runner:
@@ -66,6 +68,7 @@ class Runner:
         self._has_hooks = init_fn is not None or reset_fn is not None
         self._base = self.pipe = apply_callback(init_fn, pipe, self._info)
         self._fuser.wrap_inner_chains(self._base)
+        self._reset_for: Any = None  # the seed and epoch for which blocks were last made
         self.as_planned = True  # False if a hook has changed how outputs relate to inputs
 
     def open(self, epoch: EpochSpec, *, seed_rng: bool = True, swap_rng: bool = True) -> Iterator[Any]:
@@ -75,8 +78,19 @@ class Runner:
         """
         epoch = epoch if swap_rng else replace(epoch, seeding=1)
         done = outputs_of_worker(epoch.steps, self._topology.worker, self._topology.workers)
+        if epoch.tasks:
+            return self._make_blocks(epoch, done, seed_rng)
         items = self._open_at(epoch, done, seed_rng, may_skip=True)
         return self._skipping(items, epoch, done, seed_rng) if done else items
+
+    def _make_blocks(self, epoch: EpochSpec, done: int, seed_rng: bool) -> Iterator[Any]:
+        worker, workers = self._topology.worker, self._topology.workers
+        if self._reset_for != epoch.seeds._root:
+            self._reset_for = epoch.seeds._root
+            self.pipe = apply_callback(self._reset_fn, self._base, self._info, epoch.seeds.spawn(worker))
+        if not isinstance(self.pipe, BlockMaker):
+            raise RuntimeError("In a block pipeline, an init or reset function must return the pipe it got.")
+        return self.pipe.make(epoch.tasks[worker::workers][done:], seed_rng)
 
     def _skipping(self, items: Iterator[Any], epoch: EpochSpec, done: int, seed_rng: bool) -> Iterator[Any]:
         try:

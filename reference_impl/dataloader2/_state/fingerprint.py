@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataloader2._core.graph import inputs, name_of, walk
+from dataloader2._core.protocols import has_blocks
 from dataloader2._core.torch_imports import Collator, Filter, Mapper
 from dataloader2.error import StateError
 
@@ -34,6 +35,8 @@ class Fingerprint:
 
     @classmethod
     def of(cls, sink: Any, seed_per_item: bool) -> Fingerprint:
+        if has_blocks(walk(sink)):  # its state describes each source, and the rest may change at a resume
+            return cls("blocks", "a block pipeline", seed_per_item)
         # Only at the end do they not count at all: in one branch, they would change the order of the seeds.
         while _declared(sink).get("optional_at_end") and len(sources := inputs(sink)) == 1:
             (sink,) = sources

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from dataloader2._state.blocks import BlockState
 from dataloader2._state.digest import Digest
 from dataloader2._state.segments import Segment
 from dataloader2.error import StateError
@@ -40,6 +41,7 @@ class EpochState:
     in_step: bool = True  # whether the other ranks had made as many steps
     has_replicas: bool = False
     digests: Digests = ()  # of the data at the start of the epoch
+    blocks: BlockState | None = None  # for a block pipeline, where all ranks stand after these steps
 
     @property
     def under_way(self) -> bool:
@@ -51,7 +53,7 @@ class EpochState:
         return zlib.crc32(repr((self.earlier, self.steps)).encode()) + 1 if self.under_way else 0
 
     def restarted(self) -> EpochState:
-        return replace(self, finished=False, earlier=(), steps=0, replay=None, digests=())
+        return replace(self, finished=False, earlier=(), steps=0, replay=None, digests=(), blocks=None)
 
     def next_epoch(self) -> EpochState:
         if self.next_seed is None:
@@ -225,6 +227,10 @@ def resumed(
     steps = tuple(each.steps for each in saved)
     if not any(steps) and not first.earlier:
         return here.restarted()
+    if first.blocks is not None:  # any rank's state holds the position of all
+        if len(set(steps)) > 1:
+            raise StateError("The states are from different steps. Give every rank the same one of them.")
+        return here
     replay = next((each.replay for each in saved if each.replay), replay)
     # Counting treats no workers as one. A replay does not: a split graph is seeded part by part.
     same_workers = workers == first.workers or (replay is None and max(workers, 1) == max(first.workers, 1))

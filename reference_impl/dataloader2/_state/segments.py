@@ -36,14 +36,38 @@ def unseen(items: Iterator[T], segments: Sequence[Segment], items_per_step: int)
     return items
 
 
-def _left_by(segment: Segment, items: Iterator[T], items_per_step: int) -> Iterator[T]:
+def unseen_positions(
+    length: int, segments: Sequence[Segment], items_per_step: int
+) -> tuple[list[int], range]:
+    """`unseen` of `range(length)` without a walk through it: a few positions, and all from some point on."""
+    ragged, rest = list[int](), range(length)
+    for segment in segments:
+        taken = _taken(segment, items_per_step)
+        start, stop = min(taken) * len(taken), max(taken) * len(taken)
+        start_in_rest, stop_in_rest = max(0, start - len(ragged)), max(0, stop - len(ragged))
+        partly_seen = itertools.chain(ragged[start:stop], rest[start_in_rest:stop_in_rest])
+        ragged, rest = (
+            [*itertools.compress(partly_seen, _is_left(taken)), *ragged[stop:]],
+            rest[stop_in_rest:],
+        )
+    return ragged, rest
+
+
+def _taken(segment: Segment, items_per_step: int) -> list[int]:
+    """How many items each shard delivered."""
     steps = segment.steps * segment.world_size if len(segment.steps) == 1 else segment.steps
-    taken = [
+    return [
         outputs_of_worker(steps_of_rank, worker, segment.workers) * items_per_step
         for worker in range(segment.workers)
         for steps_of_rank in steps
     ]
-    least, most = min(taken), max(taken)
-    ragged = itertools.islice(items, least * len(taken), most * len(taken))
-    left = (row >= count for row in range(least, most) for count in taken)
-    return itertools.chain(itertools.compress(ragged, left), items)
+
+
+def _is_left(taken: list[int]) -> Iterator[bool]:
+    return (row >= count for row in range(min(taken), max(taken)) for count in taken)
+
+
+def _left_by(segment: Segment, items: Iterator[T], items_per_step: int) -> Iterator[T]:
+    taken = _taken(segment, items_per_step)
+    ragged = itertools.islice(items, min(taken) * len(taken), max(taken) * len(taken))
+    return itertools.chain(itertools.compress(ragged, _is_left(taken)), items)

@@ -16,6 +16,7 @@ import cloudpickle
 
 from dataloader2._core.graph import walk
 from dataloader2._core.open_files import refuse_files_in
+from dataloader2._state.blocks import SourceState
 from dataloader2._state.digest import Digest
 from dataloader2._state.fingerprint import Fingerprint
 from dataloader2._state.position import EpochState
@@ -38,8 +39,10 @@ class Writer:
     def __init__(self, position: EpochState, graph: Fingerprint, ranks: Sequence[int] = ()) -> None:
         """`ranks` holds, if it is known, each rank's `packed` steps."""
         self.position, self.graph = position, graph
-        fields = {"version": VERSION, "graph": asdict(graph), **asdict(position)}
-        del fields["steps"]
+        fields = {"version": VERSION, "graph": asdict(graph), **vars(position)}
+        del fields["steps"], fields["blocks"]
+        if position.blocks is not None:
+            fields["blocks"] = [source.to_json() for source in position.blocks]
         fields["ranks"] = _runs(ranks)
         fields["earlier"] = [
             [segment.world_size, segment.workers, _runs(segment.steps)] for segment in position.earlier
@@ -130,6 +133,8 @@ def _parsed(text: Any) -> tuple[Fingerprint, list[EpochState]]:
         Segment(world_size, workers, _expanded(runs)) for world_size, workers, runs in fields["earlier"]
     )
     fields["digests"] = tuple((key, Digest.from_json(digest)) for key, digest in fields.get("digests", ()))
+    if "blocks" in fields:
+        fields["blocks"] = tuple(map(SourceState.from_json, fields["blocks"]))
     ranks = _expanded(fields.pop("ranks", ()))
     own = EpochState(**{"seeding": 1, **fields})
     every = [replace(own, rank=n, steps=both // 2, finished=bool(both % 2)) for n, both in enumerate(ranks)]

@@ -5,11 +5,25 @@ import inspect
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from dataloader2._core.torch_imports import StreamWrapper
 
-__all__ = ["StreamWrapper", "pin_memory_fn"]
+__all__ = ["StreamWrapper", "collate_packed", "pin_memory_fn"]
+
+
+def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Rows of `pack` as the arguments of a transformers model, with FlashAttention's document boundaries."""
+    batch: dict[str, Any] = {
+        key: torch.stack([row[key] for row in rows]) for key in rows[0] if key != "num_tokens"
+    }
+    positions = batch["position_ids"].numpy().ravel()
+    bounds = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
+    for side in "qk":
+        batch[f"cu_seq_lens_{side}"] = torch.tensor(bounds)
+        batch[f"max_length_{side}"] = int(positions.max()) + 1
+    return batch
 
 
 def pin_memory_fn(data: Any, device: Any = None) -> Any:

@@ -35,7 +35,8 @@ def test_the_catalogue_has_every_pipe(corpus):
     swept = {type(pipe) for graph in graphs(corpus).values() for pipe in walk(graph)}
     offered = [getattr(style, name) for style in (datapipes.iter, datapipes.map) for name in style.__all__]
     ours = {kind for kind in offered if kind.__module__.startswith("dataloader2")}
-    missing = {kind.__name__ for kind in ours - swept if ".util." not in kind.__module__}
+    elsewhere = {"util", "blocks", "rows"}  # packages with tests of their own
+    missing = {kind.__name__ for kind in ours - swept if not elsewhere & set(kind.__module__.split("."))}
     assert missing == {"UnZipper", "RandomSplitter"}  # which stand for the pipes that they return
 
 

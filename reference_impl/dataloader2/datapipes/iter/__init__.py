@@ -21,11 +21,15 @@ from dataloader2._core.torch_imports import (
     UnBatcher,
     Zipper,
 )
+from dataloader2.datapipes.iter.blocks.indexed import BlockSharder, GlobalShuffler
+from dataloader2.datapipes.iter.blocks.mixture import Mixture
+from dataloader2.datapipes.iter.blocks.packing import Packer
 from dataloader2.datapipes.iter.files.decompress import Bz2FileLoader, Decompressor, Extractor, XzFileLoader
 from dataloader2.datapipes.iter.files.remote import FSSpecFileLister, FSSpecFileOpener
 from dataloader2.datapipes.iter.files.tar import TarArchiveLoader
 from dataloader2.datapipes.iter.files.webdataset import ShardExpander, WebDataset
 from dataloader2.datapipes.iter.files.zip import ZipArchiveLoader
+from dataloader2.datapipes.iter.rows.reader import RowReader
 from dataloader2.datapipes.iter.text.lines import LineReader, ParagraphAggregator
 from dataloader2.datapipes.iter.text.parsers import CSVDictParser, CSVParser, JsonParser
 from dataloader2.datapipes.iter.transform.bucketing import BucketBatcher, InBatchShuffler, MaxTokenBucketizer
@@ -45,6 +49,7 @@ from dataloader2.datapipes.iter.util.sharding import RoundRobinDemultiplexer, Sh
 __all__ = [
     "BatchMapper",
     "Batcher",
+    "BlockSharder",
     "BucketBatcher",
     "Bz2FileLoader",
     "CSVDictParser",
@@ -66,6 +71,7 @@ __all__ = [
     "Flattener",
     "Forker",
     "FullSync",
+    "GlobalShuffler",
     "Grouper",
     "Header",
     "InBatchShuffler",
@@ -81,14 +87,17 @@ __all__ = [
     "MapToIterConverter",
     "Mapper",
     "MaxTokenBucketizer",
+    "Mixture",
     "Multiplexer",
     "MultiplexerLongest",
+    "Packer",
     "ParagraphAggregator",
     "PinMemory",
     "Prefetcher",
     "RandomSplitter",
     "Repeater",
     "RoundRobinDemultiplexer",
+    "RowReader",
     "Rows2Columnar",
     "SampleMultiplexer",
     "Sampler",

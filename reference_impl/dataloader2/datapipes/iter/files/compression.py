@@ -1,4 +1,4 @@
-"""gzip, bzip2 and xz, read to the very end.
+"""gzip, bzip2, xz and Zstandard, read to the very end.
 
 The standard library's files are too lenient. They take an empty file for an empty gzip stream, and a damaged
 stream after the first, of which pbzip2 writes many, for the end of the data.
@@ -21,9 +21,30 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gz": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
     "bz2": lambda: importlib.import_module("bz2").BZ2Decompressor(),
     "xz": lambda: importlib.import_module("lzma").LZMADecompressor(),
+    "zst": lambda: _Zstandard(),
 }
 _MAGIC = re.compile(rb"(?P<gz>\x1f\x8b\x08)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ\0|\]\0\0\x80)")
 MAGIC_LENGTH = 10
+
+
+def load_zstandard() -> Any:
+    try:
+        return importlib.import_module("zstandard")
+    except ImportError as error:
+        raise ImportError("Reading .zst files needs zstandard: pip install zstandard") from error
+
+
+class _Zstandard:
+    """One frame, with the interface of the standard library's decompressors. It cannot limit its output."""
+
+    def __init__(self) -> None:
+        self._engine = load_zstandard().ZstdDecompressor(max_window_size=2**31).decompressobj()
+        self.eof, self.unused_data = False, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        output: bytes = self._engine.decompress(data)
+        self.eof, self.unused_data = self._engine.eof, self._engine.unused_data
+        return output
 
 
 def compression_of(head: bytes) -> str | None:
@@ -38,14 +59,14 @@ def decompressed(
 
     def again() -> Iterator[bytes]:
         stream.seek(start)
-        return _decompress(name, stream, compression)
+        return decompress(name, stream, compression)
 
     return Sequential(
-        name, _decompress(name, stream, compression), None if start is None else again
+        name, decompress(name, stream, compression), None if start is None else again
     ).buffered()
 
 
-def _decompress(name: str, stream: Any, compression: str) -> Iterator[bytes]:
+def decompress(name: str, stream: Any, compression: str) -> Iterator[bytes]:
     engine, position = _DECOMPRESSORS[compression](), 0
     for data in chunks_of(name, stream):
         place = f"compressed bytes {position} to {position + len(data)}"

@@ -51,4 +51,4 @@ def _is_damage(error: Exception) -> bool:
         return False
     if type(error) is OSError:  # bz2 gives no number, and a wrong offset makes a seek invalid
         return error.errno in (None, errno.EINVAL)
-    return isinstance(error, _NONSENSE) or type(error).__name__ == "LZMAError"  # a Python may lack lzma
+    return isinstance(error, _NONSENSE) or type(error).__name__ in ("LZMAError", "ZstdError")  # optional

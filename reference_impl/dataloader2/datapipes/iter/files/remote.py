@@ -14,7 +14,7 @@ from dataloader2.datapipes._base import Pipe, SameLengthPipe, functional
 _FIX = "pip install 'fsspec[http]'"
 
 
-def _file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
+def file_system(url: str, options: dict[str, Any]) -> tuple[Any, str]:
     try:
         from fsspec.core import url_to_fs
 
@@ -42,17 +42,17 @@ class FSSpecFileLister(Pipe):
     def __iter__(self) -> Iterator[str]:
         masks = [self.masks or "*"] if isinstance(self.masks, str) else self.masks or ["*"]
         for root in map(os.fspath, self.source_datapipe):
-            system, path = _file_system(root, self.kwargs)
+            system, path = file_system(root, self.kwargs)
             if not root.endswith("/") and system.isfile(path):  # over HTTP, an index is a file too
                 yield root
                 continue
             # Sorted, since shards overlap unless every process lists in the same order.
             for entry in sorted(system.ls(path, detail=False)):
                 if any(fnmatch.fnmatch(entry, mask) for mask in masks):
-                    yield _url_like(root, entry)
+                    yield url_like(root, entry)
 
 
-def _url_like(root: str, entry: str) -> str:
+def url_like(root: str, entry: str) -> str:
     """The entry with the root's protocol, which a listing leaves out, and in its chain of file systems."""
     links = root.split("::")
     listed = next((number for number, link in enumerate(links) if "://" in link), len(links) - 1)
@@ -82,5 +82,5 @@ class FSSpecFileOpener(SameLengthPipe):
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         for url in map(os.fspath, self.source_datapipe):
-            system, path = _file_system(url, self.kwargs)
+            system, path = file_system(url, self.kwargs)
             yield url, OpenFile(system.open(path, self.mode, **self.kwargs_for_open), None, url)

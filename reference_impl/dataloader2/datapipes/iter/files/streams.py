@@ -22,6 +22,8 @@ SMALL_MEMBER = 1 << 20
 class Unpacker(Pipe):
     """A pipe whose length is what the user says it is."""
 
+    restartable = True
+
     def __init__(self, datapipe: Any, length: int = -1) -> None:
         super().__init__(datapipe)
         self.length = length

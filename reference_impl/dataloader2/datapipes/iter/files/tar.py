@@ -59,22 +59,23 @@ class CheckedTar(tarfile.TarFile):
         place = f"byte {self.offset} of the archive" + (self._last and f", after member {self._last}")
         with self.lock, reading(self._label, place):
             member = super().next()
-            fault = self._fault_in_padding() if member is None else None
+            fault = fault_in_padding(self._file) if member is None else None
         if fault:
             raise damaged(self._label, place, fault)
         self._ended, self._last = member is None, member.name if member else ""
         return member
 
-    def _fault_in_padding(self) -> str | None:
-        """Reading to the end also has a compressed stream's checksum checked."""
-        zeros = 0
-        while chunk := self._file.read(CHUNK):
-            zeros += len(chunk)
-            if chunk.strip(b"\0"):
-                return "data follows an end marker, so a header was wiped or two archives were joined"
-            if zeros > _MAX_PADDING:
-                return "megabytes of zeros follow, as in a download that did not finish"
-        return "the archive is cut short in its end marker" if zeros < tarfile.BLOCKSIZE else None
+
+def fault_in_padding(file: Any) -> str | None:
+    """Reading to the end also has a compressed stream's checksum checked."""
+    zeros = 0
+    while chunk := file.read(CHUNK):
+        zeros += len(chunk)
+        if chunk.strip(b"\0"):
+            return "data follows an end marker, so a header was wiped or two archives were joined"
+        if zeros > _MAX_PADDING:
+            return "megabytes of zeros follow, as in a download that did not finish"
+    return "the archive is cut short in its end marker" if zeros < tarfile.BLOCKSIZE else None
 
 
 def _plain(name: str, stream: Any, mode: str) -> Any:

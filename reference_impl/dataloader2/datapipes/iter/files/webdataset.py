@@ -20,6 +20,8 @@ class WebDataset(Pipe):
     That part is under `__key__`, and each file under the rest, such as `.jpg`. Dotless names are left out.
     """
 
+    restartable = True
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         sample: dict[str, Any] = {}
         for item in self.source_datapipe:
@@ -46,7 +48,7 @@ class ShardExpander(Pipe):
 
     def __iter__(self) -> Iterator[str]:
         for pattern in self.source_datapipe:
-            yield from _expanded(pattern)
+            yield from expanded(pattern)
 
     @property
     def names(self) -> int:
@@ -58,7 +60,7 @@ class ShardExpander(Pipe):
         return sum(math.prod(int(high) - int(low) + 1 for low, high in each) for each in ranges)
 
 
-def _expanded(pattern: str) -> Iterator[str]:
+def expanded(pattern: str) -> Iterator[str]:
     match = _RANGE.search(pattern)
     if match is None:
         yield pattern
@@ -67,6 +69,6 @@ def _expanded(pattern: str) -> Iterator[str]:
     padded = any(len(bound) > 1 and bound.startswith("0") for bound in (low, high))
     if int(low) > int(high) or (padded and len(low) != len(high)):
         raise ValueError(f"In {pattern}, the range {match[0]} must rise, and have one width if it is padded.")
-    head, tails = pattern[: match.start()], list(_expanded(pattern[match.end() :]))
+    head, tails = pattern[: match.start()], list(expanded(pattern[match.end() :]))
     for number in range(int(low), int(high) + 1):
         yield from (f"{head}{number:0{len(low)}}{tail}" for tail in tails)

@@ -26,6 +26,8 @@ def undecodable(name: str, error: UnicodeDecodeError, fix: str, lines_before: in
 class LinePipe(Pipe):
     """What the readers of lines and of rows have in common."""
 
+    restartable = True
+
     def __init__(
         self, source: Any, skip_lines: int, decode: bool, encoding: str, errors: str, return_path: bool
     ) -> None:
@@ -97,6 +99,8 @@ class LineReader(LinePipe):
 @functional("lines_to_paragraphs")
 class ParagraphAggregator(Pipe):
     """From pairs of path and line, a pair of path and joined lines for each run between empty lines."""
+
+    restartable = True
 
     def __init__(self, source_datapipe: Any, joiner: Callable[[list[str]], Any] = "\n".join) -> None:
         super().__init__(source_datapipe)

@@ -39,6 +39,7 @@ def _shuffled_in_buffer(items: Iterable[Any], size: int, generator: random.Rando
 class InBatchShuffler(ShufflingPipe):
     """Each batch with its items in a random order."""
 
+    restartable = True
     state_options = ("_enabled",)
 
     def __init__(self, datapipe: Any) -> None:
@@ -64,6 +65,7 @@ class BucketBatcher(ShufflingPipe):
     `use_in_batch_shuffle` both shuffles keep to consecutive runs, and without it they go through a buffer.
     """
 
+    restartable = True
     state_options = ("batch_size", "drop_last", "_enabled", "batch_num", "bucket_num", "use_in_batch_shuffle")
 
     def __init__(
@@ -137,6 +139,7 @@ class MaxTokenBucketizer(Pipe):
     Items outside `min_len` and `max_len` are left out. With `include_padding`, each counts as the longest.
     """
 
+    restartable = True
     state_options = ("buffer_size", "max_token_count", "min_len", "max_len", "include_padding")
     samples_per_output = math.inf
 

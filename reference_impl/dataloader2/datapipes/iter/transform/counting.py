@@ -63,6 +63,7 @@ class Cycler(Pipe):
 class Repeater(Pipe):
     """Each item `times` times in a row."""
 
+    restartable = True
     state_options = ("times",)
 
     def __init__(self, source_datapipe: Any, times: int) -> None:

@@ -22,6 +22,8 @@ def _together(*columns: Any) -> Any:
 class FlatMapper(Pipe):
     """All that `fn` gives for each item, or for its columns `input_col`. Without `fn`, their members."""
 
+    restartable = True
+
     def __init__(self, datapipe: Any, fn: Callable[..., Any] | None = None, input_col: Any = None) -> None:
         super().__init__(datapipe)
         several = isinstance(input_col, list | tuple) and len(input_col) > 1
@@ -42,6 +44,7 @@ class FlatMapper(Pipe):
 class BatchMapper(Pipe):
     """All that `fn` gives for each list of `batch_size` items, or of their columns `input_col`."""
 
+    restartable = True
     state_options = ("batch_size",)
 
     def __init__(self, datapipe: Any, fn: Callable[..., Any], batch_size: int, input_col: Any = None) -> None:

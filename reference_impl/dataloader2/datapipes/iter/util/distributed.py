@@ -23,32 +23,32 @@ Uneven = Literal["drop", "pad", "keep"]
 _log = logging.getLogger("dataloader2")
 
 
-class _Source(IntEnum):
+class Source(IntEnum):
     OPEN = 0
     ENDED = 1
     FAILED = 2
 
 
-class _Window:
+class Window:
     """The items that this rank has in hand, and what comes after them."""
 
     def __init__(self, items: Iterator[Any], may_read_ahead: Callable[[int, float], bool] | None) -> None:
         self.held: deque[Any] = deque()
-        self.source = _Source.OPEN
+        self.source = Source.OPEN
         self.error: Exception | None = None
         self._items = items
         self._may_read_ahead = may_read_ahead
 
-    def fill(self) -> None:
-        """Wait for one item, then take those that cost no further wait."""
+    def fill(self, least: int = 1) -> None:
+        """Wait for so many items, then take those that cost no further wait."""
         held, more, since = self.held, self._may_read_ahead, time.perf_counter()
         try:
-            while self.source is _Source.OPEN and (not held or (more and more(len(held), since))):
+            while self.source is Source.OPEN and (len(held) < least or (more and more(len(held), since))):
                 held.append(next(self._items))
         except StopIteration:
-            self.source = _Source.ENDED
+            self.source = Source.ENDED
         except Exception as error:
-            self.source, self.error = _Source.FAILED, error
+            self.source, self.error = Source.FAILED, error
             if isinstance(error, ShardingError | StateError):  # the items before it are wrong too
                 held.clear()
 
@@ -99,9 +99,12 @@ class FullSync(Unhooked, Pipe):
         items: Iterator[Any] = iter(self.source_datapipe)
         if ranks.world_size == 1 or self.uneven == "keep":
             return items
-        return self._in_step(ranks, _Window(items, getattr(self.source_datapipe, "may_read_ahead", None)))
+        blocks = getattr(self.source_datapipe, "blocks", None)
+        if blocks is not None and blocks.world_size > 1:
+            return blocks.in_step(items, ranks, self)  # type: ignore[no-any-return]
+        return self._in_step(ranks, Window(items, getattr(self.source_datapipe, "may_read_ahead", None)))
 
-    def _in_step(self, ranks: Ranks, window: _Window) -> Iterator[Any]:
+    def _in_step(self, ranks: Ranks, window: Window) -> Iterator[Any]:
         number = self._passes
         while True:
             window.fill()
@@ -117,8 +120,8 @@ class FullSync(Unhooked, Pipe):
                 continue
             padding = self.uneven == "pad" and any(counts)
             for rank, (count, source) in enumerate(zip(counts, sources, strict=True)):
-                if source == _Source.FAILED and not (padding and count):
-                    raise _shared_failure(ranks, rank, window.error)
+                if source == Source.FAILED and not (padding and count):
+                    raise shared_failure(ranks, rank, window.error)
             if not padding:
                 break
             yield self._padded_step(ranks, window, donor=next(r for r, count in enumerate(counts) if count))
@@ -129,7 +132,7 @@ class FullSync(Unhooked, Pipe):
                 *(ranks.rank, self.dropped_steps, self.padded_steps),
             )
 
-    def _padded_step(self, ranks: Ranks, window: _Window, donor: int) -> Any:
+    def _padded_step(self, ranks: Ranks, window: Window, donor: int) -> Any:
         # Another rank's item serves even a rank that never had one, and is the same after a resume.
         payload = ranks.broadcast(pickle.dumps(window.held[0]) if ranks.rank == donor else b"", donor)
         if window.held:
@@ -139,7 +142,7 @@ class FullSync(Unhooked, Pipe):
         return pickle.loads(payload)
 
 
-def _shared_failure(ranks: Ranks, failed_rank: int, own: Exception | None) -> Exception:
+def shared_failure(ranks: Ranks, failed_rank: int, own: Exception | None) -> Exception:
     told = f"{type(own).__name__}: {own}".encode(errors="replace") if own is not None else b""
     text = ranks.broadcast(told, failed_rank).decode()
     return own if own is not None else RankError(f"Rank {failed_rank} failed while loading data. {text}")

@@ -1,0 +1,94 @@
+"""Keeping the ranks of a block pipeline in step.
+
+Ranks agree on a window of steps as `FullSync` does, and add where each will stand after every step. A rank
+whose blocks have run out gets batches from those that have more, so an uneven split loses nothing.
+"""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dataloader2._core.collectives import Ranks, Topic
+from dataloader2._executors.blocks.ledger import Ledger
+from dataloader2._executors.blocks.stream import Record
+from dataloader2.datapipes.iter.util.distributed import FullSync, Source, Window, shared_failure
+from dataloader2.error import ShardingError
+
+_HELD_STEPS = 16
+_HELD_SECONDS = 0.002
+
+
+class Lockstep:
+    """`records` gains an entry for each item that is made, and `taken` says what the stream has read."""
+
+    def __init__(
+        self, items: Iterator[Any], records: deque[Record], ledger: Ledger, ranks: Ranks, sync: FullSync
+    ) -> None:
+        self._window = Window(items, _may_read_ahead)
+        self._records, self._ledger, self._ranks, self._sync = records, ledger, ranks, sync
+        self._digest = ledger.digest
+
+    def steps(self, taken: Callable[[], Record]) -> Iterator[Any]:
+        held, records, ledger, ranks = self._window.held, self._records, self._ledger, self._ranks
+        while count := min(self._counts(1, _HELD_STEPS)):
+            tables = ranks.gather_arrays(np.array([records.popleft() for _ in range(count)], np.int64))
+            for step in range(count):
+                ledger.add_step(tables[:, step])
+                yield held.popleft()
+        while donors := self._donors():
+            yield self._shared_step(donors)
+        self._sync.dropped_steps = len(held)
+        ledger.finish(ranks.gather_arrays(np.array(taken(), np.int64)))
+
+    def _counts(self, least: int, most: int) -> list[int]:
+        """How many items each rank holds, up to `most`. One that has fewer than `least` has run out."""
+        window = self._window
+        window.fill(least)
+        votes = self._ranks.gather(Topic.NEXT_STEPS, min(len(window.held), most), window.source, self._digest)
+        for rank, (count, source, digest) in enumerate(votes):
+            if digest != votes[0][2]:
+                raise ShardingError(
+                    f"Ranks 0 and {rank} have different files, pipes, weights or states, so they would lose "
+                    "or repeat data. Build the same pipeline over the same files on every rank."
+                )
+            if source == Source.FAILED and count < least:
+                raise shared_failure(self._ranks, rank, window.error)
+        return [count for count, *_ in votes]
+
+    def _donors(self) -> list[int]:
+        """The rank that made each item of the next step. It depends on the data alone, and not on timing."""
+        needed, most = self._ranks.world_size, 1
+        while sum(counts := self._counts(most, most)) < needed and most in counts:
+            most += -(-(needed - sum(counts)) // counts.count(most))
+        donors = [rank for turn in range(most) for rank, count in enumerate(counts) if count > turn][:needed]
+        return donors if len(donors) == needed or self._sync.uneven == "pad" else []
+
+    def _shared_step(self, donors: list[int]) -> Any:
+        ranks, rank = self._ranks, self._ranks.rank
+        mine = [self._window.held.popleft() for _ in range(donors.count(rank))]
+        record = self._ledger.table[rank]
+        for _ in mine:
+            record = self._records.popleft()
+        own = set(donors)
+        without = [each for each in range(ranks.world_size) if each not in own]
+        spare, parcels = iter(mine[1:]), {}
+        for receiver, donor in itertools.zip_longest(without, donors[len(own) :]):
+            if donor == rank or (donor is None and rank == donors[0]):
+                parcels[receiver] = pickle.dumps(mine[0] if donor is None else next(spare))
+            if donor is None and receiver == rank:
+                self._sync.padded = True
+                self._sync.padded_steps += 1
+        received = ranks.exchange(parcels)
+        self._ledger.add_step(ranks.gather_arrays(np.array(record, np.int64)))
+        return mine[0] if mine else pickle.loads(received)
+
+
+def _may_read_ahead(held: int, since: float) -> bool:
+    return held < _HELD_STEPS and time.perf_counter() - since < _HELD_SECONDS

@@ -1,0 +1,131 @@
+"""Running a block pipeline on one rank, epoch after epoch."""
+
+from __future__ import annotations
+
+import logging
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dataloader2._core import rng
+from dataloader2._core.collectives import Ranks
+from dataloader2._executors.base import Executor
+from dataloader2._executors.blocks.fetcher import Fetcher, Supply
+from dataloader2._executors.blocks.ledger import Ledger
+from dataloader2._executors.blocks.lockstep import Lockstep
+from dataloader2._executors.blocks.stream import Record, Stream
+from dataloader2._executors.in_process import InProcessExecutor
+from dataloader2._plan.block_resume import fitted
+from dataloader2._plan.blocks import BlockPlan, Inlet, chained
+from dataloader2._plan.placement import Branch
+from dataloader2._plan.settings import Settings
+from dataloader2._runtime.blocks import BlockMaker
+from dataloader2._runtime.fused import Fuser
+from dataloader2._runtime.monitor import Reporter
+from dataloader2._runtime.runner import EpochSpec
+from dataloader2._state.position import EpochState
+from dataloader2.datapipes.iter import FullSync, Prefetcher
+from dataloader2.random import SeedGenerator
+
+_log = logging.getLogger("dataloader2")
+
+
+class _Steps(Inlet):
+    """In the main process's graph, stands for all that makes a step."""
+
+    def __init__(self, executor: Executor) -> None:
+        super().__init__()
+        self._executor = executor
+
+    def pause(self) -> None:
+        self._executor.set_paused(True)
+
+    def resume(self) -> None:
+        self._executor.set_paused(False)
+
+
+class BlockPipeline:
+    def __init__(self, plan: BlockPlan, settings: Settings, report: Reporter) -> None:
+        self.world_size = settings.topology.world_size
+        if self.world_size > 1 and settings.uneven == "keep":
+            raise ValueError(
+                'The ranks of a block pipeline share their positions at every step, which uneven="keep" '
+                'forbids. Use "drop", or "pad" to deliver every sample.'
+            )
+        self._plan, self._settings = plan, settings
+        self._threaded = bool(plan.prefetchers or settings.local_prefetch)
+        maker = BlockMaker(plan)
+        self.executor: Executor = (
+            settings.executor(Branch(maker, None), settings, report)
+            if settings.workers
+            else InProcessExecutor(maker, replace(settings, local_prefetch=0), report, after_workers=False)
+        )
+        self._mixed, self._steps, self._fuser = Inlet(), _Steps(self.executor), Fuser()
+        self._stepper = chained(self._mixed, plan.steps)
+        self.sink = chained(self._steps, plan.prefetchers)
+        if settings.local_prefetch:
+            self.sink = Prefetcher(self.sink, settings.local_prefetch)
+        self.ledger: Ledger | None = None
+
+    def open(self, state: EpochState, seeds: SeedGenerator) -> Iterator[Any]:
+        """This rank's steps. With several ranks, they must go through `in_step`."""
+        rank, workers = self._settings.topology.rank, self._settings.workers
+        start = fitted(self._plan, state.blocks, self.world_size)
+        sources = start[: len(self._plan.active)]
+        seed = SeedGenerator(0)._restart(*seeds._root).generate_shared_seed()
+        supplies = []
+        for source in sources:
+            cursor = source.cursors[rank]
+            reach = cursor.tokens if source.rule.by == "tokens" else cursor.samples
+            supplies.append(Supply(source.rule, rng.mix(seed, source.key), source.queue(rank), reach))
+        # Generators cannot be swapped under a thread that runs while the caller does.
+        epoch = EpochSpec(seeds, seeded=not self._threaded)
+        fetcher = Fetcher(self.executor, workers, epoch, supplies)
+        fetcher.begin()
+        self._stream = stream = Stream(sources, rank, fetcher, self._plan.packer)
+        self._records, self.ledger = deque[Record](), Ledger(start, state.steps)
+        self._mixed.items = iter(stream)
+        seeded = self._plan.steps and not self._threaded
+        steps = _recorded(self._fuser.open(self._stepper), stream, self._records, rng.mix(seed, rank), seeded)
+        self._steps.items = rng.PrivateRNG(exclusive=True).around(steps) if seeded else steps
+        items: Iterator[Any] = iter(self.sink)
+        return items if self.world_size > 1 else self._alone(items, self.ledger)
+
+    def in_step(self, items: Iterator[Any], ranks: Ranks, sync: FullSync) -> Iterator[Any]:
+        assert self.ledger is not None
+        yield from Lockstep(items, self._records, self.ledger, ranks, sync).steps(self._stream.record)
+        self._report_remainder(self.ledger)
+
+    def _alone(self, items: Iterator[Any], ledger: Ledger) -> Iterator[Any]:
+        for item in items:
+            ledger.add_step(np.array([self._records.popleft()], np.int64))
+            yield item
+        ledger.finish(np.array([self._stream.record()], np.int64))
+        self._report_remainder(ledger)
+
+    def _report_remainder(self, ledger: Ledger) -> None:
+        sources = ledger.progress().values()
+        samples, tokens = sum(s.dropped_samples for s in sources), sum(s.dropped_tokens for s in sources)
+        if (samples or tokens) and self._settings.topology.rank == 0:
+            _log.warning(
+                "The epoch dropped %s, too few for another step. loader.progress() has the details.",
+                f"{tokens} tokens" if tokens else f"{samples} samples",
+            )
+
+
+def _recorded(steps: Iterator[Any], stream: Stream, records: deque[Record], seed: int, seeded: Any) -> Any:
+    """Note the cursors after each step. They also seed the next, so that a resume repeats random numbers."""
+    record = stream.record()
+    while True:
+        if seeded:
+            rng.seed_globals(rng.mix(seed, zlib.crc32(repr(record).encode())))
+        try:
+            step = next(steps)
+        except StopIteration:
+            return
+        records.append(record := stream.record())
+        yield step

@@ -1,0 +1,61 @@
+"""Fitting the saved position of a block pipeline to today's sources, weights and ranks."""
+
+from __future__ import annotations
+
+import warnings
+import zlib
+from dataclasses import replace
+
+from dataloader2._plan.blocks import BlockPlan
+from dataloader2._state.blocks import BlockState, Cursor, Identity, Rule, SourceState
+from dataloader2.error import StateError
+
+_UNUSED = Rule(weight=0.0)
+_AFRESH = "To start it afresh, give it the weight 0 and add it to the Mixture again under another name."
+
+
+def fitted(plan: BlockPlan, saved: BlockState | None, world_size: int) -> BlockState:
+    """The plan's active sources in its order, then those that rest, whose positions are kept."""
+    old = {each.name: each for each in saved or ()}
+    gone = sorted(old.keys() - {each.name for each in plan.sources})
+    states, added = [], []
+    for source in plan.active:
+        identity = plan.identity(source)
+        moved = next((name for name in gone if old[name].identity.data == identity.data), None)
+        if source.name not in old and moved is not None and identity.stamps:  # as when names are paths
+            gone.remove(moved)
+            old[source.name] = replace(old.pop(moved), name=source.name)
+        if (state := old.pop(source.name, None)) is None:
+            added.append(source.name)
+            key = zlib.crc32(ascii(source.name).encode())
+            state = SourceState(source.name, key, identity, source.rule, (Cursor(),) * world_size)
+        _check(state, identity)
+        states.append((replace(state, identity=identity), source.rule))
+    if added and (lost := [name for name in gone if old[name].rule.weight]):
+        raise StateError(
+            f"The state has the sources {lost}, and this loader has {added} with other data in their place. "
+            "Restore the files, or keep the old sources in the Mixture with the weight 0."
+        )
+    states += [(state, _UNUSED) for state in old.values()]
+    if added or any(len(state.cursors) != world_size or state.rule != rule for state, rule in states):
+        return tuple(state.dealt_again(world_size, rule) for state, rule in states)
+    return tuple(state for state, _ in states)
+
+
+def _check(saved: SourceState, now: Identity) -> None:
+    then = saved.identity
+    if then.data != now.data:
+        raise StateError(
+            f"The data of {saved.name!r} has changed since the state was saved: a file was added, removed or "
+            f"rewritten. A resume would lose or repeat samples, so restore the files. {_AFRESH}"
+        )
+    if (then.pipes, then.blocks) != (now.pipes, now.blocks):
+        raise StateError(
+            f"The state is of another graph: {saved.name!r} had other pipes, options or blocks. {_AFRESH}"
+        )
+    if then.stamps != now.stamps:
+        warnings.warn(
+            f"Files of {saved.name!r} were modified since the state was saved, but have the same names and "
+            "sizes. That is harmless for a copy. If their contents changed, samples are lost or repeated.",
+            stacklevel=4,
+        )

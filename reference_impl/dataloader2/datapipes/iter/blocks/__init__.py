@@ -1,0 +1,1 @@
+"""The pipes of a block pipeline: sources that are cut into blocks, mixtures of them, and packing."""

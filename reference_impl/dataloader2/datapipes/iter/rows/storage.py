@@ -1,0 +1,147 @@
+"""Listing files and reading ranges of their bytes, on a disk or through fsspec. No file is kept open."""
+
+from __future__ import annotations
+
+import glob
+import io
+import itertools
+import logging
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from dataloader2.datapipes.iter.files.damage import damaged, reading
+from dataloader2.datapipes.iter.files.remote import file_system, url_like
+from dataloader2.datapipes.iter.files.webdataset import expanded
+
+T = TypeVar("T")
+
+_FIRST_WAIT = 0.1
+_LONGEST_WAIT = 30.0
+_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, ImportError)
+# What the file systems of fsspec call a file's version.
+_STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "Last-Modified")
+
+_log = logging.getLogger("dataloader2")
+
+
+class File(NamedTuple):
+    url: str
+    size: int
+    stamp: str
+
+
+@dataclass(frozen=True)
+class Storage:
+    retries: int
+    options: dict[str, Any]
+
+    def find(self, pattern: str) -> Iterator[File]:
+        for each in expanded(pattern):
+            found = self._retried(each, lambda: self._find_remote(each)) if "://" in each else _find(each)  # noqa: B023
+            if not found:
+                raise FileNotFoundError(f"No file matches {each}. For a folder's files, end it with /*.")
+            yield from found
+
+    def read(self, file: File, start: int, stop: int) -> bytes:
+        stop = min(stop, file.size)
+        if start >= stop:
+            return b""
+        place = f"byte {start}"
+        if "://" in file.url:
+            try:
+                return self._retried(f"{file.url} at {place}", lambda: self._read_remote(file, start, stop))
+            except Exception as error:
+                error.add_note(f"While reading {file.url} at {place}.")
+                raise
+        with reading(file.url, place), open(file.url, "rb") as stream:
+            if (size := os.fstat(stream.fileno()).st_size) != file.size:
+                raise damaged(file.url, place, f"it has changed from {file.size} to {size} bytes")
+            stream.seek(start)
+            return stream.read(stop - start)
+
+    def _find_remote(self, pattern: str) -> list[File]:
+        system, path = file_system(pattern, self.options)
+        # In a URL, a question mark begins a query.
+        is_glob = glob.has_magic(path.partition("?")[0] if path.startswith("http") else path)
+        entries = system.glob(path, detail=True) if is_glob else {path: system.info(path)}
+        files = []
+        for name, entry in entries.items():
+            if entry["type"] == "file":
+                info = system.info(name) if entry.get("size") is None else entry
+                if info.get("size") is None:
+                    raise PermissionError(f"The server does not tell the size of {name}. Download it first.")
+                stamp = next((str(info[key]) for key in _STAMPS if key in info), "")
+                files.append(File(url_like(pattern, name), info["size"], stamp))
+        return files
+
+    def _read_remote(self, file: File, start: int, stop: int) -> bytes:
+        system, path = file_system(file.url, self.options)
+        data: bytes = system.cat_file(path, start, stop)
+        if len(data) == file.size > stop - start:
+            warnings.warn(
+                "The server ignores range requests, so a whole file is downloaded for every part of it.",
+                stacklevel=1,
+            )
+            return data[start:stop]
+        if len(data) != stop - start:
+            raise ConnectionError(
+                f"Asked for {stop - start} bytes but got {len(data)}. Has the file changed?"
+            )
+        return data
+
+    def _retried(self, what: str, action: Callable[[], T]) -> T:
+        for attempt in itertools.count():
+            try:
+                return action()
+            except Exception as error:
+                if attempt == self.retries or isinstance(error, (*_PERMANENT, ValueError)):
+                    raise
+                _log.warning("Reading %s failed, and is tried again: %r", what, error)
+            time.sleep(min(_LONGEST_WAIT, _FIRST_WAIT * 2**attempt))
+        raise AssertionError("unreachable")
+
+
+def _find(pattern: str) -> list[File]:
+    pattern = os.path.expanduser(pattern)
+    paths = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
+    # A dangling link raises here, where leaving it out would lose its rows in silence.
+    stats = ((os.path.abspath(path), os.stat(path)) for path in paths if not os.path.isdir(path))
+    return [File(path, stat.st_size, str(stat.st_mtime_ns)) for path, stat in stats]
+
+
+class RangeFile(io.RawIOBase):
+    """A file that fetches at least `ahead` bytes at a time."""
+
+    def __init__(self, storage: Storage, file: File, ahead: int) -> None:
+        self.name, self.size = file.url, file.size
+        self._storage, self._file, self._ahead = storage, file, ahead
+        self._position = self._start = 0
+        self._held = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        stop = self.size if size < 0 else min(self.size, start + size)
+        if start >= stop:
+            return b""
+        if not self._start <= start < stop <= self._start + len(self._held):
+            self._held = self._storage.read(self._file, start, max(stop, start + self._ahead))
+            self._start = start
+        self._position = stop
+        return self._held[start - self._start : stop - self._start]

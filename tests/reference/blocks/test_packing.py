@@ -1,0 +1,54 @@
+"""The rows that `pack` makes."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dataloader2.datapipes.iter import IterableWrapper
+from dataloader2.datapipes.utils import collate_packed
+from tests.reference.helpers import quick
+
+
+def test_a_batch_has_the_positions_labels_and_boundaries_of_transformers():
+    documents = [[1, 2], [], {"input_ids": np.arange(3, 8)}, torch.tensor([8])]
+    batch = collate_packed(list(IterableWrapper(documents).pack(4, eos_id=9, pad_id=0)))
+    assert {key: getattr(value, "tolist", lambda v=value: v)() for key, value in batch.items()} == {
+        "input_ids": [[1, 2, 9, 3], [4, 5, 6, 7], [9, 8, 9, 0]],
+        "position_ids": [[0, 1, 2, 0], [0, 1, 2, 3], [0, 0, 1, 0]],
+        "labels": [[-100, 2, 9, -100], [-100, 5, 6, 7], [-100, -100, 9, -100]],
+        **{f"cu_seq_lens_{side}": [0, 3, 4, 8, 9, 11, 12] for side in "qk"},
+        **{f"max_length_{side}": 4 for side in "qk"},
+    }
+    assert batch["cu_seq_lens_q"].dtype == torch.int32
+
+
+@quick
+@given(st.lists(st.integers(0, 25), max_size=30), st.integers(1, 10), st.integers(1, 30))
+def test_best_fit_cuts_only_what_is_longer_than_a_row_and_concat_keeps_the_order(sizes, length, buffer):
+    documents = IterableWrapper([[100 * n + k for k in range(size)] for n, size in enumerate(sizes)])
+    rows = list(documents.pack(length, strategy="best_fit", pad_id=-1, buffer_size=buffer))
+    pieces = [
+        piece.tolist()
+        for row in rows
+        for piece in np.split(row["input_ids"][: row["num_tokens"]], np.flatnonzero(row["position_ids"] == 0))
+    ]
+    whole = [each[k : k + length] for each in documents for k in range(0, len(each), length)]
+    assert sorted(filter(None, pieces)) == whole
+    if buffer >= len(sizes):
+        assert sum(2 * row["num_tokens"] <= length for row in rows) <= 1
+    tokens = [token for document in documents for token in document]
+    cut = [token for row in documents.pack(length) for token in row["input_ids"].tolist()]
+    assert cut == tokens[: len(tokens) - len(tokens) % length]
+
+
+def test_without_a_block_source_the_remainder_is_logged(caplog):
+    assert len(list(IterableWrapper([[1] * 11]).pack(4))) == 2
+    assert "dropped its last 3 tokens" in caplog.text
+
+
+@pytest.mark.parametrize("document", ["text", b"text", {"text": "a"}, [0.5], [[1]], 7])
+def test_what_is_not_tokens_is_refused(document):
+    with pytest.raises(TypeError, match="Tokenise each document"):
+        list(IterableWrapper([document]).pack(4))

@@ -1,0 +1,218 @@
+"""RowReader gives every row once, wherever its blocks fall, and names what is damaged."""
+
+import codecs
+import gzip
+import http.server
+import json
+import random
+import re
+import resource
+import tarfile
+import threading
+
+import pytest
+import zstandard
+
+from dataloader2.datapipes.iter import RowReader
+from dataloader2.datapipes.iter.rows import storage
+from dataloader2.error import DamagedFileError
+from tests.reference.blocks.corpora import FORMATS, as_document, documents, tar_of, write
+from tests.reference.helpers import epoch_of, on_ranks
+
+
+def read(*args, **options):
+    return [as_document(row) for row in RowReader(*args, **options)]
+
+
+def by_id(rows):
+    return sorted(rows, key=lambda row: row["id"])
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_uneven_files_give_each_row_once_in_blocks_of_any_size(tmp_path, suffix):
+    rows = documents(0, 160, longest=400)
+    for number, part in enumerate([rows[:150], [], rows[150:151], rows[151:]]):
+        write(tmp_path / f"{number}.{suffix}", part)
+    for block_bytes in None, 700, 10**9:
+        assert read(tmp_path / "*", block_bytes=block_bytes) == rows
+        reader = RowReader(
+            tmp_path / "*", block_bytes=block_bytes and 9 * block_bytes, shuffle=True
+        ).set_seed(1)
+        first, second = ([as_document(row) for row in reader] for _ in range(2))
+        assert by_id(first) == by_id(second) == rows != first != second
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_one_file_is_split_into_even_parts_and_each_can_be_read_first(tmp_path, suffix):
+    rows = documents(0, 600, longest=200)
+    path = write(tmp_path / f"one.{suffix}", rows)
+    blocks = RowReader(path)._blocks
+    thirds = [range(blocks * n // 3, blocks * (n + 1) // 3) for n in range(3)]
+    parts = [[row for k in part for row in r._read_block(k, 5)] for part in thirds for r in [RowReader(path)]]
+    assert by_id(as_document(row) for part in parts for row in part) == rows
+    assert min(map(len, parts)) > 140
+
+
+@pytest.mark.parametrize("layout", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_tar_samples_with_long_names_are_whole_at_every_boundary(tmp_path, layout):
+    generator = random.Random(0)
+    samples = [
+        {"__key__": f"{'ü' * 30}.d/{'f' * 60}/{n}"}
+        | {f".{k}.bin": generator.randbytes(n * 90) for k in range(1 + n % 4)}
+        for n in range(20)
+    ]
+    members = [(s["__key__"] + key, data) for s in samples for key, data in s.items() if key != "__key__"]
+    members.insert(4, ("._hidden.txt", b"left out"))
+    (tmp_path / "a.tar").write_bytes(tar_of(members, format=layout))
+    for block_bytes in 300, 512, 2000:
+        assert list(RowReader(tmp_path / "a.tar", block_bytes=block_bytes)) == samples
+
+
+def test_a_tar_inside_a_tar_is_refused_when_split_and_read_when_compressed(tmp_path):
+    inner = tar_of((f"{n}.txt", b"x") for n in range(9))
+    outer = tar_of((f"{n}.tar", inner) for n in range(3))
+    (tmp_path / "a.tar").write_bytes(outer)
+    (tmp_path / "a.tgz").write_bytes(gzip.compress(outer))
+    with pytest.raises(DamagedFileError, match="compress the shard"):
+        list(RowReader(tmp_path / "a.tar"))
+    assert [row[".tar"] for row in RowReader(tmp_path / "a.tgz")] == [inner] * 3
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, zstandard.compress])
+def test_json_lines_as_editors_and_cat_leave_them(tmp_path, compress):
+    rows = [{"id": n, "text": "é \x85" * n} for n in range(30)]
+    lines = [json.dumps(row, ensure_ascii=False).encode() for row in rows]
+    parts = (
+        codecs.BOM_UTF8 + b"\r\n".join(lines[:9]) + b"\r\n\r\n",
+        codecs.BOM_UTF8 + b"\n \n".join(lines[9:]),
+    )
+    (tmp_path / "data").write_bytes(b"".join(map(compress, parts)))
+    form = "jsonl" + {bytes: "", gzip.compress: ".gz"}.get(compress, ".zst")
+    for block_bytes in 1, 50, None:
+        assert read(tmp_path / "data", format=form, block_bytes=block_bytes) == rows
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("damage", ["cut", "zeroed"])
+def test_damage_is_named_with_its_place(tmp_path, suffix, damage):
+    path = write(tmp_path / f"a.{suffix}", documents(0, 99))
+    data = path.read_bytes()
+    third = len(data) // 3 + 1
+    path.write_bytes(
+        data[: 2 * third] if damage == "cut" else data[:third] + bytes(third) + data[2 * third :]
+    )
+    with pytest.raises(
+        DamagedFileError, match=rf"Cannot read {re.escape(str(path))} at .*(byte|line|row|footer)"
+    ):
+        read(path, shuffle=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ('{"a": 1}\n'.encode("utf-16"), "is UTF-8"),
+        (b'[\n{"a": 1}\n]', "one whole value on each line"),
+        (gzip.compress(b"{}"), "is compressed"),
+        (b"[" * 10**6, "begins at byte 0"),
+    ],
+    ids=["utf-16", "an array", "compressed", "nested"],
+)
+def test_a_file_that_is_not_json_lines_says_why(tmp_path, data, message):
+    (tmp_path / "a.jsonl").write_bytes(data)
+    with pytest.raises(DamagedFileError, match=message):
+        read(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_columns_are_selected_and_a_missing_one_is_named(tmp_path, suffix):
+    path = write(tmp_path / f"a.{suffix}", documents(0, 40))
+    assert read(path, columns=["id"]) == [{"id": n} for n in range(40)]
+    with pytest.raises(DamagedFileError, match=r"body.*'id', 'text'"):
+        read(path, columns=["body"])
+
+
+def test_mistakes_in_the_files_are_refused_at_once(tmp_path):
+    (tmp_path / "a.csv").write_text("a")
+    (tmp_path / "b.jsonl.gz").touch()
+    with pytest.raises(FileNotFoundError, match=r"No file matches .*/\*\.tar"):
+        RowReader(tmp_path / "*.tar")
+    with pytest.raises(ValueError, match=r"Cannot tell the format of .*a\.csv"):
+        RowReader(tmp_path / "*")
+    with pytest.raises(DamagedFileError, match="is empty"):
+        RowReader(tmp_path / "*.gz")
+
+
+def test_a_file_that_changes_during_the_run_is_named(tmp_path):
+    reader = RowReader(write(tmp_path / "a.jsonl", documents(0, 40)))
+    write(tmp_path / "a.jsonl", documents(0, 41))
+    with pytest.raises(DamagedFileError, match="has changed"):
+        list(reader)
+
+
+def test_many_files_need_few_descriptors(tmp_path):
+    for number in range(400):
+        write(tmp_path / f"{number}.{FORMATS[number % len(FORMATS)]}", documents(number, 1))
+
+    def job(rank):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        return sorted(
+            epoch_of(RowReader(tmp_path / "*", shuffle=True).map(lambda r: as_document(r)["id"]), 2)
+        )
+
+    assert on_ranks(1, job) == [list(range(400))]
+
+
+class Flaky(http.server.SimpleHTTPRequestHandler):
+    """Serves ranges, and fails in turn in the ways that the server's `faults` lists."""
+
+    def do_GET(self):
+        if "Range" not in self.headers:
+            return super().do_GET()
+        start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        with open(self.translate_path(self.path), "rb") as file:
+            data = file.read()[start : last + 1]
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        self.server.starts.append(start)
+        if fault == "error":
+            return self.send_error(503)
+        self.send_response(206)
+        self.send_header("Content-Length", str(len(data) - (fault == "short")))
+        self.end_headers()
+        return self.wfile.write(data[:-1] if fault else data)
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_FIRST_WAIT", 0)
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), lambda *a: Flaky(*a, directory=tmp_path)
+    ) as server:
+        server.faults, server.starts, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_remote_files_are_read_in_workers(tmp_path, server):
+    rows = documents(0, 70)
+    for number, suffix in enumerate(FORMATS):
+        write(tmp_path / f"{number}.{suffix}", rows[number * 10 : number * 10 + 10])
+    reader = RowReader(f"{server.url}/*.*", shuffle=True, block_bytes=20_000)
+    assert by_id(epoch_of(reader.map(as_document), 2)) == rows
+    assert reader._data == RowReader(tmp_path / "*")._data
+
+
+def test_a_failed_remote_read_is_repeated_from_its_offset_so_many_times(tmp_path, server):
+    rows = documents(0, 70)
+    write(tmp_path / "a.jsonl", rows)
+    reader = RowReader(f"{server.url}/a.jsonl", retries=3, block_bytes=2000)
+    server.faults, server.starts = [None, "error", "cut", "short"], []
+    assert list(reader) == rows
+    assert server.starts[0] < server.starts[1] == server.starts[4] < server.starts[5]
+    server.faults = ["error"] * 5
+    with pytest.raises(Exception, match=r"503(.|\n)*a\.jsonl at byte 0"):
+        list(reader)
+    assert server.faults == ["error"]
