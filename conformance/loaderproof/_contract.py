@@ -95,6 +95,8 @@ class Promises:
     """The most short batches that a rank makes in an epoch. None: one a worker."""
     read_ahead: int | None = None
     """The most samples transformed beyond those delivered. None: no bound is stated."""
+    shuffle_buffer: int | None = None
+    """The most samples that a shuffle mixes at a time, such as a buffer or a file. None: all of the data."""
     worker_kind: Literal["process", "thread"] = "process"
     resume_after_last_step: Literal["nothing", "next"] = "nothing"
     """What a state yields that was saved after an epoch's last batch, before its iterator ended."""
@@ -152,6 +154,8 @@ class Adapter:
 
     name: str
     version: str = ""
+    concurrent_runs: bool = False
+    """Whether two jobs may run on one host at once. `check` is then faster where it has two cores."""
 
     def promises(self, setup: Setup) -> Promises:
         """Say what the library promises for `setup`, or raise `Unsupported`."""

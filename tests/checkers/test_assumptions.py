@@ -1,10 +1,13 @@
 """Tests run against a harness that hands out hand-built histories."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from loaderproof import Promises, Unsupported
 from loaderproof._harness.errors import NotRun
+from loaderproof._history import Breakdown
 from loaderproof._history.events import Raised
 from loaderproof._probes.batches import rows
 from loaderproof._probes.pacing import SCALE_VARIABLE, scaled
@@ -14,7 +17,7 @@ from loaderproof._suite.cases import Violated
 from loaderproof._suite.comparing import ONE_SLOW_WORKER, expect_same_stream
 from tests.checkers.built import history
 
-UP, DOWN = history([[0, 1, 2]]), history([[2, 1, 0]])
+UP, DOWN = history([[0, 1, 2]], size=3), history([[2, 1, 0]], size=3)
 
 
 class Replay:
@@ -33,7 +36,7 @@ def test_workers_that_race_are_not_held_to_an_order_that_came_twice():
 
 def test_a_crash_is_a_refusal_of_a_late_group_only_if_an_early_one_works():
     case = cases_of("SHARD-07")[0]
-    crash = history(extra=[Raised("ValueError", "no")])
+    crash = replace(history(extra=[Raised("ValueError", "no")]), breakdown=Breakdown("raised", "no"))
     case.test(Replay(lambda scenario: crash if scenario.feature else UP), case.scenario)
     with pytest.raises(NotRun):
         case.test(Replay(lambda scenario: crash), case.scenario)

@@ -30,6 +30,12 @@ def test_delivering_everything_or_raising_is_noticing(events):
     assert said(faults.noticed(history(events), "a death")) == []
 
 
+def test_an_error_does_not_excuse_repeats_before_it():
+    assert said(faults.noticed(history(reads([0, 1, 1])[:-1]), "a death")) == [
+        "after a death, samples were repeated (2 workers, epoch 0)"
+    ]
+
+
 def test_a_quiet_short_epoch_is_not():
     assert said(faults.noticed(history(reads([0, 1, 1, 1])), "a death")) == [
         "after a death, the epoch ended with no error and 2 of 4 samples (2 workers, epoch 0)"

@@ -51,7 +51,7 @@ def test_other_order_between_seeds_and_epochs():
     seven, eight = history([UP], [DOWN], seed=7), history([DOWN], [MIXED], seed=8)
     assert said(streams.other_order(seven, eight)) is None
     assert "seed 8, epoch 0 has the order of seed 7, epoch 1" in said(
-        streams.other_order(seven, eight, epochs_apart=1)
+        streams.other_order(seven, eight, same_epoch=False)
     )
 
 

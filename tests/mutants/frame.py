@@ -17,16 +17,17 @@ class Mutant:
     says: str
     reports: tuple
     hangs: bool
+    first: str
 
 
 _MUTANTS = {}
 
 
-def mutant(requirement, *, says, report=(), hangs=False):
+def mutant(requirement, *, says, report=(), hangs=False, first=""):
     def register(adapter):
         assert adapter.__name__ not in _MUTANTS, f"two mutants are called {adapter.__name__}"
         reports = (report,) if isinstance(report, str) else tuple(report)
-        _MUTANTS[adapter.__name__] = Mutant(adapter, requirement, says, reports, hangs)
+        _MUTANTS[adapter.__name__] = Mutant(adapter, requirement, says, reports, hangs, first)
         return adapter
 
     return register

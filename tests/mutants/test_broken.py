@@ -16,6 +16,7 @@ IN_CI = 1  # for each requirement; all of them would not fit its time
 
 def marked(name):
     kin = [other for other, mutant in MUTANTS.items() if mutant.requirement == MUTANTS[name].requirement]
+    kin.sort(key=lambda other: MUTANTS[other].adapter.__module__.endswith(".large"))  # these take longest
     return pytest.param(name, marks=[] if name in kin[:IN_CI] else [pytest.mark.exhaustive])
 
 
@@ -43,7 +44,9 @@ def test_mutant_fails_its_requirement_alone(name, harness, choice):
     harness.timeout_scale = 0.3 if mutant.hangs else 1.0
     evaluator, seen = Evaluator(harness), []
     cases = [case for case in catalogue() if case.requirement.id == mutant.requirement]
-    for case in sorted(cases, key=lambda case: (not case.quick, case.scenario.cost)):
+    for case in sorted(
+        cases, key=lambda case: (mutant.first not in case.id, not case.quick, case.scenario.cost)
+    ):
         result = evaluator.evaluate(case)
         assert result.outcome != "error", result.evidence["traceback"]
         if result.outcome == "fail" and re.search(mutant.says, result.message):

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from loaderproof._adapters.pipeline import PIPE_FEATURES, build_pipeline, write_files
+from loaderproof._adapters.pipeline import PIPE_FEATURES, SHUFFLE_BUFFER, build_pipeline, write_files
 from loaderproof._adapters.states import own_state
 from loaderproof._adapters.tuning import is_chunked, unchunk
 from loaderproof._contract import Adapter, Promises, Setup
@@ -63,6 +63,7 @@ class DataLoader2Module(Adapter):
             features=self.features,
             tail="keep" if setup.evaluation else "drop",
             tail_bound=(shards - 1) * item,
+            shuffle_buffer=SHUFFLE_BUFFER,
             dataloader2=self.api.__name__,
         )
 

@@ -42,6 +42,7 @@ class Datasets(Adapter):
             limits |= dict.fromkeys(("CKPT-01", "CKPT-03", "CKPT-07", "ELASTIC-01"), _BUFFER_IS_LOST)
         return Promises(
             features=WRAPPER_FEATURES | {"file_sizes", "filter", "evaluation"},
+            shuffle_buffer=1000,  # the default of `shuffle`
             guarantees=TIMEOUT_GUARANTEE,
             limits=limits,
         )

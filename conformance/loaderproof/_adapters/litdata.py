@@ -44,6 +44,7 @@ class LitData(Adapter):
             tail="keep" if setup.evaluation else "drop",
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             resume_after_last_step="next",
+            shuffle_buffer=file_sizes(setup)[0],  # it shuffles the chunks, and within each chunk
             guarantees=TIMEOUT_GUARANTEE | resumes,
             limits=WRAPPER_LIMITS | {"SHARD-02": f"{README}#shuffle"},
         )

@@ -63,6 +63,7 @@ class Mosaic(Adapter):
             features=WRAPPER_FEATURES | {"file_sizes", "any_layout"},
             tail="pad",
             resume_after_end="nothing",
+            shuffle_buffer=2**18,  # the least default of `shuffle_block_size`
             guarantees=TIMEOUT_GUARANTEE | elastic | {"CKPT-09": f"{DOCS}/fast_resumption.html"},
             limits=WRAPPER_LIMITS,
         )

@@ -13,6 +13,7 @@ from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 from loaderproof._adapters.tuning import TUNING_FEATURES, Groups, is_small, stack_arrays
 from loaderproof._contract import Setup
 
+SHUFFLE_BUFFER = 10_000  # the default of torch's Shuffler
 # What torch's own pipes can express.
 PIPE_FEATURES = TUNING_FEATURES | frozenset(
     {"filter", "drop_last", "collate", "file_sizes", "late_group", "shuffle_after_split", "unsharded"}

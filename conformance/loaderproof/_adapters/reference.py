@@ -11,6 +11,8 @@ from loaderproof._spec import REQUIREMENTS
 
 
 class Reference(DataLoader2Module):
+    concurrent_runs = True
+
     def __init__(self) -> None:
         super().__init__("dataloader2")
         self.name = "reference"

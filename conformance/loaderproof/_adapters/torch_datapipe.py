@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from loaderproof._adapters.pipeline import PIPE_FEATURES, build_pipeline, write_files
+from loaderproof._adapters.pipeline import PIPE_FEATURES, SHUFFLE_BUFFER, build_pipeline, write_files
 from loaderproof._adapters.torch_map import (
     DOCS,
     RESOURCE_LIMITS,
@@ -28,6 +28,7 @@ class TorchDataPipe(Adapter):
         estimated_length = f"{DOCS}#torch.utils.data.DataLoader"
         return Promises(
             features=PIPE_FEATURES | {"timeout", "evaluation"},
+            shuffle_buffer=SHUFFLE_BUFFER,
             guarantees={"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"},
             limits={
                 **SEED_LIMITS,

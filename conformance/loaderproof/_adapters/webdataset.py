@@ -7,7 +7,7 @@ from typing import Any
 import webdataset as wds
 from torch.utils.data import DataLoader
 
-from loaderproof._adapters.files import contents, written
+from loaderproof._adapters.files import contents, file_sizes, written
 from loaderproof._adapters.torch_map import seed_process
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
@@ -54,6 +54,8 @@ class WebDataset(Adapter):
             raise Unsupported("there is no shard list without a file of samples")
         return Promises(
             features=WRAPPER_FEATURES | _PIPELINE_FEATURES,
+            # The buffer of `detshuffle` holds 1,000, and a worker may have no more than one file to fill it.
+            shuffle_buffer=min(1000, file_sizes(setup)[0]),
             guarantees=TIMEOUT_GUARANTEE,
             limits=WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), README),
         )

@@ -106,7 +106,30 @@ def no_silent_repeats(history: History[Scenario], control: History[Scenario]) ->
 
     if notices(history) - notices(control):
         return
-    for number, ranks in history.finished().items():
+    # Also in an epoch that an error ended: a refusal counts only before the first repeat.
+    for number, ranks in history.by_epoch().items():
         if (found := tally(ranks, history.scenario.expected_ids)).surplus:
-            message = f"with nothing to shard the stream, {found}, and no warning was given"
-            yield Finding(f"{message} {where(history.scenario, number)}", found.evidence)
+            message = (
+                f"with nothing to shard the stream, {were(found.repeated.tolist())} delivered more than once"
+            )
+            yield Finding(
+                f"{message}, and no warning was given {where(history.scenario, number)}", found.evidence
+            )
+
+
+def loses_only_the_excess(history: History[Scenario], unfiltered: History[Scenario] | None) -> Findings:
+    """Behind a filter, ranks may stop with the one that keeps least. `unfiltered` shows their shards."""
+    scenario, kept = history.scenario, set(history.scenario.expected_ids)
+    # A step may be a short batch of each worker.
+    short = max(scenario.workers, 1) * ((scenario.batch_size or 1) - 1)
+    for number, ranks in history.finished().items():
+        found, place = tally(ranks, kept), where(scenario, number)
+        if len(found.foreign) or (found.surplus and history.promises.tail != "pad"):
+            yield Finding(f"behind a filter, {found} {place}", found.evidence)
+        elif unfiltered is not None:
+            least = min(len(kept.intersection(rank.ids)) for rank in unfiltered.by_epoch()[number])
+            if (got := len(kept) - len(found.lost)) < (least - short - 1) * scenario.ranks:
+                message = (
+                    f"the filter leaves every rank {least} samples or more, but the ranks delivered {got}"
+                )
+                yield Finding(f"{message} in all {place}", found.evidence)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from loaderproof._checkers.counts import repeats_in
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._history.epochs import ProbedEpoch
@@ -38,6 +39,11 @@ def noticed(history: History[Any], cause: str, excused: int | None = None) -> Fi
                 f"{count(size, 'sample')} {where(history.scenario, epoch.number)}",
                 {"missing": missing},
             )
+        # An error excuses what never came, and nothing that came wrong before it.
+        elif repeats_in(epoch.keys) or not all(sample.intact for sample in epoch.samples):
+            wrong = "repeated" if repeats_in(epoch.keys) else "changed"
+            message = f"after {cause}, samples were {wrong} {where(history.scenario, epoch.number)}"
+            yield Finding(message, {"order": epoch.ids})
 
 
 def raised(history: History[Any], cause: str) -> Findings:

@@ -13,22 +13,41 @@ from loaderproof_reports._text import listing
 def distinct_random_numbers(history: History[Scenario]) -> Findings:
     """The numbers have 53 bits, so one that comes twice means that a generator's state came twice."""
     first_seen: dict[tuple[str, int], tuple[ProbedEpoch, Sample]] = {}
+    # torch keeps 32 bits of a seed, so a loader that seeds each sample repeats a few states by chance.
+    pairs = sum(len(epoch.keys) for epoch in history.epochs) ** 2 / 2
+    by_chance = 0 if pairs < 2**19 else 6 + 6 * pairs / 2**32
     for epoch in sorted(history.epochs, key=lambda epoch: (epoch.number, epoch.rank)):
         for sample in epoch.samples:
-            numbers = list(zip(GENERATORS, sample.random, strict=True))
-            earlier = {name: first_seen.setdefault((name, value), (epoch, sample)) for name, value in numbers}
+            numbers = dict(zip(GENERATORS, sample.random, strict=True))
+            earlier = {
+                name: first_seen.setdefault((name, numbers[name]), (epoch, sample)) for name in numbers
+            }
             # A sample that comes again in its epoch, as padding, may keep its random numbers.
             repeats = {
                 name: (e, s)
                 for name, (e, s) in earlier.items()
                 if (e.number, s.id) != (epoch.number, sample.id)
             }
-            for other_epoch, other in repeats.values():
+            if repeats and (by_chance := by_chance - 1) < 0:
+                other_epoch, other = next(iter(repeats.values()))
                 who = _between(other_epoch, other, epoch, sample)
                 message = (
                     f"{who} got the same random numbers from {listing(repeats)} {where(history.scenario)}"
                 )
-                yield Finding(message, {"samples": [other.id, sample.id], "draws": dict(numbers)})
+                yield Finding(message, {"samples": [other.id, sample.id], "draws": numbers})
+
+
+def other_random_numbers(first: History[Scenario], second: History[Scenario]) -> Findings:
+    for at, name in enumerate(GENERATORS):
+        ours, theirs = (
+            {each.random[at] for e in run.epochs for each in e.samples} for run in (first, second)
+        )
+        if len(common := ours & theirs) > len(ours) / 10:
+            seeds = f"seeds {first.scenario.seed} and {second.scenario.seed}"
+            message = (
+                f"{seeds} gave {len(common):,} of {len(ours):,} samples the same random numbers from {name}"
+            )
+            yield Finding(f"{message} {where(first.scenario)}")
 
 
 def _between(epoch: ProbedEpoch, sample: Sample, later_epoch: ProbedEpoch, later: Sample) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from loaderproof._checkers.counts import Tally, tally
@@ -143,7 +143,9 @@ def _differences(
         joined = stream(resumption.epochs(epoch), view)
         for rank in range(resumption.scenario.ranks):
             pairs = zip_longest(whole.get((epoch, rank), []), joined.get((epoch, rank), []))
-            for step, (wanted, got) in enumerate(pairs, 1):
+            # Each job leaves an endless stream after its own count of steps, so the last one reads further.
+            compared = resumption.scenario.abandon if epoch == 0 else None
+            for step, (wanted, got) in enumerate(islice(pairs, compared), 1):
                 if wanted != got:
                     yield epoch, rank, step, wanted, got
                     break

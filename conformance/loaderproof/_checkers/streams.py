@@ -1,7 +1,8 @@
 """Compare the streams of two runs, of two epochs or of two shards."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import combinations, zip_longest
+from itertools import combinations, product, zip_longest
 from typing import Any
 
 from loaderproof._checkers.finding import Finding, Findings, where
@@ -13,6 +14,7 @@ from loaderproof_reports._text import listing
 
 # Two shuffles of this many samples agree by chance once in 479 million.
 TELLING_LENGTH = 12
+_MOST_IDS = 1000  # in evidence
 
 
 def holds(findings: Findings) -> bool:
@@ -33,7 +35,9 @@ def same_order(first: History[Scenario], second: History[Scenario], change: str)
             if was != now:
                 message = f"{change}, step {step} held {_batch(now)} instead of {_batch(was)}"
                 place = where(second.scenario, one.number, one.rank)
-                yield Finding(f"{message} {place}", {"first": one.ids, "second": other.ids})
+                yield Finding(
+                    f"{message} {place}", {"first": one.ids[:_MOST_IDS], "second": other.ids[:_MOST_IDS]}
+                )
 
 
 def _batch(ids: list[int] | None) -> str:
@@ -69,17 +73,15 @@ def alike(one: Sequence[Any], other: Sequence[Any]) -> bool:
     return length >= TELLING_LENGTH and one[:length] == other[:length]
 
 
-def other_order(first: History[Scenario], second: History[Scenario], *, epochs_apart: int = 0) -> Findings:
-    """The first run's epoch e + `epochs_apart` is not the second's epoch e."""
-    for number, ranks in second.by_epoch().items():
-        for one, other in zip(first.by_epoch().get(number + epochs_apart, ()), ranks, strict=False):
-            if alike(one.ids, other.ids):
-                names = [
-                    f"seed {run.scenario.seed}, epoch {e.number}"
-                    for run, e in ((first, one), (second, other))
-                ]
-                place = where(first.scenario, rank=one.rank)
-                yield Finding(f"{names[1]} has the order of {names[0]} {place}", {"order": one.ids})
+def other_order(first: History[Scenario], second: History[Scenario], *, same_epoch: bool = True) -> Findings:
+    """No epoch of the second run has the order of the same epoch of the first, or else of any other."""
+    ours, theirs = ([(epoch, epoch.ids) for epoch in run.epochs] for run in (first, second))
+    for (other, other_ids), (one, ids) in product(theirs, ours):
+        if one.rank == other.rank and (one.number == other.number) == same_epoch and alike(ids, other_ids):
+            said = f"seed {second.scenario.seed}, epoch {other.number} has the order of"
+            place = where(first.scenario, rank=one.rank)
+            message = f"{said} seed {first.scenario.seed}, epoch {one.number} {place}"
+            yield Finding(message, {"order": ids[:_MOST_IDS]})
 
 
 def _repeats_between_epochs(
@@ -93,15 +95,22 @@ def new_order_each_epoch(history: History[Scenario]) -> Findings:
     seeded = "never seeded" if history.scenario.seed is None else "seeded once"
     for one, other in _repeats_between_epochs(history, lambda one, other: alike(one.ids, other.ids)):
         message = f"{seeded}, epoch {other.number} has the order of epoch {one.number}"
-        yield Finding(f"{message} {where(history.scenario, rank=one.rank)}", {"order": one.ids})
+        yield Finding(f"{message} {where(history.scenario, rank=one.rank)}", {"order": one.ids[:_MOST_IDS]})
 
 
 def new_shard_each_epoch(history: History[Scenario]) -> Findings:
-    for one, other in _repeats_between_epochs(history, lambda one, other: set(one.ids) == set(other.ids)):
+    scenario = history.scenario
+    repeats = _repeats_between_epochs(history, lambda one, other: set(one.ids) == set(other.ids))
+    ranks_alike = Counter((one.number, other.number) for one, other in repeats)
+    # Among many ranks and epochs, one rank that is dealt whole files gets the same ones again by chance.
+    telling = 1 if scenario.ranks * scenario.epochs <= 9 else max(scenario.ranks // 2, 2)
+    for one, other in repeats:
+        if ranks_alike[one.number, other.number] < telling:
+            continue
         message = (
             f"rank {one.rank} got the same {len(one.ids)} samples in epochs {one.number} and {other.number}"
         )
-        yield Finding(f"{message} {where(history.scenario)}", {"share": sorted(one.ids)})
+        yield Finding(f"{message} {where(history.scenario)}", {"share": sorted(one.ids)[:_MOST_IDS]})
 
 
 def shards(ranks: Sequence[ProbedEpoch]) -> dict[str, list[int]]:

@@ -29,7 +29,7 @@ def append(folder: Path, event: Event, rank: int = -1) -> None:
     """One write of one line, so that processes do not mix theirs and a kill loses nothing."""
     kind = f"{type(event).__module__}.{type(event).__name__}"
     values = vars(event) | {"rank": rank, "pid": os.getpid(), "time": time.time()}
-    with (folder / LOG).open("ab", buffering=0) as log:
+    with open(f"{folder}/{LOG}", "ab", buffering=0) as log:
         log.write(f"{json.dumps([kind, values], default=repr)}\n".encode())
 
 

@@ -6,6 +6,7 @@ import reprlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from loaderproof._contract import Reader, Setup, Unsupported
@@ -15,6 +16,18 @@ from loaderproof._remote.program import Process
 
 BUILDING, CLOSING = events.Phase("while it was built"), events.Phase("while it was closed")
 _END = object()
+
+
+@cache
+def _reused_tensor() -> tuple[Any, Any]:
+    """A tensor for collectives, and a view that keeps gloo from ever holding the last other reference to it.
+
+    To drop that reference, gloo's thread makes a Python thread state, under a lock and without the GIL.
+    In Python 3.11, a worker that the loader forks at that moment waits for the lock for ever.
+    """
+    import torch
+
+    return (total := torch.zeros(1, dtype=torch.int64)), total.view(1)
 
 
 class Misdelivery(Exception):
@@ -33,11 +46,13 @@ class Rank(Process):
     def setup(self) -> Setup:
         return self._make_setup()
 
-    def set_torchrun_variables(self) -> None:
-        index, ranks = str(self.index), str(self.run_spec.program.ranks)
-        os.environ.update(
-            RANK=index, LOCAL_RANK=index, GROUP_RANK="0", WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks
-        )
+    def set_torchrun_variables(self, nodes: int) -> None:
+        """As if the ranks filled this many nodes, one after the other."""
+        ranks = self.run_spec.program.ranks
+        node, local = divmod(self.index, ranks // nodes)
+        places = {"RANK": self.index, "LOCAL_RANK": local, "GROUP_RANK": node}
+        sizes = {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks // nodes, "GROUP_WORLD_SIZE": nodes}
+        os.environ.update({name: str(value) for name, value in (places | sizes).items()})
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(self.run_spec.port))
 
     def join_group(self) -> None:
@@ -55,9 +70,10 @@ class Rank(Process):
         """The sum over the ranks, on the group that a training loop would use."""
         import torch
 
-        total = torch.tensor(value)
-        if torch.distributed.is_initialized():
-            torch.distributed.all_reduce(total)
+        if not torch.distributed.is_initialized():
+            return value
+        total, _ = _reused_tensor()
+        torch.distributed.all_reduce(total.fill_(value))
         return int(total)
 
     def open(self, setup: Setup | None = None, states: Sequence[Any] | None = None) -> Reader:

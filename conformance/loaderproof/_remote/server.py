@@ -21,11 +21,13 @@ from loaderproof._remote.supervisor import supervise
 # Loaded on first use otherwise, which each forked rank would pay for again.
 _WARM = (
     "numpy.random",
+    "multiprocessing.forkserver",
     "multiprocessing.popen_fork",
     "multiprocessing.queues",
     "multiprocessing.synchronize",
     "torch.distributed",
     "torch.utils.data",
+    "torch.utils.serialization",
 )
 
 
@@ -53,6 +55,8 @@ def serve(descriptor: int, spec: str, framework: list[str]) -> None:
             os.close(lifelines.pop(argument))
             os.waitpid(argument, 0)
             connection.send(("ok", None))
+        elif verb == "concurrent":
+            connection.send(("ok", bool(getattr(adapter, "concurrent_runs", False))))
         else:
             connection.send(_answer_promises(adapter, *argument))
     for pid, lifeline in lifelines.items():

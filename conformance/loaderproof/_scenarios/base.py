@@ -45,6 +45,8 @@ class Scenario(Program):
     files: str | None = None
     feature: str | None = None
     """The boolean features of `Setup` to turn on, joined by '+'."""
+    nodes: int = 1
+    """The ranks share a host, but get torchrun's variables for this many nodes of equal size."""
 
     prefers_processes: ClassVar[bool] = False
     """Of a loader whose cheapest workers are threads, check the worker processes if it has them."""
@@ -54,16 +56,22 @@ class Scenario(Program):
         changed = (each.name for each in named if getattr(self, each.name) != each.default)
         return {name: "none" if (value := getattr(self, name)) is None else value for name in changed}
 
+    def dimensions(self) -> dict[str, int]:
+        """How large the job is, as results state it."""
+        named = {name: getattr(self, name) for name in ("ranks", "nodes", "workers", "epochs")}
+        return named | {"samples": self.size, "batch_size": self.batch_size or 1}
+
     @property
     def cost(self) -> float:
         """Rough seconds on two cores, by which `--quick` chooses."""
         interpreters = self.ranks * (self.launcher != "fork")
         interpreters += self.ranks * {"spawn": self.workers, "forkserver": 1}.get(self.start_method or "", 0)
-        return 0.05 * self.ranks * (1 + self.workers) + 1.5 * interpreters
+        return 0.05 * self.ranks * (1 + self.workers) + 1.5 * interpreters + self.size * self.epochs // 50_000
 
     @property
     def expected_ids(self) -> list[int]:
-        return [i for i in range(self.size) if self.filter is None or Filter(self.filter, self.size).keeps(i)]
+        ids = range(self.size)
+        return list(ids if self.filter is None else filter(Filter(self.filter, self.size).keeps, ids))
 
     @property
     def needs_group(self) -> bool:
@@ -122,7 +130,7 @@ class Scenario(Program):
         make_setup = partial(self.setup, process.index, process.folder, process.run_spec.workdir)
         rank = Rank(process, make_setup, self.size, self.workers)
         if self.needs_group and "TORCHELASTIC_RUN_ID" not in os.environ:
-            rank.set_torchrun_variables()
+            rank.set_torchrun_variables(self.nodes)
         self.play(rank)
         self.finish(rank)
 

@@ -1,6 +1,8 @@
 """Save a loader's state into files, and start a loader from such files."""
 
+import math
 import pickle
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -46,6 +48,13 @@ class Course:
     save_everywhere: bool = False
     until: Cut | None = None
     """Save here, and stop."""
+    only: Cut | None = None
+    """With `save_everywhere`: no job will start from any other state, so leave those out."""
+
+    def saves_at(self, cut: Cut) -> bool:
+        if self.only is None or cut == self.only:
+            return self.save_everywhere or cut == self.until
+        return self.only == Cut(cut.epoch, "last")  # no step is known to be the last before the next
 
 
 class Unsaved(events.Raised):
@@ -78,7 +87,7 @@ def open_from(rank: Rank, setup: Setup, files: Sequence[Path] | None) -> Reader:
 
 @dataclass(frozen=True, kw_only=True)
 class Resume(Scenario):
-    """Plays the `Course` that is its run's input."""
+    """Plays the `Course` that is its run's input. `abandon` leaves the first epoch only."""
 
     cuts: int = 5
     """The most points in mid-epoch that a sweep tries."""
@@ -87,6 +96,7 @@ class Resume(Scenario):
 
     def plain(self, **changes: Any) -> "Resume":
         """Without the fields of a subclass, so that scenarios which begin alike share that run."""
+        changes["nodes"] = math.gcd(self.nodes, changes.get("ranks", self.ranks))
         return Resume(**{each.name: getattr(self, each.name) for each in fields(Resume)} | changes)
 
     def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
@@ -102,7 +112,7 @@ class Resume(Scenario):
         if course.save_everywhere:
             require_state(reader)
         for cut in self._walk(rank, reader, course.first_epoch):
-            if course.save_everywhere or cut == course.until:
+            if course.saves_at(cut):
                 self._try_to_save(rank, reader, cut)
             if cut == course.until:
                 return
@@ -114,7 +124,11 @@ class Resume(Scenario):
             yield Cut(number, 0)
             for taken, _ in enumerate(steps, 1):
                 yield Cut(number, taken)
-            yield Cut(number, "end")
+                if number == 0 and taken == self.abandon:
+                    break
+            else:
+                yield Cut(number, "end")
+            del steps
 
     def _try_to_save(self, rank: Rank, reader: Reader, cut: Cut) -> None:
         """A state that cannot be taken fails only the cases that need it."""
@@ -170,6 +184,7 @@ class HeldSamples(Samples):
 class Weighed(Event):
     bytes: int
     refusal: str | None = None  # by torch.load(weights_only=True)
+    digest: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,4 +220,4 @@ class Weigh(Scenario):
             torch.load(path, weights_only=True)
         except pickle.UnpicklingError as error:
             refusal = str(error)
-        rank.record(Weighed(len(pickle.dumps(state)), refusal))
+        rank.record(Weighed(len(stored := pickle.dumps(state)), refusal, zlib.crc32(stored)))

@@ -2,8 +2,11 @@
 
 import pickle
 import random
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from loaderproof._history.events import Event
 from loaderproof._probes.pacing import OneSlowWorker
@@ -20,6 +23,25 @@ class SlowWorker(Scenario):
 
     def transform(self, folder: Path) -> Stamp:
         return Stamp() if self.slow is None else OneSlowWorker(touches=folder / "touches", nth=self.slow)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoSeeds(Scenario):
+    """Compared with the same job under `other_seed`."""
+
+    other_seed: int | None = None
+
+    def seeded(self, seed: int | None) -> Scenario:
+        plain = Scenario(**{each.name: getattr(self, each.name) for each in fields(Scenario)})
+        return replace(plain, seed=seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstSteps(Scenario):
+    """Leaves every epoch after two steps."""
+
+    def consume(self, rank: Rank, steps: Iterator[Any]) -> None:
+        super().consume(rank, islice(steps, 2))
 
 
 class GeneratorsSeen(Event):

@@ -23,7 +23,8 @@ S = TypeVar("S", bound=Scenario)
 class Case:
     requirement: Requirement
     scenario: Scenario
-    test: Callable[[Harness, Any], None] = field(repr=False)
+    test: Callable[[Harness, Any], str | None] = field(repr=False)
+    """It may return a remark on its pass, such as a figure that it measured."""
     quick: bool
     """Among the first choices of `--quick`."""
 
@@ -68,14 +69,14 @@ TESTS: dict[str, Callable[..., None]] = {}
 
 def requirement(
     id: str, scenarios: Iterable[S] = (), *, quick: Iterable[S] = ()
-) -> Callable[[Callable[[Harness, S], None]], Callable[..., None]]:
+) -> Callable[[Callable[[Harness, S], str | None]], Callable[..., None]]:
     """Make a test a pytest function with a case for each of the `quick` scenarios and the others.
 
     The test hands its case to the `conformance` fixture, which `check` and `testing.Suite` provide.
     """
     first = list(quick)
 
-    def register(test: Callable[[Harness, S], None]) -> Callable[..., None]:
+    def register(test: Callable[[Harness, S], str | None]) -> Callable[..., None]:
         every = dict.fromkeys([*first, *scenarios])
         cases = [Case(REQUIREMENTS[id], scenario, test, scenario in first) for scenario in every]
         if not cases or test.__name__ in TESTS:

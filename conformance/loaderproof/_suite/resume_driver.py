@@ -13,7 +13,9 @@ from loaderproof._harness.controller.job import describe_exception
 from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown, History
 from loaderproof._probes.touches import count_touches, read_touches
+from loaderproof._scenarios.restarts import Restarts
 from loaderproof._scenarios.resume import Course, Cut, Resume, Unsaved, touch_log
+from loaderproof._suite.comparing import assume_delivered
 from loaderproof_reports._text import count
 
 # A race may well come out alike twice, so it takes this many runs to call a loader repeatable.
@@ -48,6 +50,7 @@ class ResumeDriver:
     def __init__(self, harness: Harness, scenario: Resume, **changes: Any) -> None:
         self.harness, self.case = harness, scenario
         self.scenario = scenario.plain(**changes)
+        self._only = scenario.sequence[0].cut if isinstance(scenario, Restarts) else None
         self._memory: _Memory = harness.memo.setdefault((ResumeDriver, self.scenario), _Memory())
 
     def unsaved(self, repeat: int = 1) -> History[Resume]:
@@ -64,7 +67,8 @@ class ResumeDriver:
         history = self._saving(repeat).history
         if history.breakdown:
             self.unsaved()
-            raise self.broken("with its state taken at every step", history.breakdown)
+            raise self.broken(f"with its state taken {self._only or 'at every step'}", history.breakdown)
+        assume_delivered(history)
         return history
 
     def repeats(self, history: History[Resume], view: View = ids) -> bool:
@@ -114,7 +118,7 @@ class ResumeDriver:
         return BrokeDown(self.case, replace(breakdown, message=f"{how}, {breakdown.message}"))
 
     def _saving(self, repeat: int) -> JobResult:
-        return self._run(self.scenario, Course(save_everywhere=True), repeat)
+        return self._run(self.scenario, Course(save_everywhere=True, only=self._only), repeat)
 
     def _states(self, run: JobResult, cut: Cut) -> tuple[Path, ...]:
         history = run.history
@@ -127,6 +131,8 @@ class ResumeDriver:
                 if event.type == "Unsupported":
                     raise Unsupported(event.message)
                 raise self.broken(f"asked for its state {cut}", describe_exception(event, len(files)))
+        if not all(file.exists() for file in files):
+            raise NotRun(f"the epoch was over before the state could be taken {cut}")
         return files
 
     def _run(self, scenario: Resume, course: Course, repeat: int) -> JobResult:

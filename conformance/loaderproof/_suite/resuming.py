@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from loaderproof._checkers import resume
 from loaderproof._checkers.delivery import Tolerance, stated_tolerance
 from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
-from loaderproof._scenarios.resume import Cut
-from loaderproof._suite.cases import assume, expect
+from loaderproof._harness.controller.harness import BrokeDown
+from loaderproof._harness.errors import NotRun
+from loaderproof._scenarios.resume import Cut, Resume
+from loaderproof._suite.cases import Violated, assume, expect
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
 
 
@@ -17,12 +19,34 @@ def resumed(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage] = (), repeat
     return resumption
 
 
+def assume_fitting_resume(driver: ResumeDriver, cut: Cut) -> None:
+    """The control of a resume into a changed job. What fails without the change is another finding."""
+    resumption, last = driver.resume(cut)
+    expected, tolerance = driver.scenario.expected_ids, own_tolerance(driver)
+    wrong = last.history.breakdown or any(each_sample_once(resumption, [cut.epoch], expected, tolerance))
+    assume(not wrong, "the resume is wrong even when nothing is changed, which CKPT-01 checks")
+
+
 def refuses(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> bool:
-    if not resume.refused(driver.resume(cut, stages)[1].history):
+    """Whether a changed job raised before it delivered anything, and only because of the state."""
+    resumption, last = driver.resume(cut, stages)
+    if not resume.refused(last.history):
         return False
-    fitting = driver.resume(cut)[1].history
-    assume(not fitting.breakdown, "the loader fails on a state that fits, too, so its refusal shows nothing")
+    assume_fitting_resume(driver, cut)
+    ResumeDriver(driver.harness, last.history.scenario).unsaved()  # not run if it fails with no state too
+    # A refusal by a later job does not excuse what an earlier one repeated.
+    tolerance = _tolerance_after(driver, [stage.scenario for stage in stages])
+    tolerance |= Tolerance(lost=driver.scenario.size)
+    expect(each_sample_once(resumption, [cut.epoch], driver.scenario.expected_ids, tolerance))
     return True
+
+
+def saving_works(driver: ResumeDriver) -> ResumeDriver:
+    try:
+        driver.saved()
+    except BrokeDown as broken:
+        raise NotRun(f"the state cannot be saved, which CKPT-01 checks: {broken}") from None
+    return driver
 
 
 def own_tolerance(driver: ResumeDriver) -> Tolerance:
@@ -37,3 +61,42 @@ def expect_exact(driver: ResumeDriver, cut: Cut, epochs: Sequence[int], stages: 
     if any(same_steps(resumption, epochs, saved.epochs)) and driver.repeats(saved):
         # A second time, so that a rare race in the order is not taken for a fault of the resume.
         expect(same_steps(resumed(driver, cut, stages, repeat=1), epochs, saved.epochs))
+
+
+def expect_same_random_numbers(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage] = ()) -> None:
+    resumption, saved = resumed(driver, cut, stages), driver.saved()
+    epochs = range(cut.epoch, driver.scenario.epochs)
+    in_order = not any(same_steps(resumption, epochs, saved.epochs))
+    assume(in_order, "the resumed run gives other steps, so their random numbers cannot be compared")
+    if findings := list(resume.same_random_numbers(resumption, epochs, saved.epochs)):
+        repeatable = driver.repeats(saved, resume.numbers)
+        assume(repeatable, "the random numbers differ even between uninterrupted runs")
+        expect(findings)
+
+
+def expect_the_unseen(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> None:
+    jobs = [stage.scenario for stage in stages]
+    expect_whole_epochs(driver, resumed(driver, cut, stages), cut.epoch, jobs)
+
+
+def expect_the_unseen_or_a_refusal(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> None:
+    if not refuses(driver, cut, stages):
+        try:
+            expect_the_unseen(driver, cut, stages)
+        except (Violated, BrokeDown):
+            assume_fitting_resume(driver, cut)
+            raise
+
+
+def expect_whole_epochs(driver: ResumeDriver, resumption: Resumption, first: int, jobs: list[Resume]) -> None:
+    epochs, expected = range(first, driver.scenario.epochs), driver.scenario.expected_ids
+    if any(each_sample_once(resumption, epochs, expected, tolerance := _tolerance_after(driver, jobs))):
+        # What the last job gets wrong even without a resume is not the resume's fault.
+        anyway = resume.usual_tolerance(ResumeDriver(driver.harness, jobs[-1]).unsaved())
+        expect(each_sample_once(resumption, epochs, expected, tolerance | anyway))
+
+
+def _tolerance_after(driver: ResumeDriver, jobs: list[Resume]) -> Tolerance:
+    """Each new job may add its stated remainder to what the first one really lost or repeated."""
+    stated = (stated_tolerance(job, driver.harness.promises(job)) for job in jobs)
+    return sum(stated, resume.usual_tolerance(driver.saved()))

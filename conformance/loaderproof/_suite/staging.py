@@ -14,6 +14,7 @@ from loaderproof._history.resources import Snapshot, Survivors
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.moments import FAULT_OF_MOMENT, MOMENTS, Closing, Halted
 from loaderproof._suite.cases import assume
+from loaderproof._suite.comparing import assume_delivered
 
 # A loader may give each worker in turn this long to leave before it ends it by force.
 _GRACE_SECONDS = 5.0
@@ -37,6 +38,8 @@ def arrive(run: Observer[Any]) -> None:
         assume(False, f"the loader could not be halted {MOMENTS[scenario.moment]}: {obstacle}")
     if scenario.moment in FAULT_OF_MOMENT:
         assume_fired(run.history())
+    if scenario.moment in ("middle", "end"):
+        assume_delivered(run.history())
     run.settle()
     run.look()  # to learn which shared memory is the run's
 

@@ -4,14 +4,23 @@ from dataclasses import replace
 
 from loaderproof._checkers import resume
 from loaderproof._checkers.delivery import stated_tolerance
+from loaderproof._checkers.finding import Finding
 from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
 from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._history.events import Step
 from loaderproof._scenarios.resume import Cut, Mismatch, Resume, Unsaved, Weigh, Weighed
-from loaderproof._suite.cases import assume, expect, requirement
+from loaderproof._suite.cases import Violated, assume, expect, requirement
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
-from loaderproof._suite.resuming import expect_exact, own_tolerance, refuses, resumed
+from loaderproof._suite.resuming import (
+    assume_fitting_resume,
+    expect_exact,
+    expect_same_random_numbers,
+    own_tolerance,
+    refuses,
+    resumed,
+    saving_works,
+)
 
 USUAL = Resume(workers=2, batch_size=4, shuffle=True, draws=True)
 ALONE = Resume(shuffle=True, draws=True, cuts=10)
@@ -31,12 +40,15 @@ CORNERS = [
     Resume(workers=2, shuffle=True, feature="dispatch", cuts=3),
     Resume(ranks=2, batch_size=2, feature="evaluation", cuts=2),
     Resume(size=47, workers=2, batch_size=4, shuffle=True, feature="any_layout", cuts=2),
-    # New interpreters, which shard not even a hash seed.
+    # New interpreters, which share not even a hash seed.
     Resume(shuffle=True, launcher="spawn", cuts=1),
 ]
+MANY_WORKERS = Resume(size=403, workers=8, batch_size=4, shuffle=True, draws=True, epochs=2, cuts=1)
 
 
-@requirement("CKPT-01", [ALONE, RANKS, UNSEEDED, BUFFERED, FILTERED, LONG, *CORNERS], quick=[USUAL])
+@requirement(
+    "CKPT-01", [ALONE, RANKS, UNSEEDED, BUFFERED, FILTERED, LONG, *CORNERS, MANY_WORKERS], quick=[USUAL]
+)
 def test_resumes_into_the_rest_of_the_epoch(harness: Harness, scenario: Resume) -> None:
     driver = ResumeDriver(harness, scenario)
     for cut in driver.mid_cuts():
@@ -51,7 +63,13 @@ def test_resumes_at_the_edges_of_an_epoch(harness: Harness, scenario: Resume) ->
     if driver.saved().promises.resume_after_end == "next":
         cuts.append(Cut(1, 0))
     for cut in [*cuts, Cut(0, "built")]:
-        expect_exact(driver, cut, range(cut.epoch, cut.epoch + 2))
+        try:
+            expect_exact(driver, cut, range(cut.epoch, cut.epoch + 2))
+        except Violated as violated:
+            if not (field := {"last": "resume_after_last_step", "end": "resume_after_end"}.get(str(cut.at))):
+                raise
+            declared = f"; the adapter's Promises.{field} is {getattr(driver.saved().promises, field)!r}"
+            raise Violated(Finding(violated.finding.message + declared, violated.finding.evidence)) from None
 
 
 @requirement("CKPT-03", [ALONE, RANKS, BUFFERED], quick=[USUAL])
@@ -101,8 +119,8 @@ def test_taking_the_state_changes_nothing(harness: Harness, scenario: Resume) ->
     quick=[Mismatch(shuffle=True, to_seed=8), Mismatch(shuffle=True, to_size=31)],
 )
 def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenario: Mismatch) -> None:
-    driver, stages = ResumeDriver(harness, scenario), [Stage(scenario.changed())]
-    cut = driver.mid_cuts()[0]
+    driver, stages = saving_works(ResumeDriver(harness, scenario)), [Stage(scenario.changed())]
+    assume_fitting_resume(driver, cut := driver.mid_cuts()[0])
     if refuses(driver, cut, stages):
         return
     resumption, tolerance = resumed(driver, cut, stages), own_tolerance(driver)
@@ -116,30 +134,23 @@ def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenari
         )
 
 
-@requirement("CKPT-07", [ALONE, RANKS, BUFFERED, FILTERED, LONG], quick=[USUAL])
+@requirement("CKPT-07", [ALONE, RANKS, BUFFERED, FILTERED, LONG, MANY_WORKERS], quick=[USUAL])
 def test_draws_repeat_after_a_resume(harness: Harness, scenario: Resume) -> None:
     driver = ResumeDriver(harness, scenario)
-    saved = driver.saved()
     for cut in driver.mid_cuts():
-        resumption, epochs = resumed(driver, cut), range(cut.epoch, scenario.epochs)
-        in_order = not any(same_steps(resumption, epochs, saved.epochs))
-        assume(in_order, "the resumed run gives other steps, so their random numbers cannot be compared")
-        if findings := list(resume.same_random_numbers(resumption, epochs, saved.epochs)):
-            assume(
-                driver.repeats(saved, resume.numbers),
-                "the random numbers differ even between uninterrupted runs",
-            )
-            expect(findings)
+        expect_same_random_numbers(driver, cut)
 
 
 @requirement("CKPT-08", [Weigh(workers=2, shuffle=True)], quick=[Weigh(shuffle=True)])
 def test_the_state_is_small_and_safe(harness: Harness, scenario: Weigh) -> None:
     small = harness.run(scenario)
-    assume(small.of(Weighed), "the loader delivered nothing")
     expect(loads_safely(small))
-    large = harness.run(replace(scenario, size=3 * scenario.size))
-    assume(large.of(Weighed), "the loader delivered nothing")
-    expect(does_not_grow(small, large))
+    assume(
+        len({each.digest for each in small.of(Weighed)}) > 1, "the state never changes, so it is no position"
+    )
+    tripled = harness.run(replace(scenario, size=3 * scenario.size))
+    assume(tripled.of(Weighed), "the loader delivered nothing")
+    expect(does_not_grow(small, tripled))
 
 
 @requirement(

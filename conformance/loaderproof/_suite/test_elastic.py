@@ -3,20 +3,26 @@
 from dataclasses import replace
 
 from loaderproof._checkers import resume
-from loaderproof._checkers.delivery import Tolerance, stated_tolerance
+from loaderproof._checkers.delivery import stated_tolerance
 from loaderproof._checkers.elastic import committed_by, epochs_of, launcher_failed, same_global_batches
 from loaderproof._checkers.finding import Finding, where
 from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown, History
-from loaderproof._history.events import Step
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.restart import LifeEnded, NodeChange, Restart
-from loaderproof._scenarios.resume import Cut, Resize, Resume
+from loaderproof._scenarios.resume import Cut, Resize
 from loaderproof._suite.cases import Violated, assume, expect, requirement
+from loaderproof._suite.comparing import assume_delivered
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
-from loaderproof._suite.resuming import own_tolerance, refuses, resumed
+from loaderproof._suite.resuming import (
+    expect_the_unseen,
+    expect_the_unseen_or_a_refusal,
+    expect_whole_epochs,
+    own_tolerance,
+    saving_works,
+)
 from loaderproof_reports._text import count
 
 _LAUNCHES = 3
@@ -44,6 +50,7 @@ HARD_TO_RESIZE = [
     Resize(workers=2, filter="lopsided", to_workers=1, cuts=1),
     Resize(workers=2, batch_size=4, files="unequal", to_workers=3, cuts=1),
 ]
+FEWER_WORKERS = Resize(size=840, workers=8, batch_size=4, shuffle=True, epochs=2, to_workers=5, cuts=1)
 ONCE = Resize(ranks=2, batch_size=2, shuffle=True, to_ranks=3, cuts=2)
 
 
@@ -76,47 +83,50 @@ def test_a_restart_with_no_checkpoint_replays_the_epoch(harness: Harness, scenar
     _assume_cut_short(history, life=0)
     resumption = Resumption(scenario, [epochs_of(history, 1)], how)
     tolerance = resume.usual_tolerance(unsaved) | stated_tolerance(scenario, history.promises)
+    assume_delivered(unsaved)
     expect(each_sample_once(resumption, [0], scenario.expected_ids, tolerance))
     findings = list(same_steps(resumption, [0], unsaved.epochs))
     if findings and resume.begins(unsaved.epochs, epochs_of(history, 0)) and driver.repeats(unsaved):
         expect(findings)
 
 
-@requirement("ELASTIC-03", [*OTHER_WORKERS, TWICE, *OTHER_RANKS, *HARD_TO_RESIZE], quick=[MORE_WORKERS, ONCE])
+@requirement(
+    "ELASTIC-03",
+    [*OTHER_WORKERS, TWICE, *OTHER_RANKS, *HARD_TO_RESIZE, FEWER_WORKERS],
+    quick=[MORE_WORKERS, ONCE],
+)
 def test_a_resize_is_right_or_refused(harness: Harness, scenario: Resize) -> None:
-    driver = ResumeDriver(harness, scenario)
+    driver = saving_works(ResumeDriver(harness, scenario))
     for cut, stages in _resizes(driver, scenario):
-        if not refuses(driver, cut, stages):
-            _expect_the_unseen(driver, cut, stages)
+        expect_the_unseen_or_a_refusal(driver, cut, stages)
 
 
-@requirement("ELASTIC-04", OTHER_WORKERS, quick=[MORE_WORKERS])
+@requirement("ELASTIC-04", [*OTHER_WORKERS, FEWER_WORKERS], quick=[MORE_WORKERS])
 def test_resumes_with_another_number_of_workers(harness: Harness, scenario: Resize) -> None:
-    driver = ResumeDriver(harness, scenario)
+    driver = saving_works(ResumeDriver(harness, scenario))
     for cut, stages in _resizes(driver, scenario):
-        _expect_the_unseen(driver, cut, stages)
+        expect_the_unseen(driver, cut, stages)
 
 
 @requirement("ELASTIC-05", OTHER_RANKS, quick=[TWICE])
 def test_resumes_with_other_numbers_of_ranks(harness: Harness, scenario: Resize) -> None:
-    driver = ResumeDriver(harness, scenario)
+    driver = saving_works(ResumeDriver(harness, scenario))
     for cut, stages in _resizes(driver, scenario):
-        _expect_the_unseen(driver, cut, stages)
+        expect_the_unseen(driver, cut, stages)
 
 
 @requirement("ELASTIC-06", [NodeChange(ranks=1, workers=2)], quick=[NodeChange()])
 def test_resumes_when_a_node_joins_or_leaves(harness: Harness, scenario: NodeChange) -> None:
     driver = ResumeDriver(harness, scenario, launcher="fork", ranks=scenario.lives[0].ranks)
-    saved, history = driver.saved(), _launch(harness, scenario)
+    driver.saved()  # a loader with no state is unsupported, and spared the launch
+    history = _launch(harness, scenario)
     how = f"resumed on {count(scenario.ranks, 'rank')} after a node {'joined' if scenario.joins else 'left'}"
     if history.breakdown and not history.of(LifeEnded):
         raise NotRun(f"the job broke down before its nodes changed: {history.breakdown.message}")
     _expect_no_breakdown(history, history.breakdown, how)
     _assume_cut_short(history, life=0)
     resumption = Resumption(scenario, [committed_by(history, 0), epochs_of(history, 1)], how)
-    _expect_whole_epochs(
-        driver, resumption, 0, [scenario.plain(launcher="fork")], resume.usual_tolerance(saved)
-    )
+    expect_whole_epochs(driver, resumption, 0, [scenario.plain(launcher="fork")])
 
 
 @requirement(
@@ -126,7 +136,7 @@ def test_resumes_when_a_node_joins_or_leaves(harness: Harness, scenario: NodeCha
 )
 def test_global_batches_are_the_same_for_any_number_of_ranks(harness: Harness, scenario: Scenario) -> None:
     alone = harness.run(scenario)
-    assume(alone.of(Step), "the loader delivered nothing")
+    assume_delivered(alone)
     for ranks in (2, 3):
         shared = replace(scenario, ranks=ranks, batch_size=(scenario.batch_size or 1) // ranks)
         expect(same_global_batches(alone, harness.run(shared)))
@@ -140,26 +150,6 @@ def _resizes(driver: ResumeDriver, scenario: Resize) -> list[tuple[Cut, list[Sta
         cuts = [Cut(1, 3), Cut(0, 2)][: scenario.cuts]
         assume(driver.steps(0) > 6, "an epoch has too few steps to be resized twice")
     return [(cut, [*(Stage(each, Cut(cut.epoch, 3)) for each in middle), Stage(final)]) for cut in cuts]
-
-
-def _expect_the_unseen(driver: ResumeDriver, cut: Cut, stages: list[Stage]) -> None:
-    jobs = [stage.scenario for stage in stages]
-    _expect_whole_epochs(
-        driver, resumed(driver, cut, stages), cut.epoch, jobs, resume.usual_tolerance(driver.saved())
-    )
-
-
-def _expect_whole_epochs(
-    driver: ResumeDriver, resumption: Resumption, first: int, jobs: list[Resume], tolerance: Tolerance
-) -> None:
-    """Each new job may add its stated remainder to what the first one really lost or repeated."""
-    for job in jobs:
-        tolerance += stated_tolerance(job, driver.harness.promises(job))
-    epochs, expected = range(first, driver.scenario.epochs), driver.scenario.expected_ids
-    if any(each_sample_once(resumption, epochs, expected, tolerance)):
-        # What the last job gets wrong even without a resume is not the resume's fault.
-        anyway = resume.usual_tolerance(ResumeDriver(driver.harness, jobs[-1]).unsaved())
-        expect(each_sample_once(resumption, epochs, expected, tolerance | anyway))
 
 
 def _launch(harness: Harness, scenario: Restart) -> History[Restart]:

@@ -12,6 +12,7 @@ from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.faults import Anonymous, FalseStart, Faulty, RankDeath, Troubled
 from loaderproof._scenarios.moments import MOMENTS, Ambushed, Closing, Leaving
 from loaderproof._suite.cases import assume, expect, requirement
+from loaderproof._suite.comparing import assume_delivered, assume_it_works
 from loaderproof._suite.staging import (
     aftermath,
     arrive,
@@ -47,6 +48,7 @@ _ODDITIES = {
         Faulty(fault="index-error", workers=0),
         *(Faulty(fault=fault) for fault in ("index-error", "eof-error", "timeout-error")),
         *(Faulty(fault=fault) for fault in ("broken-pipe", "queue-empty")),
+        Faulty(size=200, workers=8, at=199),
     ],
     quick=[Faulty(), Faulty(fault="awkward-error")],
 )
@@ -54,6 +56,7 @@ def test_an_exception_is_handed_on(harness: Harness, scenario: Faulty) -> None:
     history = harness.attempt(scenario)
     assume_fired(history)
     expect(faults.handed_on(history))
+    assume_it_works(harness, scenario)
 
 
 @requirement(
@@ -70,6 +73,7 @@ def test_stop_iteration_is_not_the_end(harness: Harness, scenario: Faulty) -> No
     assume_fired(history)
     # Skipping the one sample is a matter for FAULT-01.
     expect(faults.noticed(history, "a transform raised StopIteration", excused=scenario.at))
+    assume_it_works(harness, scenario)
 
 
 @requirement(
@@ -79,6 +83,7 @@ def test_stop_iteration_is_not_the_end(harness: Harness, scenario: Faulty) -> No
         Faulty(fault="exit-1", workers=3, at=23, epochs=3),
         Faulty(fault="system-exit", workers=1, batch_size=4),
         Faulty(fault="kill", feature="dispatch"),
+        Faulty(fault="kill", size=200, workers=8, at=199),
     ],
     quick=[Faulty(fault="kill")],
 )
@@ -88,6 +93,7 @@ def test_a_death_at_work_is_noticed(harness: Harness, scenario: Faulty) -> None:
     assume_fired(history)
     who = "the dispatcher" if scenario.feature else "a worker"
     expect(faults.noticed(history, f"{who} {_DEATHS[scenario.fault]}"))
+    assume_it_works(harness, scenario)
 
 
 @requirement("FAULT-03", [Ambushed(ambush="kill", kilobytes=1024), Ambushed(ambush="kill", moment="end")])
@@ -102,6 +108,7 @@ def test_a_death_at_rest_is_noticed(harness: Harness, scenario: Ambushed) -> Non
         run.release()
         history = run.job.history()
     expect(faults.noticed(history, f"a resting worker was killed {MOMENTS[scenario.moment]}"))
+    assume_it_works(harness, scenario)
 
 
 @requirement(
@@ -113,6 +120,7 @@ def test_what_cannot_be_pickled_is_not_lost(harness: Harness, scenario: Faulty) 
     history = harness.attempt(scenario)
     assume_fired(history)
     expect(faults.noticed(history, _ODDITIES[scenario.fault]))
+    assume_it_works(harness, scenario)
 
 
 @requirement(
@@ -128,11 +136,13 @@ def test_a_false_start_is_noticed(harness: Harness, scenario: FalseStart) -> Non
     history = harness.attempt(scenario)
     assume_fired(history)
     expect(faults.noticed(history, "a worker failed to start"))
+    assume_it_works(harness, scenario)
 
 
 @requirement("FAULT-05", [Anonymous(start_method="spawn", workers=1, transform_kind="lambda")])
 def test_a_lambda_runs_or_is_refused(harness: Harness, scenario: Anonymous) -> None:
     expect(faults.ran_or_refused(harness.attempt(scenario)))
+    assume_it_works(harness, scenario)
 
 
 @requirement(
@@ -143,6 +153,7 @@ def test_a_lambda_runs_or_is_refused(harness: Harness, scenario: Anonymous) -> N
         Faulty(ranks=2, workers=1, batch_size=4, at=13),
         RankDeath(ranks=3, workers=0, dies=0),
         RankDeath(ranks=2, dies=1),
+        Faulty(size=96, ranks=8, nodes=2, workers=0, at=47),
     ],
     quick=[Faulty(ranks=2, workers=0)],
 )
@@ -151,7 +162,8 @@ def test_other_ranks_are_not_misled(harness: Harness, scenario: Troubled) -> Non
     assume_fired(history)
     job = {name: getattr(scenario, name) for name in ("size", "ranks", "workers", "batch_size", "epochs")}
     what = "was killed" if isinstance(scenario, RankDeath) else "met an exception"
-    expect(faults.others_not_misled(history, harness.run(Scenario(**job)), what))
+    expect(faults.others_not_misled(history, undisturbed := harness.run(Scenario(**job)), what))
+    assume_delivered(undisturbed)
 
 
 @requirement(

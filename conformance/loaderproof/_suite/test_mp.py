@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from loaderproof._checkers import delivery, streams, workers
 from loaderproof._contract import Unsupported
-from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.controller.harness import BrokeDown, Harness
 from loaderproof._history.events import EpochEnded, Step
 from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.mp import HeldBack, Meeting, SlowLaterItem, StalledConsumer
+from loaderproof._suite import large
 from loaderproof._suite.cases import assume, expect, requirement
-from loaderproof._suite.comparing import expect_same_stream
+from loaderproof._suite.comparing import assume_delivered, expect_same_stream
 from loaderproof._suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, seeded
 
 NO_WORKER_RAN = "the consumer transformed every sample itself, so no worker was tried"
@@ -17,7 +18,7 @@ NO_WORKER_RAN = "the consumer transformed every sample itself, so no worker was 
 
 @requirement(
     "MP-01",
-    [s for s in ONE_RANK if s.workers],
+    [s for s in ONE_RANK if s.workers] + [s for s in large.ONE_RANK if s.workers],
     quick=[BATCHED_BY_WORKERS, Scenario(size=2, workers=3, batch_size=4)],
 )
 def test_any_number_of_workers_delivers_once(harness: Harness, scenario: Scenario) -> None:
@@ -40,7 +41,7 @@ def test_start_methods(harness: Harness, scenario: Scenario) -> None:
     if harness.promises(scenario).worker_kind == "thread":
         raise Unsupported("its workers are threads, which have no start method")
     forked, history = harness.run(forking), harness.run(scenario)
-    assume(history.of(Step) or forked.of(Step), "no sample was delivered")
+    assume_delivered(forked)
     if streams.holds(delivery.whole_epochs(forked)):
         expect(delivery.whole_epochs(history))
     expect_same_stream(harness, forking, history, f"under {scenario.start_method} in place of fork")
@@ -55,6 +56,7 @@ def test_start_methods(harness: Harness, scenario: Scenario) -> None:
         Scenario(size=200, workers=3, filter="head", batch_size=4),
         Scenario(size=200, workers=2, filter="lopsided", shuffle=True),
         Scenario(size=8, workers=2, filter="nothing"),
+        Scenario(size=400, workers=8, filter="even", batch_size=4, epochs=1),
     ],
     quick=[Scenario(size=60, workers=2, filter="even")],
 )
@@ -66,15 +68,23 @@ def test_uneven_workers(harness: Harness, scenario: Scenario) -> None:
 
 @requirement(
     "MP-04",
-    [Meeting(workers=1), Meeting(workers=3, batch_size=4, shuffle=True), Meeting(ranks=2, workers=2)],
+    [
+        Meeting(workers=1),
+        Meeting(workers=3, batch_size=4, shuffle=True),
+        Meeting(ranks=2, workers=2),
+        Meeting(workers=8),
+    ],
     quick=[Meeting(workers=2)],
 )
 def test_work_is_done_in_the_workers(harness: Harness, scenario: Meeting) -> None:
-    expect(workers.work_in_the_workers(harness.run(scenario)))
+    expect(workers.work_in_the_workers(history := harness.run(scenario)))
+    assume_delivered(history)
 
 
 @requirement(
-    "MP-05", [StalledConsumer(), StalledConsumer(workers=1)], quick=[StalledConsumer(workers=2, batch_size=4)]
+    "MP-05",
+    [StalledConsumer(), StalledConsumer(workers=1), StalledConsumer(workers=8)],
+    quick=[StalledConsumer(workers=2, batch_size=4)],
 )
 def test_read_ahead(harness: Harness, scenario: StalledConsumer) -> None:
     history = harness.run(scenario)
@@ -99,5 +109,8 @@ def test_finished_item_does_not_wait(harness: Harness, scenario: SlowLaterItem) 
 )
 def test_unsharded_stream(harness: Harness, scenario: Scenario) -> None:
     history, control = harness.attempt(scenario), harness.run(replace(scenario, feature=None))
-    if history.breakdown is None or history.breakdown.kind != "raised":
-        expect(delivery.no_silent_repeats(harness.run(scenario), control))
+    assume(streams.holds(delivery.whole_epochs(control)), "even a sharded stream is not delivered whole")
+    if history.breakdown and history.breakdown.kind != "raised":
+        raise BrokeDown(scenario, history.breakdown)
+    expect(delivery.no_silent_repeats(history, control))
+    assume_delivered(history)

@@ -20,6 +20,7 @@ from loaderproof._scenarios.moments import (
 )
 from loaderproof._scenarios.resources import Hoarding, LongEpoch, ManyEpochs
 from loaderproof._suite.cases import assume, expect, requirement
+from loaderproof._suite.comparing import assume_delivered
 from loaderproof._suite.staging import aftermath, arrive, close_and_count, need_processes, outcome
 
 # Work that was under way may last into the first of them.
@@ -39,6 +40,7 @@ _LOAD_WINDOWS = (0.5, 1.0, 1.0, 1.0, 1.0, 1.0)
         Closing(feature="dispatch"),
         Closing(ranks=2, workers=1),
         Closing(moment="end", size=23, ranks=2, rounds=1),
+        Closing(workers=8, rounds=1),
     ],
     quick=[Closing(kilobytes=1024)],
 )
@@ -142,4 +144,6 @@ def _with_snapshots(harness: Harness, scenario: ManyEpochs | LongEpoch, repeat: 
     if history.breakdown:
         raise BrokeDown(scenario, history.breakdown)
     assume(len(history.of(Snapshot)) == scenario.pauses, "the epoch ended before memory could be measured")
+    if isinstance(scenario, ManyEpochs):
+        assume_delivered(history)
     return history

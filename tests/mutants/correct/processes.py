@@ -75,10 +75,12 @@ class ProcessLoader(Adapter):
 
     def tasks(self, epoch):
         """Pairs of what seeds the random numbers and a batch of the shard."""
+        skip = self.taken
         for lap in itertools.count() if self.setup.endless else [0]:
             share = self.share(self.unseen(self.order(epoch + 1000 * lap)), *self.place())
-            for batch in self.batches(share[self.taken if lap == 0 else 0 :]):
+            for batch in self.batches(share[skip:]):
                 yield (self.seed, epoch, lap), batch
+            skip = max(skip - len(share), 0)
 
     # Making a batch, in a worker or here
 
