@@ -13,7 +13,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u20
 
 
 def count(number: int, noun: str) -> str:
-    plural = "es" if noun.endswith(("ch", "ss")) else "s"
+    plural = "es" if noun.endswith(("tch", "nch", "ss")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 

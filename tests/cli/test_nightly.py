@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,19 @@ def test_nights_pile_up_and_a_new_failure_raises_the_alarm(user):
     assert len(list(out.glob("history/*/*/toy.conformance.json"))) == 2
     assert (out / "report/comparison.md").read_text().strip() == second.stdout.strip()
     assert (out / "report/index.html").exists()
+
+
+@pytest.mark.exhaustive
+def test_each_night_explores_with_a_new_seed_and_records_it(user):
+    entry = 'name = "toys:Right", explore = 2, check = false, bench = false'
+    user.write("nightly.toml", f"check.quick = true\nimplementation = [{{ {entry} }}]")
+    nights = [user.call(module="loaderproof.nightly") for _ in range(2)]
+
+    assert [night.returncode for night in nights] == [0, 0], nights[1].stdout + nights[1].stderr
+    results = user.folder.glob("nightly/history/*/explore-1/*.conformance.json")
+    seeds = {json.loads(path.read_text())["selection"]["seed"] for path in results}
+    assert len(seeds) == 2
+    assert any(f"2 random setups from seed {seed}" in nights[1].stdout for seed in seeds)
 
 
 def test_all_are_timed_in_one_run_with_the_baseline(user, monkeypatch):

@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+import psutil
+
 from loaderproof import Adapter, Promises, Unsupported
 
 
@@ -46,6 +48,21 @@ class Backwards(Right):
 
     def order(self, setup):
         return super().order(setup)[:: 1 if is_default(setup) else -1]
+
+
+class Wraps(Right):
+    """No fixed case has between 300 and 1,000 samples on one process."""
+
+    def order(self, setup):
+        return [index % 300 if len(setup.source) < 1000 else index for index in super().order(setup)]
+
+
+class Concurrent(Backwards):
+    concurrent_runs = True
+
+    def open(self, setup, states=None):
+        Path(f"server-{psutil.Process().parent().ppid()}").touch()
+        return super().open(setup, states)
 
 
 class Crashes(Right):

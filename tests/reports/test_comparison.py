@@ -17,6 +17,18 @@ def between(tmp_path):
     return changes
 
 
+def test_between_explorations_only_a_requirement_that_newly_fails_counts(between):
+    def explored(day, *cases):
+        result = checked(*cases, day=day)
+        result.selection = {"explore": 9, "seed": day}
+        return result
+
+    both = case("CORE-01", "pass")
+    old = explored(0, both, case("CORE-01", "pass", {"size": 1}), case("SHARD-02", "fail", {"size": 2}))
+    new = explored(1, both, case("CORE-01", "fail", {"size": 3}), case("SHARD-02", "fail", {"size": 4}))
+    assert between(old, new) == [("New failures", True)]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "fields", "expected"),
     [

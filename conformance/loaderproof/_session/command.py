@@ -9,6 +9,8 @@ from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.controller.host import host_warnings
 from loaderproof._harness.environments import resolve_target
 from loaderproof._session import junit
+from loaderproof._session.ahead import Ahead
+from loaderproof._session.exploring import Exploration
 from loaderproof._session.known import Entry, KnownFailures, add_failures
 from loaderproof._session.page import write_page
 from loaderproof._session.plugin import run_tests
@@ -17,6 +19,8 @@ from loaderproof._session.result_file import DistinctNames, ResultFile, result_p
 from loaderproof._session.selection import Selection
 from loaderproof._session.session import CheckSession
 from loaderproof._session.summary import show_result
+from loaderproof._suite.cases import Case
+from loaderproof._suite.generated.cases import GeneratedCase
 from loaderproof._util.defaults import RERUNS
 from loaderproof._util.errors import Exit, gravest
 from loaderproof._util.terminal import complain, note, say, warn
@@ -96,7 +100,8 @@ class CheckCommand:
             self.out, harness.description | {"name": name}, self.selection.as_stored(), cases
         )
         self._done.append((written, session.stale))
-        note(f"Checking {written.result.implementation} on {count(len(cases), 'case')}", "bold")
+        subject = written.result.exploration or count(len(cases), "case")
+        note(f"Checking {written.result.implementation} on {subject}", "bold")
         progress = CaseProgress(cases)
 
         def keep(result: CaseResult) -> None:
@@ -105,8 +110,12 @@ class CheckCommand:
 
         session.on_result = keep
         try:
-            with progress:
-                run_tests(session, cases, progress.start)
+            if (selection := self.selection).explore:
+                Exploration(session, selection.requirements(), selection.quick).run(
+                    selection.explore, selection.seed
+                )
+            else:
+                _run_cases(session, cases, progress)
             written.result.complete = True
         finally:
             written.save()
@@ -135,3 +144,19 @@ class CheckCommand:
         for _, sentence in reasons:
             say(sentence, "red")
         return [code for code, _ in reasons]
+
+
+def _run_cases(session: CheckSession, cases: Sequence[Case], progress: CaseProgress) -> None:
+    fixed = [case for case in cases if not isinstance(case, GeneratedCase)]
+    with progress, Ahead(session.evaluator, fixed) as ahead:
+
+        def start(case: Case) -> None:
+            progress.start(case)
+            for finished in ahead.finished(case):
+                session.evaluate(finished)
+
+        if fixed:
+            run_tests(session, fixed, start)
+        for case in cases[len(fixed) :]:  # pytest collects no test for these
+            start(case)
+            session.evaluate(case)

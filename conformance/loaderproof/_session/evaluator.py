@@ -39,22 +39,30 @@ class Evaluator:
                 id=case.id,
                 requirement=case.requirement.id,
                 params=dict(case.params),
+                job=case.scenario.dimensions(),
                 rerun=["loaderproof", "check", *flags, "--only", case.selector],
                 seconds=round(time.monotonic() - started, 3),
                 **fields,
             )
         return self._results[case.id].model_copy()
 
+    def adopt(self, other: "Evaluator", case: Case) -> None:
+        """Take the result that another evaluator has for the case, and for the case that blocked it."""
+        self._results.setdefault(case.id, other._results[case.id])
+        if (blocker := other.blockers.get(case.id)) is not None:
+            self.blockers[case.id] = blocker
+            self._results.setdefault(blocker.id, other._results[blocker.id])
+
     def quick_cases(self, cases: Iterable[Case]) -> list[Case]:
         """Of each requirement, the quick cases that are supported, or else the cheapest that is."""
         chosen = []
         for _, group in groupby(cases, key=lambda case: case.requirement.id):
             ranked = sorted(group, key=lambda case: (not case.quick, case.scenario.cost))
-            marked = [case for case in ranked if case.quick and self._supported(case)]
-            chosen += marked or [next(filter(self._supported, ranked), ranked[0])]
+            marked = [case for case in ranked if case.quick and self.supports(case)]
+            chosen += marked or [next(filter(self.supports, ranked), ranked[0])]
         return chosen
 
-    def _supported(self, case: Case) -> bool:
+    def supports(self, case: Case) -> bool:
         try:
             return self.harness.supports(case.scenario)
         except HarnessError:
@@ -64,7 +72,7 @@ class Evaluator:
         promise: dict[str, Any] = {"promised": False}
         try:
             promise = self._promise(case)
-            case.test(self.harness, case.scenario)
+            remark = case.test(self.harness, case.scenario)
         except Violated as violated:
             finding = violated.finding
             return {
@@ -89,7 +97,7 @@ class Evaluator:
                 else f"{lines[0]} {lines[-1]}"
             )
             return {"outcome": "error", "message": message, "evidence": {"traceback": text}, **promise}
-        return {"outcome": "pass", **promise}
+        return {"outcome": "pass", "message": remark or "", **promise}
 
     def _promise(self, case: Case, crashed: bool = False) -> dict[str, Any]:
         promises, id = self.harness.promises(case.scenario), case.requirement.id
@@ -129,6 +137,7 @@ def _bearer(broken: BrokeDown) -> Case | None:
     scenario = broken.scenario
     sharing = {case.requirement.id: case for case in catalogue() if case.scenario == scenario}
     subjects = {
+        "SEED-16": (scenario.seed or 0) >= 2**31,
         "MP-02": scenario.start_method is not None,
         "SHARD-09": scenario.launcher != "fork",
         "SHARD-06": scenario.size < scenario.ranks,

@@ -74,7 +74,7 @@ class KnownFailures:
 
 def entry_for(case: Case, entries: Iterable[Entry]) -> Entry | None:
     """The narrowest entry that covers the case."""
-    covering = [entry for entry in entries if case in entry.cases]
+    covering = [entry for entry in entries if case in entry.cases or entry.name == case.requirement.id]
     return min(covering, key=lambda entry: len(entry.cases), default=None)
 
 

@@ -6,6 +6,7 @@ from dataclasses import fields
 
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import Case, catalogue
+from loaderproof._suite.generated.cases import MARK, described_case
 from loaderproof._util.errors import UsageError
 from loaderproof_reports._text import nearest
 
@@ -31,12 +32,17 @@ def case_with(requirement: str, params: Mapping[str, object]) -> Case:
     """A param may also be given at its default."""
     given = {name.lower(): _word(value) for name, value in params.items()}
     candidates = cases_of(requirement)
+    typed = f"{requirement.upper()}[{','.join(map('='.join, given.items()))}]"
+    if given.get(MARK) == "true":
+        try:
+            return described_case(candidates[0].requirement.id, given)
+        except ValueError as error:
+            raise UsageError(f"There is no case {typed!r}: {error}.") from None
     for case in candidates:
         every = {each.name: _word(getattr(case.scenario, each.name)) for each in fields(case.scenario)}
         every |= {name: _word(value) for name, value in case.params.items()}
         if given.keys() >= case.params.keys() and given.items() <= every.items():
             return case
-    typed = f"{requirement.upper()}[{','.join(map('='.join, given.items()))}]"
     raise UsageError(f"There is no case {typed!r}{nearest(typed, [case.id for case in candidates])}")
 
 

@@ -20,6 +20,11 @@ class Reruns:
             self._confirmed[case.id] = self._confirm(case)
         return self._confirmed[case.id].model_copy()
 
+    def forget(self) -> None:
+        """Drop the runs so far, and keep their results."""
+        for evaluator in (self._first, *self._rounds):
+            evaluator.harness.forget()
+
     def _confirm(self, case: Case) -> CaseResult:
         result, done = self._first.evaluate(case), 0
         blocker = self._first.blockers.get(case.id)

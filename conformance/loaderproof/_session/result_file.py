@@ -9,6 +9,7 @@ from typing import Any
 
 from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import Case, catalogue
+from loaderproof_reports._analysis.largest import largest_job
 from loaderproof_reports._formats.conformance import (
     SUFFIX,
     CaseResult,
@@ -87,7 +88,9 @@ class ResultFile:
 
     def save(self) -> None:
         started = time.process_time()
-        self.result.cases = [self._cases[case.id] for case in catalogue() if case.id in self._cases]
+        fixed = {case.id: self._cases[case.id] for case in catalogue() if case.id in self._cases}
+        self.result.cases = list((fixed | self._cases).values())  # the generated ones follow
+        self.result.largest_job = largest_job(self.result.cases)
         self.result.write(self.path)
         self._next_write = time.monotonic() + (time.process_time() - started) / _WRITING_SHARE
 

@@ -1,15 +1,17 @@
 """Which cases `--only` and `--profile` choose: all that any of them names."""
 
+import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from loaderproof._session.evaluator import Evaluator
 from loaderproof._session.lookup import case_with, split_case_id
-from loaderproof._spec import AREAS, PROFILES, REQUIREMENTS
+from loaderproof._spec import AREAS, PROFILES, REQUIREMENTS, Requirement
 from loaderproof._suite.cases import Case, catalogue
+from loaderproof._suite.generated.cases import EXPLORED
 from loaderproof._util.errors import UsageError
-from loaderproof_reports._text import nearest
+from loaderproof_reports._text import listing, nearest
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,9 @@ class Selection:
     """Areas, requirement ids and case ids, as the suite spells them."""
     profiles: tuple[str, ...] = ()
     quick: bool = False
+    explore: int = 0
+    """How many random setups take the place of the fixed cases."""
+    seed: int = 0
 
     @classmethod
     def parse(cls, only: Iterable[str] = (), profiles: Iterable[str] = (), *, quick: bool = False) -> Self:
@@ -31,17 +36,35 @@ class Selection:
         ]
         return cls(tuple(names), chosen, quick)
 
+    def exploring(self, setups: int, seed: int | None) -> Self:
+        """With no seed, a new one is chosen."""
+        if self.profiles or any("[" in name for name in self.only):
+            raise UsageError(
+                "--explore decides no profile and no single case; narrow it with --only AREA or ID."
+            )
+        if not self.requirements():
+            raise UsageError(f"--explore covers only {listing(sorted(EXPLORED), most=len(EXPLORED))}.")
+        return replace(self, explore=setups, seed=secrets.randbelow(10**9) if seed is None else seed)
+
+    def requirements(self) -> list[str]:
+        """The selected ones that can be explored."""
+        return [id for id in EXPLORED if self._holds(REQUIREMENTS[id])]
+
     def cases(self, evaluator: Evaluator) -> list[Case]:
         """In the suite's order. `quick` thins out all but the cases that are named one by one."""
-        broad = [case for case in catalogue() if self._holds_requirement(case)]
+        if self.explore:
+            return []
+        broad = [case for case in catalogue() if self._holds(case.requirement)]
         chosen = set(evaluator.quick_cases(broad) if self.quick else broad)
-        return [case for case in catalogue() if case in chosen or case.selector in self.only]
+        named = [case_with(id, params) for id, params in map(split_case_id, self.only) if params is not None]
+        fixed = [case for case in catalogue() if case in chosen or case in named]
+        return list(dict.fromkeys([*fixed, *named]))
 
     def as_stored(self) -> dict[str, Any]:
-        return {"only": list(self.only), "profiles": list(self.profiles), "quick": self.quick}
+        stored = {"only": list(self.only), "profiles": list(self.profiles), "quick": self.quick}
+        return stored | ({"explore": self.explore, "seed": self.seed} if self.explore else {})
 
-    def _holds_requirement(self, case: Case) -> bool:
-        rule = case.requirement
+    def _holds(self, rule: Requirement) -> bool:
         everything = not self.only and not self.profiles
         return everything or rule.profile in self.profiles or rule.area in self.only or rule.id in self.only
 

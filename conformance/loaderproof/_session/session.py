@@ -34,9 +34,9 @@ class CheckSession:
         __tracebackhide__ = True
         if case not in self.selected:
             pytest.skip("not among the quick cases")
-        result = self._evaluate(case)
+        result = self.evaluate(case)
         if (blocker := self.evaluator.blockers.get(case.id)) is not None:
-            crash = self._evaluate(blocker)
+            crash = self.evaluate(blocker)
             if blocker not in self.selected or not _will_run(blocker, request):
                 case, result = blocker, crash  # no test of its own reports it
         if result.outcome == "pass":
@@ -64,7 +64,7 @@ class CheckSession:
             for id, field in unknown.items()
         ]
 
-    def _evaluate(self, case: Case) -> CaseResult:
+    def evaluate(self, case: Case) -> CaseResult:
         result = self.evaluator.evaluate(case)
         if entry := entry_for(case, self._entries):
             entry.mark(result)
@@ -76,6 +76,9 @@ class CheckSession:
                 entry.mark(result)
         self.on_result(result)
         return result
+
+    def forget_runs(self) -> None:
+        self._reruns.forget()
 
     def _is_stale(self, entry: Entry) -> bool:
         """Asked once a case of the entry has passed. The answer does not depend on the selection."""

@@ -7,6 +7,7 @@ from rich.text import Text
 from loaderproof._session.wording import OUTCOMES, particulars, tally
 from loaderproof._util.terminal import say, show_table
 from loaderproof_reports._analysis.explanations import breakdown_noun
+from loaderproof_reports._analysis.largest import job_in_words
 from loaderproof_reports._analysis.verdict import (
     Finding,
     ProfileStanding,
@@ -23,7 +24,12 @@ _REASONS_SHOWN = 8
 def show_result(result: ConformanceResult) -> None:
     say()
     say(f"{result.implementation}: {tally(result.cases) or 'no cases'}", "bold")
-    _show_profiles(result)
+    if result.exploration:
+        say(f"Explored {result.exploration}. Random setups decide no profile.")
+    else:
+        _show_profiles(result)
+    if result.largest_job:
+        say(f"Largest job tested: {job_in_words(result.largest_job)}.")
     for finding in sorted(findings(result), key=lambda finding: finding.standing is Standing.FLAKY):
         _show_finding(finding)
     checked = any(case.outcome in ("pass", "fail") for case in result.cases)

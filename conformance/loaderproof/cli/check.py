@@ -22,6 +22,15 @@ def check(
         Option("--only", metavar="ID", help="Run an area, a requirement or one case. Repeats."),
     ] = None,
     quick: Quick = False,
+    explore: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, help="Check N random setups in place of the fixed cases; shrink what fails."
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="S", help="Decides the setups of --explore. The default is a new one.")
+    ] = None,
     known_failures: Annotated[
         list[Path] | None, Option(metavar="FILE", help="The failures that leave the exit code at 0. Repeats.")
     ] = None,
@@ -48,6 +57,8 @@ def check(
         validate_name(name, extras=bool(extras))
     if write_known_failures and len(names) > 1:
         raise UsageError("--write-known-failures describes one implementation; give a single --impl.")
+    if seed is not None and explore is None:
+        raise UsageError("--seed decides the setups of --explore; add --explore N, or leave it out.")
 
     from loaderproof._session.command import CheckCommand
     from loaderproof._session.known import KnownFailures
@@ -55,9 +66,10 @@ def check(
 
     if write_known_failures and write_known_failures.exists():
         KnownFailures.read(write_known_failures)  # refused now, and not after the run
+    selection = Selection.parse(only or (), profile or (), quick=quick)
     run = CheckCommand(
         implementations=names,
-        selection=Selection.parse(only or (), profile or (), quick=quick),
+        selection=selection.exploring(explore, seed) if explore else selection,
         out=out,
         known=[KnownFailures.read(path) for path in known_failures or ()],
         write_known=write_known_failures,

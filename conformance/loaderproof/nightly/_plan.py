@@ -33,6 +33,7 @@ class Implementation(_Table):
     known_failures: str = ""
     check: bool = True
     bench: bool = True
+    explore: int = Field(0, ge=0)
 
     @model_validator(mode="after")
     def _has_versions(self) -> Self:

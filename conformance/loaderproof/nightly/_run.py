@@ -81,7 +81,11 @@ class NightlyRun:
                 )
                 continue
             if each.check:
-                self._check(each, extras, folder / f"check-{number}")
+                self._check("check", each, extras, folder / f"check-{number}", *self._plan.check.arguments())
+            if each.explore:
+                # `check` chooses a new seed, and keeps it in the result.
+                setups = [f"--explore={each.explore}", *["--quick"] * self._plan.check.quick]
+                self._check("exploration", each, extras, folder / f"explore-{number}", *setups)
             if each.bench:
                 # `--with` would reach every implementation of the run, so name the environment instead.
                 timed.append(f"{each.name}@{target.python}" if extras else each.name)
@@ -96,10 +100,10 @@ class NightlyRun:
                 *self._plan.bench.arguments(),
             )
 
-    def _check(self, each: Implementation, extras: list[str], out: Path) -> None:
+    def _check(self, noun: str, each: Implementation, extras: list[str], out: Path, *selection: str) -> None:
         known = flags("known-failures", [each.known_failures] if each.known_failures else [])
-        arguments = [f"--impl={each.name}", *flags("with", extras), *known, *self._plan.check.arguments()]
-        self._command(f"the check of {' '.join([each.name, *extras])}", "check", out, *arguments)
+        arguments = [f"--impl={each.name}", *flags("with", extras), *known, *selection]
+        self._command(f"the {noun} of {' '.join([each.name, *extras])}", "check", out, *arguments)
 
     def _command(self, label: str, command: str, out: Path, *arguments: str) -> None:
         shared = ["--install", f"--timeout-scale={self._plan.timeout_scale}", f"--out={out}"]

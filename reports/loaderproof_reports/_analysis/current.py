@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from loaderproof_reports._analysis.largest import job_in_words
 from loaderproof_reports._formats.conformance import ConformanceResult
 from loaderproof_reports._formats.inputs import Listed
 
@@ -33,6 +34,10 @@ class Checked:
     path: Path
     result: ConformanceResult
     note: str
+
+    @property
+    def job(self) -> str:
+        return job_in_words(self.result.largest_job)
 
     @property
     def label(self) -> str:

@@ -145,6 +145,7 @@ def _profile_verdict(
     whole = (
         bool(musts)
         and result.complete
+        and not result.exploration
         and not any(standing in (Standing.NOT_RUN, Standing.ERROR) for standing in musts.values())
         and not any(_narrowed(result, must) for must in musts)
     )

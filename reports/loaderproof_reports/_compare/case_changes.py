@@ -9,6 +9,9 @@ from loaderproof_reports._formats.conformance import CaseResult, ConformanceResu
 
 def case_changes(old: ConformanceResult, new: ConformanceResult) -> Iterator[Change]:
     """A pass that is no longer a pass is a regression, however it was lost, unless it was not selected."""
+    if new.exploration:
+        yield from _explored_changes(old, new)
+        return
     name = str(new.implementation)
     before, after = ({case.id: case for case in result.cases} for result in (old, new))
     unexpected = {case.id for case in unexpected_failures(new)}
@@ -27,6 +30,23 @@ def case_changes(old: ConformanceResult, new: ConformanceResult) -> Iterator[Cha
             detail = "" if same_selection else "the selection differs"
             regression = same_selection and case.outcome == "pass"
             yield Change(Section.VANISHED, name, case.id, _words(case), _words(None), detail, regression)
+
+
+def _explored_changes(old: ConformanceResult, new: ConformanceResult) -> Iterator[Change]:
+    """Each seed gives other cases, so only a requirement that newly fails is a change."""
+    failed = {case.requirement for case in old.cases if case.outcome == "fail"}
+    for case in sorted(unexpected_failures(new), key=reading_order):
+        if case.requirement not in failed:
+            failed.add(case.requirement)
+            yield Change(
+                Section.NEW_FAILURE,
+                str(new.implementation),
+                case.id,
+                _words(None),
+                _words(case),
+                case.message,
+                True,
+            )
 
 
 def _section(old: CaseResult | None, new: CaseResult) -> Section | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from loaderproof_reports._analysis.current import SAME_NIGHTLY_RUN
+from loaderproof_reports._analysis.verdict import unexpected_failures
 from loaderproof_reports._compare.case_changes import case_changes
 from loaderproof_reports._compare.changes import Change, Section
 from loaderproof_reports._formats.benchmarks import BenchmarkResult
@@ -106,6 +107,9 @@ def _compare_conformance(
         who = listed.head.implementation
         candidates = [old for old in olds if any_name or old.head.implementation.name == who.name]
         new = listed.read()
+        if new.exploration:
+            failures = count(len(unexpected_failures(new)), "unexpected failure")
+            comparison.notes.append(f"{who} was explored on {new.exploration}, with {failures}.")
         if not candidates:
             comparison.notes.append(f"{who} has no old conformance result.")
             continue

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from loaderproof_reports._formats.stored import CONFORMANCE_SCHEMA, FreeForm, StoredResult, schema_field
+from loaderproof_reports._text import count
 
 SUFFIX = ".conformance.json"
 
@@ -33,6 +34,8 @@ class CaseResult(BaseModel):
     id: str
     requirement: str
     params: FreeForm = Field(default_factory=dict)
+    job: dict[str, int] = Field(default_factory=dict)
+    """Its ranks, nodes, workers, samples, batch_size and epochs."""
     outcome: Outcome
     promised: bool = True
     """Whether `source` is a promise and not a limit. In version 1 it is true of any `must` with no source."""
@@ -74,7 +77,9 @@ class ConformanceResult(StoredResult):
     implementation: Implementation
     environment: FreeForm = Field(default_factory=dict)
     selection: FreeForm = Field(default_factory=dict)
-    """`only`, `profiles` and `quick`, as the command was given them."""
+    """`only`, `profiles` and `quick`, as the command was given them, and any `explore` with its `seed`."""
+    largest_job: dict[str, int] = Field(default_factory=dict)
+    """The most of each key of `job`, among the cases that passed or failed."""
     requirements: list[RequirementInfo]
     """The whole registry, whatever was selected."""
     cases: list[CaseResult]
@@ -84,11 +89,17 @@ class ConformanceResult(StoredResult):
         return str(self.environment.get("machine") or "")
 
     @property
+    def exploration(self) -> str:
+        """As in "300 random setups from seed 5", and empty if the cases are the fixed ones."""
+        setups = self.selection.get("explore")
+        return f"{count(setups, 'random setup')} from seed {self.selection.get('seed')}" if setups else ""
+
+    @property
     def scope(self) -> str:
         """The selection in words, equal for equal selections, and empty for the whole suite."""
         names = sorted(str(name) for key in ("only", "profiles") for name in self.selection.get(key) or ())
         parts = ["quick" if self.selection.get("quick") else "", f"only {', '.join(names)}" if names else ""]
-        return ", ".join(filter(None, parts))
+        return ", ".join(filter(None, ["explored" if self.exploration else "", *parts]))
 
     @field_validator("selection")
     @classmethod
@@ -96,6 +107,8 @@ class ConformanceResult(StoredResult):
         for key in ("only", "profiles"):
             if not isinstance(selection.get(key) or [], list | tuple):
                 raise ValueError(f'"{key}" must be a list')
+        if not isinstance(selection.get("explore") or 0, int):
+            raise ValueError('"explore" must be a whole number')
         return selection
 
     @model_validator(mode="after")

@@ -70,6 +70,9 @@ class Harness:
         """Raises Unsupported, at no more cost than a call of the adapter."""
         return self._negotiate(scenario)[1]
 
+    def allows_concurrent_runs(self) -> bool:
+        return bool(self._live_servers()[0].ask("concurrent", None))
+
     def supports(self, scenario: Scenario) -> bool:
         try:
             self.promises(scenario)
@@ -104,7 +107,9 @@ class Harness:
         return other
 
     def forget(self) -> None:
-        """Drop every history and promise, for an adapter that has changed."""
+        """Drop every history, promise and file of the runs so far."""
+        for folder in self._root.glob("[0-9]*/"):
+            shutil.rmtree(folder, ignore_errors=True)
         self._terms.clear()
         self._histories.clear()
         self.memo.clear()
