@@ -1,14 +1,10 @@
 """Files of rows in every format, and jobs that read block pipelines."""
 
-import gzip
+import importlib
 import io
 import json
 import random
 import tarfile
-
-import pyarrow
-import pyarrow.parquet
-import zstandard
 
 from tests.reference.helpers import loader_of, on_ranks, take
 
@@ -35,6 +31,8 @@ def tar_of(members, **options):
 def write(path, rows):
     path.parent.mkdir(exist_ok=True)
     if path.suffix == ".parquet":
+        import pyarrow.parquet  # here, since the stored states are checked without the extras
+
         schema = pyarrow.schema({"id": pyarrow.int64(), "text": pyarrow.string()})
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema), path, row_group_size=17)
         return path
@@ -47,7 +45,8 @@ def write(path, rows):
         )
     else:
         data = "".join(json.dumps(row) + "\n" for row in rows).encode()
-    path.write_bytes({".gz": gzip.compress, ".zst": zstandard.compress}.get(path.suffix, bytes)(data))
+    library = {".gz": "gzip", ".zst": "zstandard"}.get(path.suffix)
+    path.write_bytes(importlib.import_module(library).compress(data) if library else data)
     return path
 
 
