@@ -65,6 +65,20 @@ class Setup:
     """Repeat the data for ever within one epoch."""
     dispatch: bool = field(default=False, metadata=_FEATURE)
     """Read the source once a rank, in a process of its own that deals it out to the workers."""
+    stream: bool = field(default=False, metadata=_FEATURE)
+    """The source can only be iterated. Split it as the library splits a stream that does not split itself."""
+    cache: bool = field(default=False, metadata=_FEATURE)
+    """Keep the transformed samples, so that later epochs do not transform them again."""
+    listed_files: bool = field(default=False, metadata=_FEATURE)
+    """With `file_sizes`: give the library the folder, and let it find the files."""
+    source_epoch: bool = field(default=False, metadata=_FEATURE)
+    """The source has a `set_epoch(number)` of its own. Have it called before each epoch."""
+    set_epoch: bool = field(default=False, metadata=_FEATURE)
+    """Pass each epoch's number to the library. After a resume, it may be that after the saved epoch."""
+    peek: bool = field(default=False, metadata=_FEATURE)
+    """The consumer may read one batch, and then open the epoch of the same number again."""
+    mesh: tuple[tuple[str, int], ...] | None = field(default=None, metadata=_FEATURE)
+    """The job's device mesh as names and sizes, outermost first. `rank` and `world_size` are along "dp"."""
     tuned: bool = field(default=False, metadata=_FEATURE)
     """Use the library's fastest settings, for a benchmark."""
     threads: int | None = field(default=None, metadata=_FEATURE)

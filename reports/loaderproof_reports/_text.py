@@ -39,7 +39,8 @@ def ending(code: int) -> str:
 
 def nearest(word: str, valid: list[str]) -> str:
     """End a sentence about an unknown `word`, with the nearest valid one if there is any."""
-    close = difflib.get_close_matches(word, valid, n=1, cutoff=0)
+    padded = re.sub(r"-(\d)$", r"-0\1", word)  # SHARD-2 is as near to SHARD-12 as to SHARD-02
+    close = [padded] if padded in valid else difflib.get_close_matches(word, valid, n=1, cutoff=0)
     return f"; the nearest is {close[0]!r}." if close else "."
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import torchdata.stateful_dataloader  # noqa: F401  (Accelerate would import it in every run)
 from accelerate import Accelerator
+from accelerate.data_loader import prepare_data_loader
 from accelerate.utils import DataLoaderConfiguration, set_seed
 from torch.utils.data import DataLoader, RandomSampler
 
+from loaderproof._adapters.mesh import device_mesh, need_neighbours
 from loaderproof._adapters.torch_map import RESOURCE_LIMITS, Transformed
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
@@ -23,6 +25,18 @@ from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 DOCS = "https://huggingface.co/docs/accelerate/package_reference/utilities"
 
 
+def _on_mesh(accelerator: Any, loader: DataLoader[Any], setup: Setup) -> Any:
+    """What `Accelerator.prepare` calls. An Accelerator that has a mesh of its own needs FSDP and devices."""
+    return prepare_data_loader(
+        loader,
+        rng_types=accelerator.rng_types,
+        use_seedable_sampler=setup.seed is not None,
+        data_seed=setup.seed,
+        use_stateful_dataloader=True,
+        torch_device_mesh=device_mesh(setup, {"dp": "dp_shard"}),
+    )
+
+
 class Accelerate(Adapter):
     name = "accelerate"
     version = version("accelerate")
@@ -30,8 +44,9 @@ class Accelerate(Adapter):
     def promises(self, setup: Setup) -> Promises:
         if setup.shuffle and not len(setup.source):
             raise Unsupported("torch's RandomSampler refuses an empty dataset")
+        need_neighbours(setup, "Accelerate")
         return Promises(
-            features=WRAPPER_FEATURES | {"evaluation"},
+            features=WRAPPER_FEATURES | {"evaluation", "set_epoch", "mesh"},
             tail="keep" if setup.evaluation else "pad",
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             short_batches=1,
@@ -53,12 +68,13 @@ class Accelerate(Adapter):
         )
         accelerator = Accelerator(cpu=True, dataloader_config=configuration)
         if setup.seed is not None:
-            set_seed(setup.seed, device_specific=True)
+            # On a mesh, by the data-parallel position: `device_specific` would add the global rank.
+            set_seed(setup.seed + (setup.rank or 0) * bool(setup.mesh), device_specific=not setup.mesh)
         dataset = Transformed(replace(setup, transform=sample_transform(setup)))
         arguments = loader_arguments(setup)
         # The sampler's own, as Accelerate advises. The loader's would seed all ranks' workers alike.
         generator = arguments.pop("generator")
         sampler = RandomSampler(dataset, generator=generator) if setup.shuffle else None
         loader = DataLoader(dataset, sampler=sampler, drop_last=setup.drop_last, **arguments)
-        prepared = accelerator.prepare(loader)
+        prepared = _on_mesh(accelerator, loader, setup) if setup.mesh else accelerator.prepare(loader)
         return StatefulReader(prepared, setup, prepared.set_epoch).resumed(setup, states)

@@ -51,6 +51,7 @@ class DataLoader2Module(Adapter):
             "timeout": _takes(workers, "timeout"),
             "any_layout": _takes(self.api.DataLoader2, "seed_per_item"),
             "endless": "cycle" in IterDataPipe.functions,
+            "cache": "in_memory_cache" in IterDataPipe.functions,
             "dispatch": "sharding_round_robin_dispatch" in IterDataPipe.functions,
         }
         self.features = PIPE_FEATURES | {name for name, offered in optional.items() if offered}
@@ -82,11 +83,13 @@ class DataLoader2Module(Adapter):
     def state_to_load(self, setup: Setup, states: Sequence[Any]) -> Any:
         return own_state(setup, states)
 
+    def distributed_options(self, setup: Setup) -> dict[str, Any]:
+        return {"uneven": "keep"} if setup.evaluation else {}
+
     def service(self, setup: Setup) -> Any:
         services = []
-        if setup.world_size != 1:
-            uneven = {"uneven": "keep"} if setup.evaluation else {}
-            services.append(self.api.DistributedReadingService(**uneven))
+        if setup.world_size != 1 or setup.mesh:
+            services.append(self.api.DistributedReadingService(**self.distributed_options(setup)))
         if setup.workers:
             timeout = {} if setup.timeout is None else {"timeout": setup.timeout}
             services.append(

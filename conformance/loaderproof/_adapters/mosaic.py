@@ -1,5 +1,6 @@
 """MosaicML Streaming's StreamingDataset and StreamingDataLoader, over MDS shards on the local disk."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
@@ -10,6 +11,7 @@ from streaming.base.util import merge_index
 from torch.utils.data import default_collate
 
 from loaderproof._adapters.files import contents
+from loaderproof._adapters.mesh import need_neighbours
 from loaderproof._adapters.torch_map import seed_process
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
@@ -56,11 +58,12 @@ class Mosaic(Adapter):
     def promises(self, setup: Setup) -> Promises:
         if not len(setup.source):
             raise Unsupported("a StreamingDataset refuses a stream without samples")
+        need_neighbours(setup, "Streaming")
         elastic = dict.fromkeys(
             ("ELASTIC-04", "ELASTIC-05", "ELASTIC-07"), f"{DOCS}/elastic_determinism.html"
         )
         return Promises(
-            features=WRAPPER_FEATURES | {"file_sizes", "any_layout"},
+            features=WRAPPER_FEATURES | {"file_sizes", "any_layout", "mesh"},
             tail="pad",
             resume_after_end="nothing",
             shuffle_buffer=2**18,  # the least default of `shuffle_block_size`
@@ -89,6 +92,7 @@ class Mosaic(Adapter):
             local=str(setup.workdir),
             batch_size=arguments["batch_size"],
             shuffle=setup.shuffle,
+            replication=math.prod(size for name, size in setup.mesh if name != "dp") if setup.mesh else None,
             **({} if setup.seed is None else {"shuffle_seed": setup.seed}),
         )
         loader = StreamingDataLoader(dataset, drop_last=setup.drop_last, **arguments)

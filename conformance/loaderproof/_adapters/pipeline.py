@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data.datapipes.iter import IterableWrapper
+from torch.utils.data.datapipes.iter import FileLister, IterableWrapper
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from loaderproof._adapters.tuning import TUNING_FEATURES, Groups, is_small, stack_arrays
@@ -17,6 +17,7 @@ SHUFFLE_BUFFER = 10_000  # the default of torch's Shuffler
 # What torch's own pipes can express.
 PIPE_FEATURES = TUNING_FEATURES | frozenset(
     {"filter", "drop_last", "collate", "file_sizes", "late_group", "shuffle_after_split", "unsharded"}
+    | {"stream", "listed_files"}
 )
 
 
@@ -33,7 +34,12 @@ def build_pipeline(setup: Setup) -> Any:
     if setup.file_sizes is None:
         pipe = IterableWrapper(setup.source, deepcopy=False)
     else:
-        pipe = IterableWrapper(_paths(setup)).map(_read_file).unbatch()
+        paths = (
+            FileLister(str(setup.workdir), "*.pickle")
+            if setup.listed_files
+            else IterableWrapper(_paths(setup))
+        )
+        pipe = paths.map(_read_file).unbatch()
     if setup.shuffle:
         pipe = pipe.shuffle()
     if setup.endless:
@@ -48,6 +54,8 @@ def build_pipeline(setup: Setup) -> Any:
         if setup.filter is not None:
             pipe = pipe.filter(setup.filter)
         pipe = pipe.map(setup.transform)
+        if setup.cache:
+            pipe = pipe.in_memory_cache()
         if setup.batch_size is not None:
             pipe = pipe.batch(setup.batch_size, drop_last=setup.drop_last)
     return pipe.collate() if setup.collate and setup.batch_size is not None else pipe
@@ -75,8 +83,8 @@ def _paths(setup: Setup) -> list[Path]:
     return [setup.workdir / f"{index}.pickle" for index in range(len(setup.file_sizes or ()))]
 
 
-def _read_file(path: Path) -> Any:
-    return pickle.loads(path.read_bytes())
+def _read_file(path: str | Path) -> Any:
+    return pickle.loads(Path(path).read_bytes())
 
 
 def _transform_each(transform: Callable[[Any], Any], batch: list[Any]) -> list[Any]:

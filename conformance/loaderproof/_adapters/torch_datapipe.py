@@ -16,7 +16,6 @@ from loaderproof._adapters.torch_map import (
     loader_options,
     seed_process,
 )
-from loaderproof._adapters.tuning import is_chunked
 from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 
 
@@ -48,4 +47,4 @@ class TorchDataPipe(Adapter):
         seed_process(setup)
         pipe = build_pipeline(setup)
         loader = DataLoader(pipe, batch_size=None, collate_fn=as_it_is, **loader_options(setup))
-        return TorchReader(loader, is_chunked(setup))
+        return TorchReader(loader, setup)

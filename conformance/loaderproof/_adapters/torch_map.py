@@ -16,6 +16,7 @@ _SHARING = "https://docs.pytorch.org/docs/stable/multiprocessing.html"
 RESOURCE_LIMITS = {"RES-02": _SHARING, "RES-04": f"{_SHARING}#sharing-strategies"}
 SEED_LIMITS = {
     "SEED-05": f"{DOCS}#randomness-in-multi-process-data-loading",
+    "SEED-13": f"{DOCS}#randomness-in-multi-process-data-loading",
     "SEED-10": "https://docs.pytorch.org/docs/stable/notes/randomness.html",
 }
 
@@ -53,11 +54,18 @@ def loader_options(setup: Setup) -> dict[str, Any]:
     }
 
 
+def tell_source(setup: Setup, epoch: int) -> None:
+    """As a training script does, on its own reference to the dataset."""
+    if setup.source_epoch:
+        setup.source.set_epoch(epoch)  # type: ignore[attr-defined]
+
+
 class TorchReader:
-    def __init__(self, loader: DataLoader[Any], flatten: bool = False) -> None:
-        self.loader, self.flatten = loader, flatten
+    def __init__(self, loader: DataLoader[Any], setup: Setup) -> None:
+        self.loader, self.setup, self.flatten = loader, setup, is_chunked(setup)
 
     def epoch(self, number: int) -> Iterator[Any]:
+        tell_source(self.setup, number)
         if isinstance(self.loader.sampler, DistributedSampler):
             self.loader.sampler.set_epoch(number)
         return unchunk(iter(self.loader), self.flatten)
@@ -77,7 +85,8 @@ class TorchMap(Adapter):
     def promises(self, setup: Setup) -> Promises:
         prefetch_factor = 2
         return Promises(
-            features={"drop_last", "collate", "timeout", "late_group", *TUNING_FEATURES},
+            features=TUNING_FEATURES
+            | {"drop_last", "collate", "timeout", "late_group", "source_epoch", "mesh"},
             tail="pad",
             short_batches=1,
             read_ahead=prefetch_factor * setup.workers * (setup.batch_size or 1),
@@ -88,7 +97,7 @@ class TorchMap(Adapter):
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> Reader:
         if states is not None:
             raise Unsupported("a DataLoader has no state")
-        return TorchReader(DataLoader(**self.arguments(setup)), is_chunked(setup))
+        return TorchReader(DataLoader(**self.arguments(setup)), setup)
 
     def arguments(self, setup: Setup) -> dict[str, Any]:
         seed_process(setup)

@@ -18,8 +18,8 @@ _BATCHES_AHEAD = 16 + 8 + 8 + 1
 
 
 class XlaReader(TorchReader):
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        super().__init__(loader)
+    def __init__(self, loader: DataLoader[Any], setup: Setup) -> None:
+        super().__init__(loader, setup)
         self.on_device = MpDeviceLoader(loader, torch_xla.device())
 
     def epoch(self, number: int) -> Iterator[Any]:
@@ -44,7 +44,7 @@ class TorchXla(TorchMap):
         inner = super().promises(setup)
         return replace(
             inner,
-            features=set(inner.features) - TUNING_FEATURES,
+            features=set(inner.features) - TUNING_FEATURES - {"source_epoch", "mesh"},
             read_ahead=(inner.read_ahead or 0) + _BATCHES_AHEAD * (setup.batch_size or 1),
             guarantees={},
         )
@@ -52,4 +52,4 @@ class TorchXla(TorchMap):
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> XlaReader:
         if states is not None:
             raise Unsupported("an MpDeviceLoader has no state")
-        return XlaReader(DataLoader(**self.arguments(setup)))
+        return XlaReader(DataLoader(**self.arguments(setup)), setup)

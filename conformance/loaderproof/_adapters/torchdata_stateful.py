@@ -7,7 +7,6 @@ from typing import Any
 
 from loaderproof._adapters.states import own_state
 from loaderproof._adapters.torch_map import TorchMap, TorchReader
-from loaderproof._adapters.tuning import is_chunked
 from loaderproof._contract import Promises, Setup
 
 _TUTORIAL = "https://pytorch.org/data/0.11/stateful_dataloader_tutorial.html"
@@ -31,10 +30,11 @@ class TorchdataStateful(TorchMap):
         inherited = super().promises(setup)
         # It leaves the generators of a transform to the dataset's own `state_dict`.
         own_draws = f"{_TUTORIAL}#saving-custom-state-with-map-style-datasets"
-        return replace(inherited, limits={**inherited.limits, "CKPT-07": own_draws})
+        features = {*inherited.features, "set_epoch", "peek"}
+        return replace(inherited, features=features, limits={**inherited.limits, "CKPT-07": own_draws})
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulTorchReader:
         loader = self.api.StatefulDataLoader(**self.arguments(setup))
         if states is not None:
             loader.load_state_dict(own_state(setup, states))
-        return StatefulTorchReader(loader, is_chunked(setup))
+        return StatefulTorchReader(loader, setup)

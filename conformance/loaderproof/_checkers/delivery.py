@@ -97,14 +97,18 @@ def source_order(history: History[Scenario]) -> Findings:
                 yield Finding(f"{message} {where(history.scenario, epoch.number)}", {"order": epoch.ids})
 
 
-def no_silent_repeats(history: History[Scenario], control: History[Scenario]) -> Findings:
-    """A warning counts only if the loader does not give it for the sharded `control` as well."""
+def warned(history: History[Scenario], control: History[Scenario]) -> bool:
+    """A warning counts only if the loader does not give it for the harmless `control` as well."""
 
     def notices(run: History[Scenario]) -> set[str]:
         # Without digits, since process ids and addresses differ from run to run.
         return {"".join(c for c in event.text if not c.isdigit()) for event in run.of(Notice)}
 
-    if notices(history) - notices(control):
+    return bool(notices(history) - notices(control))
+
+
+def no_silent_repeats(history: History[Scenario], control: History[Scenario]) -> Findings:
+    if warned(history, control):
         return
     # Also in an epoch that an error ended: a refusal counts only before the first repeat.
     for number, ranks in history.by_epoch().items():

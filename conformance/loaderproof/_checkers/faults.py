@@ -27,6 +27,12 @@ def survived(history: History[Any], when: str) -> Findings:
             yield Finding(f"{when}, {caught.message} {where(history.scenario, caught.epoch)}")
 
 
+def released_by_ctrl_c(history: History[Any]) -> Findings:
+    if history.breakdown and history.breakdown.kind == "hung":
+        message = "rank 0 began an epoch alone, and Ctrl-C did not end its wait for the other ranks"
+        yield Finding(f"{message} {where(history.scenario)}", history.breakdown.evidence)
+
+
 def noticed(history: History[Any], cause: str, excused: int | None = None) -> Findings:
     """One rank's loader raised or delivered everything, but for an `excused` sample."""
     yield from survived(history, f"after {cause}")

@@ -9,6 +9,7 @@ from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._history.events import Exited, Raised
 from loaderproof._history.resources import Load, SegmentsLeft, Snapshot, Survivors
+from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.moments import Interrupted, ScriptEnded
 from loaderproof_reports._text import count, ending, listing
 
@@ -66,6 +67,14 @@ def exited(history: History[Any], when: str, codes: Sequence[int] = (0,)) -> Fin
             evidence = history.breakdown.evidence if history.breakdown else {}
             yield Finding(f"the process {ending(code)} {when} {where(scenario)}", evidence)
     yield from none_left(history, when)
+
+
+def no_traceback(printed: str, scenario: Scenario, when: str) -> Findings:
+    if (start := printed.find("Traceback (most recent call last)")) >= 0:
+        text = printed[start:].strip()
+        error = next((line for line in text.splitlines()[1:] if not line.startswith(" ")), "")
+        message = f"a traceback was printed {when}: {error}".removesuffix(": ")
+        yield Finding(f"{message} {where(scenario)}", {"traceback": text[:5000]})
 
 
 def interrupted(history: History[Any], when: str) -> Findings:

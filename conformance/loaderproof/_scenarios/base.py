@@ -111,7 +111,8 @@ class Scenario(Program):
             setup = settled.setup(0, folder, folder)
             try:
                 # An adapter that never heard of a feature must not meet its values, such as a rank of None.
-                plain = replace(setup, rank=0, world_size=self.ranks)
+                plain = replace(setup, rank=0, world_size=setup.world_size or self.ranks)
+                plain = replace(plain, source=Samples(self.size)) if setup.stream else plain
                 promises = adapter.promises(plain)
                 if not isinstance(promises, Promises):
                     raise TypeError(f"promises() returned {promises!r} instead of a loaderproof.Promises")
@@ -163,6 +164,8 @@ class Scenario(Program):
 
 
 def _file_sizes(name: str, size: int) -> tuple[int, ...]:
+    if name == "fours":
+        return (4,) * (size // 4)
     weights = {"one": (1,), "two": (1, 1), "unequal": (7, 1, 3, 1, 5, 2, 4)}[name]
     ends = [size * sum(weights[: index + 1]) // sum(weights) for index in range(len(weights))]
     return tuple(end - start for start, end in zip([0, *ends], ends, strict=False) if end > start)

@@ -67,15 +67,17 @@ class Holding(Scenario):
             for step, batch in enumerate(rank.steps(reader, number)):
                 if step % 3 != 2:
                     held.append(([int(row["id"]) for row in rows(batch)], self._keep(batch)))
-        rank.record(Held("by the end of the last epoch", len(held), _changed(held)))
+        rank.record(Held("by the end of the last epoch", len(held), changed_batches(held)))
         rank.close(reader)
-        rank.record(Held("when the loader was closed", len(held), _changed(held)))
+        rank.record(Held("when the loader was closed", len(held), changed_batches(held)))
 
     def _keep(self, batch: Any) -> Any:
         if self.hold == "batches":
             return batch
 
         def view(values: Any) -> Any:
+            if self.hold in ("storages", "capsules"):
+                return _detached(values, self.hold)
             # Through NumPy, no tensor that the loader made stays alive.
             return values[1:] if self.hold == "views" else values.__array__()
 
@@ -85,7 +87,19 @@ class Holding(Scenario):
         ]
 
 
-def _changed(held: list[tuple[list[int], Any]]) -> list[list[int]]:
+def _detached(values: Any, hold: str) -> Any:
+    """A new tensor that has only the storage of `values`, or only its DLPack capsule."""
+    import torch.utils.dlpack
+
+    if not isinstance(values, torch.Tensor):
+        return values.copy()  # or the array would keep alive what the tensor must
+    if hold == "capsules":
+        return torch.utils.dlpack.from_dlpack(values)
+    storage = values.untyped_storage()
+    return values.new_empty(0).set_(storage, values.storage_offset(), values.shape, values.stride())
+
+
+def changed_batches(held: list[tuple[list[int], Any]]) -> list[list[int]]:
     def same(ids: list[int], batch: Any) -> bool:
         try:
             now = rows(batch)

@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import islice
 from pathlib import Path
@@ -56,18 +56,24 @@ class WatchedGenerators(Scenario):
     def play(self, rank: Rank) -> None:
         if self.needs_group:
             rank.join_group()
-        before = _generator_states()
-
-        def look(when: str) -> None:
-            now = _generator_states()
-            rank.record(GeneratorsSeen(when, [name for name in now if now[name] != before[name]]))
-
+        look = watch_generators(rank)
         reader = rank.open()
         look("building the loader")
         for number in range(self.epochs):
             for step, _ in enumerate(rank.steps(reader, number)):
                 look(f"step {step} of epoch {number}")
             look(f"the end of epoch {number}")
+
+
+def watch_generators(rank: Rank) -> Callable[[str], None]:
+    """Gives a function that records which global generators have changed since this call."""
+    before = _generator_states()
+
+    def look(when: str) -> None:
+        now = _generator_states()
+        rank.record(GeneratorsSeen(when, [name for name in now if now[name] != before[name]]))
+
+    return look
 
 
 def _generator_states() -> dict[str, object]:

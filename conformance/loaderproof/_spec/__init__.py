@@ -16,6 +16,7 @@ PROFILE_OF_AREA = {
     "RES": "resilience",
     "CKPT": "checkpoint",
     "ELASTIC": "elastic",
+    "MESH": "model-parallel",
 }
 
 

@@ -115,6 +115,9 @@ def test_taking_the_state_changes_nothing(harness: Harness, scenario: Resume) ->
         Mismatch(workers=2, batch_size=4, shuffle=True, draws=True, to_size=24),
         Mismatch(size=48, ranks=2, batch_size=4, shuffle=True, to_seed=8),
         Mismatch(batch_size=4, to_size=31),
+        # A folder that has gained or lost files.
+        Mismatch(size=24, shuffle=True, files="fours", feature="listed_files", to_size=32),
+        Mismatch(size=24, workers=2, shuffle=True, files="fours", feature="listed_files", to_size=16),
     ],
     quick=[Mismatch(shuffle=True, to_seed=8), Mismatch(shuffle=True, to_size=31)],
 )

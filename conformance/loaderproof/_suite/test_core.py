@@ -99,6 +99,8 @@ def test_second_loader(harness: Harness, scenario: TwoLoaders) -> None:
         Holding(workers=2, hold="views", elements=65_536),
         Holding(workers=3, batch_size=4, hold="arrays", feature="collate"),
         Holding(workers=2, hold="arrays"),
+        Holding(workers=2, hold="storages"),
+        Holding(workers=2, batch_size=4, hold="capsules", feature="collate"),
         Holding(workers=2, batch_size=4, hold="views", feature="collate"),
         Holding(size=6000, workers=5, batch_size=1024, epochs=1, elements=16, feature="collate"),
     ],

@@ -3,6 +3,8 @@
 import hashlib
 import random
 import secrets
+import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,10 +17,13 @@ def mix(*parts):
 
 
 def seed_of_rank_zero():
-    seed = [secrets.randbits(62)]
+    seed = torch.tensor(secrets.randbits(62))
     if dist.is_initialized():
-        dist.broadcast_object_list(seed)
-    return seed[0]
+        work = dist.broadcast(seed, 0, async_op=True)
+        while not work.is_completed():  # Ctrl-C does not reach a wait inside gloo
+            time.sleep(0.005)
+        work.wait()
+    return int(seed)
 
 
 SEEDERS = {
@@ -26,6 +31,26 @@ SEEDERS = {
     "numpy": lambda seed: np.random.seed(divmod(seed, 2**32)),
     "torch": torch.default_generator.manual_seed,
 }
+
+
+# The global generators belong to the process, so its threads take turns at them.
+GENERATORS = threading.Lock()
+
+
+def reseed(value, seed):
+    """Seed `value` if it is a generator."""
+    if isinstance(value, random.Random | np.random.RandomState):
+        value.seed(seed % 2**32)
+    elif isinstance(value, np.random.Generator):
+        value.bit_generator.state = type(value.bit_generator)(seed).state
+    elif isinstance(value, torch.Generator):
+        value.manual_seed(seed)
+
+
+def need_each_ranks_state(setup, states):
+    """In evaluation the ranks do not keep step, so one cannot speak for another."""
+    if setup.evaluation and len({state["rank"] for state in states}) < len(states):
+        raise ValueError("the state of some rank is missing")
 
 
 @contextmanager

@@ -98,7 +98,8 @@ class Pool:
         raise RuntimeError(f"worker {index} died")
 
     def result(self):
-        batch, failure = pickle.loads(self.receive(self.owed.popleft()))
+        batch, failure = pickle.loads(self.receive(self.owed[0]))
+        self.owed.popleft()  # only now: after Ctrl-C in the wait, the answer is still owed
         if failure is not None:
             raise self.rebuild_error(*failure)
         return batch

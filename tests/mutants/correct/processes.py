@@ -1,12 +1,21 @@
 """A correct loader: worker processes on request, contiguous shards, padding, and lists for batches."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import torch.distributed as dist
 
 from loaderproof import Adapter, Promises
-from tests.mutants.correct.common import SEEDERS, generators_restored, mix, seed_of_rank_zero
+from tests.mutants.correct.common import (
+    GENERATORS,
+    SEEDERS,
+    generators_restored,
+    mix,
+    need_each_ranks_state,
+    reseed,
+    seed_of_rank_zero,
+)
 from tests.mutants.correct.pool import Pool
 
 
@@ -15,6 +24,7 @@ class ProcessLoader(Adapter):
 
     pool_class = Pool
     features = frozenset({"filter", "drop_last", "collate", "evaluation", "timeout", "late_group", "endless"})
+    features |= {"stream", "cache", "source_epoch", "set_epoch", "peek", "mesh"}
     window = 2
 
     def promises(self, setup):
@@ -26,6 +36,7 @@ class ProcessLoader(Adapter):
         loader.start(setup)
         if states is not None:
             loader.load(states)
+            loader.loaded = states
         return loader
 
     def start(self, setup):
@@ -33,6 +44,9 @@ class ProcessLoader(Adapter):
         self.number, self.taken, self.ended, self.padded = 0, 0, False, 0
         self.resizes = []  # (ranks, samples taken on each) of the earlier parts of this epoch
         self.resuming = False
+        self.loaded, self.cached = None, None
+        if setup.stream:
+            self.setup = replace(setup, source=self.read_stream(setup.source))
 
     def __getstate__(self):
         return {**vars(self), "pool": None}
@@ -46,6 +60,15 @@ class ProcessLoader(Adapter):
 
     def agree_on_seed(self):
         return seed_of_rank_zero()
+
+    def read_stream(self, stream):
+        samples = sorted(stream, key=lambda sample: sample["id"])
+        if dist.is_initialized():
+            ids = [None] * dist.get_world_size()
+            dist.all_gather_object(ids, [sample["id"] for sample in samples])
+            if any(each != ids[0] for each in ids):
+                raise ValueError("the ranks' streams hold different samples")
+        return samples
 
     def indices(self):
         keep, source = self.setup.filter, self.setup.source
@@ -88,6 +111,13 @@ class ProcessLoader(Adapter):
         for name, seeder in SEEDERS.items():
             seeder(mix(key, index, name))
 
+    def seed_transform(self, key, index):
+        for value in getattr(self.setup.transform, "__dict__", {}).values():
+            reseed(value, mix(key, index))
+
+    def tell_source(self, epoch):
+        self.setup.source.set_epoch(epoch)
+
     def fetch(self, index):
         try:
             return self.setup.transform(self.setup.source[index])
@@ -97,15 +127,18 @@ class ProcessLoader(Adapter):
     def work(self, task, worker):
         key, batch = task
         samples = []
+        if self.setup.source_epoch:
+            self.tell_source(key[1])
         for index, _ in batch:
             self.seed_generators(key, index, worker)
+            self.seed_transform(key, index)
             samples.append(self.fetch(index))
         if self.setup.batch_size is None:
             return samples[0]
         return {key: [each[key] for each in samples] for key in samples[0]} if self.setup.collate else samples
 
     def work_here(self, task):
-        with generators_restored():
+        with GENERATORS, generators_restored():
             return self.work(task, 0)
 
     def results(self, tasks):
@@ -123,6 +156,16 @@ class ProcessLoader(Adapter):
         for task in pending:
             yield task, self.pool.result()
 
+    def through_cache(self, results):
+        if self.cached is not None:
+            yield from self.cached
+            return
+        kept = []
+        for result in results:
+            kept.append(result)
+            yield result
+        self.cached = kept
+
     def worker_for(self, turn):
         return turn % self.setup.workers
 
@@ -131,10 +174,22 @@ class ProcessLoader(Adapter):
     def epoch(self, number):
         if self.seed is None:
             self.seed = self.agree_on_seed()
+        if self.setup.peek:
+            self.undo_peek(number)
+        if self.setup.set_epoch:
+            self.set_epoch(number)
         if not self.resuming:
             self.number, self.taken, self.resizes = number, 0, []
         self.resuming = self.ended = False
-        return self.deliver(self.results(self.tasks(self.number)))
+        results = self.results(self.tasks(self.number))
+        return self.deliver(self.through_cache(results) if self.setup.cache else results)
+
+    def undo_peek(self, number):
+        if self.loaded is not None and number == self.number:
+            self.load(self.loaded)
+
+    def set_epoch(self, number):
+        self.resuming &= number == self.number
 
     def deliver(self, results):
         for (_, batch), made in results:
@@ -155,6 +210,7 @@ class ProcessLoader(Adapter):
         return {
             "seed": self.seed,
             "size": len(self.setup.source),
+            "rank": self.place()[0],
             "ranks": self.place()[1],
             "epoch": self.number,
             "taken": self.taken,
@@ -162,7 +218,11 @@ class ProcessLoader(Adapter):
             "resizes": [list(resize) for resize in self.resizes],
         }
 
+    def check_ranks(self, states):
+        need_each_ranks_state(self.setup, states)
+
     def load(self, states):
+        self.check_ranks(states)
         state = states[0]
         if state["size"] != len(self.setup.source):
             raise ValueError(f"the state is of {state['size']} samples")

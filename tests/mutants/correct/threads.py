@@ -7,10 +7,14 @@ from concurrent.futures import Future
 import numpy as np
 
 from loaderproof import Adapter, Promises, Unsupported
-from tests.mutants.correct.common import SEEDERS, generators_restored, mix, seed_of_rank_zero
-
-# The global generators belong to the process, so its threads take turns at them.
-_GENERATORS = threading.Lock()
+from tests.mutants.correct.common import (
+    GENERATORS,
+    SEEDERS,
+    generators_restored,
+    mix,
+    need_each_ranks_state,
+    seed_of_rank_zero,
+)
 
 
 class ThreadLoader(Adapter):
@@ -18,7 +22,7 @@ class ThreadLoader(Adapter):
         if setup.start_method != "fork":
             raise Unsupported("threads have no start method")
         return Promises(
-            features={"drop_last", "collate", "evaluation"},
+            features={"drop_last", "collate", "evaluation", "mesh"},
             tail="keep" if setup.evaluation else "drop",
             short_batches=1,
             worker_kind="thread",
@@ -26,6 +30,7 @@ class ThreadLoader(Adapter):
         )
 
     def open(self, setup, states=None):
+        need_each_ranks_state(setup, states or ())
         return ThreadReader(setup, states[0] if states else None)
 
 
@@ -52,7 +57,7 @@ class ThreadReader:
     def make(self, indices):
         samples = []
         for index in indices:
-            with _GENERATORS, generators_restored():
+            with GENERATORS, generators_restored():
                 for name, seeder in SEEDERS.items():
                     seeder(mix(name, self.seed, self.number, index))
                 samples.append(self.setup.transform(self.setup.source[index]))
@@ -96,8 +101,14 @@ class ThreadReader:
         return len(self.plan(0))
 
     def state(self):
-        size = len(self.setup.source)
-        return {"seed": self.seed, "size": size, "epoch": self.number, "position": self.position}
+        size, rank = len(self.setup.source), self.setup.rank
+        return {
+            "seed": self.seed,
+            "size": size,
+            "rank": rank,
+            "epoch": self.number,
+            "position": self.position,
+        }
 
     def close(self):
         for inbox in self.inboxes:
