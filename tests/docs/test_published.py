@@ -1,21 +1,23 @@
-"""The README's headline is that of the published report, which covers every built-in implementation."""
+"""The README's headline is that of the published report, which covers every built-in library."""
 
 from loaderproof._adapters import BUILT_IN
 from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
 from tests.docs.manual import ROOT
 
 PUBLISHED = ROOT / "reports" / "published"
+# The other front ends of the reference may have rows too.
+LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")}
 
 
 def test_the_readme_shows_the_published_table():
     verdicts = (PUBLISHED / "report.md").read_text().partition("## Verdicts\n\n")[2].partition("\n\n")[0]
-    assert verdicts.count("\n") == len(BUILT_IN) + 1
+    assert verdicts.count("\n") == len(list(PUBLISHED.glob(f"data/*{SUFFIX}"))) + 1
     assert verdicts in (ROOT / "README.md").read_text()
 
 
 def test_the_published_results_open_and_each_failure_links_its_reproduction():
     results = [ConformanceResult.read(path) for path in PUBLISHED.glob(f"data/*{SUFFIX}")]
-    assert {result.implementation.name for result in results} == set(BUILT_IN)
+    assert LIBRARIES <= {result.implementation.name for result in results} <= set(BUILT_IN)
     cases = [case for result in results for case in result.cases]
     assert "error" not in {case.outcome for case in cases}
     scripts = {case.reproduction for case in cases if case.outcome == "fail"}

@@ -8,7 +8,7 @@ from loaderproof._adapters import BUILT_IN
 from loaderproof._session.known import KnownFailures
 
 PUBLISHED = Path(__file__).parents[2] / "reports" / "published"
-PEERS = [name for name in BUILT_IN if name != "reference"]
+PEERS = [name for name in BUILT_IN if not name.startswith("reference")]
 
 
 def entries(peer):

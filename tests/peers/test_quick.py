@@ -51,6 +51,15 @@ def test_the_reference_passes_every_case(quick_runs):
     assert {case["outcome"] for case in cases_of(quick_runs["reference"])} == {"pass"}
 
 
+def test_from_dataset_passes_on_streams_meshes_and_resumes(tmp_path):
+    """The nightly run gives it the whole suite."""
+    only = [f"--only={name}" for name in ("CORE-01", "SHARD-12", "CKPT-10", "MESH-03")]
+    command = [sys.executable, "-m", "loaderproof", "check", "--impl=reference-dataset", "--quick", *only]
+    with (tmp_path / "log").open("w") as log:
+        run = tmp_path, subprocess.Popen([*command, f"--out={tmp_path}"], stdout=log, stderr=log)
+    assert {case["outcome"] for case in cases_of(run)} == {"pass"}
+
+
 @pytest.mark.parametrize("peer", PEERS)
 def test_a_peer_has_its_known_failures_and_no_others(peer, quick_runs):
     cases = cases_of(quick_runs[peer])
