@@ -117,7 +117,8 @@ class Stream(IterableDataset):
             ids = list(range(32, 96) if self.rank else range(32))
         if worker and self.fault != "workers":
             ids = ids[worker.id :: worker.num_workers]
-        for i in itertools.cycle(ids) if self.fault == "endless" else ids:
+        laps = (random.Random(lap).sample(ids, len(ids)) for lap in itertools.count())
+        for i in itertools.chain.from_iterable(laps) if self.fault == "endless" else ids:
             yield {"id": i, "x": i + self.rng.random() * (self.fault == "copied")}
 
 
@@ -147,6 +148,88 @@ def augmented(rank, num_workers, seed, fault=""):
     torch.manual_seed(seed + rank * (fault != "ranks"))
     data = Augmented(np.random.default_rng([seed, rank]) if fault == "copied" else None)
     return DataLoader(data, 8, sampler=DistributedSampler(data, seed=seed), num_workers=num_workers)
+
+
+def ours_augmented(seed):
+    from dataloader2 import from_dataset
+
+    return from_dataset(Augmented(np.random.default_rng(seed)), 8, num_workers=2, seed=seed)
+
+
+def by_variable(name):
+    data = dataset("dicts", SIZE)[0]
+    return DataLoader(
+        data, 8, sampler=DistributedSampler(data, int(os.environ["WORLD_SIZE"]), int(os.environ[name]))
+    )
+
+
+class ByLength:
+    """Each rank cuts its own shard. The steps are equal in the first two epochs of the first seed."""
+
+    def __init__(self, rank, world_size, seed):
+        self.rank, self.world_size, self.seed, self.epoch = rank, world_size, seed, 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        ids = random.Random(f"{self.seed} {self.epoch}").sample(range(96), 96)[self.rank :: self.world_size]
+        batch, tokens = [], 0
+        for id in ids:
+            if tokens + (length := 1 + id % 23) > LIMIT:
+                yield batch
+                batch, tokens = [], 0
+            batch, tokens = [*batch, id], tokens + length
+        yield batch
+
+
+LIMIT = 104
+
+
+def by_length(rank, world_size, seed):
+    return DataLoader(dataset("dicts", 96)[0], batch_sampler=ByLength(rank, world_size, seed))
+
+
+def split(bound=80):
+    return DataLoader(dataset("dicts", SIZE)[0][:80], 8)
+
+
+def other_part(bound=80):
+    return DataLoader(dataset("dicts", SIZE)[0][bound:], 8)
+
+
+class Resumable:
+    """Its position counts the samples of all ranks."""
+
+    def __init__(self, rank, world_size, seed, fault):
+        self.rank, self.world_size, self.seed, self.fault = rank, world_size, seed, fault
+        self.epoch = self.done = self.skipped = 0
+
+    def set_epoch(self, epoch):
+        self.epoch, self.done = epoch, self.done * (self.fault != "reset")
+
+    def __iter__(self):
+        order, self.skipped = random.Random(f"{self.seed} {self.epoch}").sample(range(96), 96), self.done
+        while self.done < 96:
+            self.done += 4 * self.world_size
+            yield {"id": order[self.done - 4 * self.world_size : self.done][self.rank :: self.world_size]}
+        self.done = 0
+
+    def state_dict(self):
+        wrong = {
+            "rank": self.done // self.world_size,
+            "ahead": self.done and self.done + 4,
+            "spent": self.done or 96,
+            "twice": self.done - self.skipped,
+        }
+        return {"done": wrong.get(self.fault, self.done)}
+
+    def load_state_dict(self, state):
+        self.done = state["done"] * (self.world_size if self.fault == "rank" else 1)
+
+
+def resumable(rank, world_size, seed, fault=""):
+    return Resumable(rank, world_size, seed, fault)
 
 
 class Breaking:

@@ -22,7 +22,9 @@ IN_DATA, BY_WORKERS = "CORE-01[check=repeats]", "MP-01[check=repeats]"
 
 def audit(auditor, line):
     factory, *options = line.replace("LOADERS", str(LOADERS)).split()
-    return auditor.audit(f"{LOADERS}:{factory}", *options)
+    brief = [] if "--epochs" in options else ["--epochs", 2, "--seeds", 1]
+    one_node = [] if "--nodes" in options or factory == "by_variable" else ["--nodes", 1]
+    return auditor.audit(f"{LOADERS}:{factory}", *options, *brief, *one_node)
 
 
 def assert_says(found, expected):
@@ -81,7 +83,7 @@ def test_a_right_loader_passes(auditor, line, remarks):
             {"SEED-05": "each worker has a copy of one generator"},
         ),
         ("augmented --arg fault=ranks --id id --workers 1", {"SEED-05": "ranks 0 and 1"}),
-        ("ours --arg divided=1", {LOSS: "divides_itself"}),
+        ("ours --arg divided=1", {"SHARD-01": "ShardingError"}),
         ("weighted", {IN_DATA: "--with-replacement"}),
         ("breaking --arg how=raise", {"SHARD-01": "rank 1 raised ZeroDivisionError in epoch 0"}),
         ("breaking --arg how=die", {"SHARD-01": "rank 1 was killed by SIGKILL"}),
@@ -92,6 +94,51 @@ def test_a_wrong_loader_fails_for_its_own_cause(auditor, line, findings):
     done = audit(auditor, line)
     assert (done.returncode, set(done.failed)) == (1, set(findings)), done.stdout + done.stderr
     assert_says(done.failed, findings)
+
+
+@pytest.mark.parametrize(
+    ("line", "findings"),
+    [
+        ("by_variable --arg name=LOCAL_RANK --id id", {"SHARD-01[check=nodes]": "not by LOCAL_RANK"}),
+        ("by_variable --arg name=RANK --id id --nodes 2 --world-size 2", {}),
+        ("by_length --id id --epochs 4 --seeds 3", {"SHARD-03": "form the batches before they are dealt"}),
+        ("split --id id --held-out LOADERS:other_part --world-size 1", {}),
+        (
+            "split --id id --held-out LOADERS:other_part --arg bound=70 --world-size 1",
+            {"DATA-02": "10 of the 31 samples"},
+        ),
+        ("sampled --id id --evaluation --workers 0", {"SHARD-05": "counted twice, as padding"}),
+        ("ours_augmented --id id --world-size 1", {"SEED-05": "workers 0 and 1"}),
+        ("resumable --id id --arg fault=rank --world-size 2", {"ELASTIC-03[check=ranks]": "--fixed-size"}),
+        ("resumable --id id --arg fault=ahead --world-size 1", {"CKPT-01[check=mid-epoch]": "prefetched"}),
+        (
+            "resumable --id id --arg fault=reset --world-size 1",
+            {"CKPT-01[check=mid-epoch]": "set_epoch undoes"},
+        ),
+        (
+            "resumable --id id --arg fault=spent --world-size 1",
+            {"CKPT-02[check=epoch-end]": "an epoch is skipped"},
+        ),
+        (
+            "resumable --id id --arg fault=twice --world-size 1",
+            {"CKPT-03[check=twice]": "since the last resume"},
+        ),
+    ],
+)
+def test_nodes_seeds_validation_and_resumes(auditor, line, findings):
+    done = audit(auditor, line)
+    assert (done.returncode, set(done.failed)) == (int(bool(findings)), set(findings)), (
+        done.stdout + done.stderr
+    )
+    assert_says(done.failed, findings)
+
+
+def test_a_right_resume_is_tried_at_every_point(auditor):
+    done = audit(auditor, "resumable --id id")
+    assert (done.returncode, done.failed) == (0, {})
+    points = {id.partition("=")[2][:-1] for id in done.passed if id.startswith(("CKPT", "ELASTIC"))}
+    assert points == {"mid-epoch", "last-step", "epoch-end", "later-epoch", "later-epochs", "twice", "ranks"}
+    assert "6 resumes" in done.stdout
 
 
 def test_ranks_hash_strings_differently_as_under_torchrun(auditor):
@@ -225,8 +272,8 @@ def test_the_memory_benchmark_runs(auditor, monkeypatch, capsys):
     assert "Above the loader's own memory: -1 MB" in capsys.readouterr().out
 
 
-def test_the_readme_shows_what_its_audit_prints(auditor):
-    (block,) = (block for block in blocks("README.md", "console") if "loaderproof audit" in block)
+def test_the_manual_shows_what_its_audit_prints(auditor):
+    (block,) = (block for block in blocks("docs/audit.md", "console") if "loaderproof audit" in block)
     command, *shown = block.splitlines()
     done = auditor.call(*shlex.split(command)[2:])
     assert done.returncode == 1

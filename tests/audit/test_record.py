@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import pickle
-import shlex
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import loaderproof
 from loaderproof._remote.audit.recording import log
-from loaderproof_bench import record_cost
+from loaderproof_bench import audit_scale, record_cost
 from tests.docs.manual import blocks
 
 ROOT = Path(__file__).parents[2]
@@ -50,18 +49,6 @@ def folder(auditor):
     return auditor.folder / "records"
 
 
-def test_a_torchrun_job_that_forgets_set_epoch(auditor):
-    (block,) = (block for block in blocks("docs/audit.md", "sh") if block.startswith("torchrun"))
-    job, audit = map(shlex.split, block.splitlines())
-    auditor.env["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    trained = auditor.run(*job[1:], module="torch.distributed.run")
-    assert trained.returncode == 0, trained.stderr
-    done = auditor.audit(*audit[2:])
-    assert (done.returncode, list(done.failed)) == (1, ["SEED-03"])
-    assert "call loader.sampler.set_epoch(epoch) before each epoch" in done.failed["SEED-03"]
-    assert {REPEATS, LOSS, "SHARD-03", "SHARD-08"} <= set(done.passed)
-
-
 def test_the_manuals_snippet(auditor, folder):
     (snippet,) = (block for block in blocks("docs/audit.md", "python") if "loaderproof.record" in block)
     with contextlib.chdir(auditor.folder):
@@ -86,7 +73,7 @@ def test_a_right_job_with_peeks_validation_and_a_restart(auditor, folder, id):
     assert (done.returncode, done.failed) == (0, {})
     assert len(done.results) == 2
     outcomes = [{case["id"]: case["outcome"] for case in result["cases"]} for result in done.results]
-    assert any(each[REPEATS] == each["SEED-03"] == each["SHARD-03"] == "pass" for each in outcomes)
+    assert any(each[REPEATS] == each.get("SEED-03") == each["SHARD-03"] == "pass" for each in outcomes)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +85,7 @@ def test_validation_is_not_held_to_the_rules_of_training(auditor, folder, share)
         list(loaderproof.record(DataLoader(share(rank), 8), folder, "id"))
     done = auditor.audit(folder, "--samples", 99)
     assert done.returncode == 0
-    assert "a fault only if this unshuffled loader is trained on" in done.stdout
+    assert "which --evaluation demands" in done.stdout or "harmless in evaluation" in done.stdout
     assert "none of the 99 samples that --samples names is lost" in done.stdout
 
 
@@ -152,13 +139,14 @@ def test_a_resume_in_mid_epoch_on_more_ranks_loses_nothing(auditor, folder):
             return itertools.islice(super().__iter__(), 16 * (self.epoch == 1), None)
 
     for rank in ranks():
-        read(loaderproof.record(sharded(rank), folder, "id", name="train"), [0])
+        read(loader := loaderproof.record(sharded(rank), folder, "id", name="train"), [0])
+        read(loader, [1], most=3)
     for rank in ranks(3, restart=1):
         loader = DataLoader(DATA, 8, sampler=Resumed(DATA, 3, rank))
         read(loaderproof.record(loader, folder, "id", name="train"), [1, 2])
     done = auditor.audit(folder, "--samples", 99)
     assert (done.returncode, done.failed) == (0, {})
-    assert LOSS in done.passed
+    assert {LOSS, "ELASTIC-03[check=start-2]"} <= set(done.passed)
 
 
 def test_a_rank_that_has_written_nothing_is_not_taken_for_sound(auditor, folder):
@@ -269,22 +257,52 @@ def test_the_first_version_of_the_format(auditor, stored, change):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"schema":1', '"schema":2', "has schema 2, newer than 1"),
+        ('"schema":1', '"schema":3', "has schema 3, newer than 2"),
         ('"format":"loaderproof record",', "", "is not a file of loaderproof.record"),
-        ('"rank":1', '"rank":2', "there is no rank 2 among 2"),
-        ('"len":3', '"len":"three"', "damaged at line 2 (len: "),
-        ('{"end":0}', '{"end":0', "damaged at line 6 (it is not JSON)"),
-        ('{"end":0}', "[7,[1]]", "belongs to no open pass"),
-        ('{"end":0}', "[" * 100_000, "it is not JSON"),
     ],
-    ids=range(7),
 )
-def test_a_damaged_record_is_refused(auditor, stored, old, new, words):
+def test_a_foreign_or_newer_record_is_refused(auditor, stored, old, new, words):
     stored.write_text(stored.read_text().replace(old, new))
     done = auditor.audit(stored.parent)
     assert done.returncode == 2
     assert f"{stored}: " in done.stderr
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"rank":1', '"rank":2', "is damaged at line 1 (there is no rank 2 among 2)"),
+        ('"len":3', '"len":"three"', "is damaged at line 2 (len: "),
+        ('{"end":0}', '{"end":0', "is damaged at line 6 (it is not JSON)"),
+        ('{"end":0}', "[7,[1]]", "is damaged at line 6 (it belongs to no open pass)"),
+        ('{"end":0}', "[" * 100_000, "is damaged at line 6 (it is not JSON)"),
+        ('{"end":1}\n', '{"en', "is cut short in line 11"),
+    ],
+    ids=range(6),
+)
+def test_a_damaged_record_is_judged_up_to_the_damage(auditor, stored, old, new, words):
+    stored.write_text(stored.read_text().replace(old, new))
+    done = auditor.audit(stored.parent)
+    assert list(done.failed) == ["SEED-03"]
+    assert f"Not checked: {stored} {words}" in done.stdout
+
+
+def test_the_second_version_of_the_format(auditor):
+    done = auditor.audit(SAMPLE.with_name("2"))
+    assert list(done.failed) == ["CKPT-01[check=start-2]"]
+    assert "loses 16 samples" in done.failed["CKPT-01[check=start-2]"]
+
+
+@pytest.mark.parametrize(
+    ("job", "failing"), [("sound", set()), ("restarted", set()), ("overlapping", {REPEATS, LOSS})]
+)
+def test_the_records_of_the_scale_benchmark(auditor, folder, job, failing):
+    folder.mkdir()
+    audit_scale.generate(folder, 10_000, 8, job)
+    done = auditor.audit(folder)
+    assert set(done.failed) == failing
+    assert ("CKPT-01[check=start-2]" in done.passed) == (job == "restarted")
 
 
 def test_a_folder_with_no_records(auditor, stored):

@@ -8,9 +8,10 @@ from typing import Any
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._audit.command import check_folder, name_of
+from loaderproof._audit.data import no_progress
 from loaderproof._audit.factory.ranks import servers
 from loaderproof._audit.factory.runs import FactoryRuns, validate
-from loaderproof._audit.options import Options
+from loaderproof._audit.options import Options, usual_world_size
 from loaderproof._audit.results import Audited
 from loaderproof._harness.environments.importable import import_paths, through_file
 from loaderproof._remote.audit.identity.ids import Id, names_function
@@ -33,6 +34,14 @@ def assert_sound(
     via: str | None = None,
     python: str | os.PathLike[str] | None = None,
     timeout_scale: float = 1.0,
+    nodes: int | None = None,
+    evaluation: bool = False,
+    held_out: Callable[..., Any] | str | None = None,
+    tokens: str | None = None,
+    epochs: int | None = None,
+    seeds: int | None = None,
+    fixed_size: bool = False,
+    strict: bool = False,
 ) -> None:
     """Audit a factory, `file.py:factory` or a folder of records. The keywords are the command's options.
 
@@ -43,7 +52,7 @@ def assert_sound(
     roots: list[str] = []
     try:
         options = Options(
-            world_size=2 * replicas if world_size is None else world_size,
+            world_size=usual_world_size(replicas, nodes) if world_size is None else world_size,
             workers=workers,
             id=None if id is None else _spec(id, roots) if callable(id) else str(id),
             id_is_function=callable(id) or names_function(id),
@@ -54,20 +63,28 @@ def assert_sound(
             replicas=replicas,
             via=via,
             timeout_scale=timeout_scale,
+            nodes=nodes,
+            evaluation=evaluation,
+            held_out=_spec(held_out, roots) if callable(held_out) else held_out,
+            tokens=tokens,
+            epochs=epochs,
+            seeds=seeds,
+            fixed_size=fixed_size,
+            strict=strict,
         )
         subject = _spec(factory, roots) if callable(factory) else os.fspath(factory)
         if os.path.isdir(subject):
-            audited = check_folder(Path(subject), options, lambda text: None)
+            audited = check_folder(Path(subject), options, no_progress)
         else:
             validate(subject, options)
             with servers(via, os.fspath(python) if python else None, [*roots, *import_paths()]) as harness:
-                runs = FactoryRuns(harness, subject, options, lambda text: None)
+                runs = FactoryRuns(harness, subject, options, no_progress)
                 runs.perform()
             audited = [Audited.of(name_of(subject), runs.data)]
     except (AdapterError, InputError, UsageError) as error:
         raise ValueError(str(error)) from None
-    text = printable("\n".join(line for each in audited for line, _ in each.lines()))
-    if unsound := [each for each in audited if each.having("fail") or each.blind or not each.having("pass")]:
+    text = printable("\n".join(line for each in audited for line, _ in (*each.lines(), *each.ending())))
+    if unsound := [each for each in audited if each.fails or each.blind or not each.having("pass")]:
         raise AssertionError(" ".join(each.conclusion() for each in unsound) + f"\n\n{text}")
     print(text)
 

@@ -1,15 +1,16 @@
 """One run of `audit`: gather, check, write, and say."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from loaderproof._audit.data import ShowProgress
 from loaderproof._audit.factory.ranks import servers
 from loaderproof._audit.factory.runs import FactoryRuns, validate
 from loaderproof._audit.options import Options
 from loaderproof._audit.progress import showing_progress
-from loaderproof._audit.records.folder import read_folder
+from loaderproof._audit.records.folder import READING_SHARE, read_folder
 from loaderproof._audit.results import Audited
 from loaderproof._harness.controller.host import host_warnings
 from loaderproof._session import junit
@@ -19,21 +20,21 @@ from loaderproof._util.errors import Exit, gravest
 from loaderproof._util.terminal import say, warn
 
 
-def audit_folder(folder: Path, options: Options, out: Path, rerun: Sequence[str]) -> Exit:
+def audit_folder(folder: Path, options: Options, out: Path, rerun: Sequence[str], name: str = "") -> Exit:
     with showing_progress(f"Auditing the records in {folder}") as progress:
-        audited = check_folder(folder, options, progress)
+        audited = check_folder(folder, options, progress, name)
     return _conclude(audited, {}, out, rerun, complete=True)
 
 
-def check_folder(folder: Path, options: Options, progress: Callable[[str], None]) -> list[Audited]:
-    loaders_data, name = (
-        read_folder(folder, options, progress),
-        Path(os.path.abspath(folder)).name or "records",
-    )
-    return [
-        Audited.of(f"{name}:{data.recorded}" if len(loaders_data) > 1 else name, data)
-        for data in loaders_data
-    ]
+def check_folder(folder: Path, options: Options, progress: ShowProgress, name: str = "") -> list[Audited]:
+    loaders_data = read_folder(folder, options, progress)
+    name, audited = name or Path(os.path.abspath(folder)).name or "records", []
+    for at, data in enumerate(loaders_data):
+        progress(f"checking {data.recorded}", READING_SHARE + (1 - READING_SHARE) * at / len(loaders_data))
+        # A watched job may have more loaders at its next audit, and each must keep its result file.
+        several = len(loaders_data) > 1 or data.watched
+        audited.append(Audited.of(f"{name}:{data.recorded}" if several else name, data))
+    return audited
 
 
 def name_of(factory: str) -> str:
@@ -78,7 +79,8 @@ def _conclude(
             say(line, style)
     say()
     for each in audited:
-        say(each.conclusion(), "red" if each.having("fail") else "yellow" if each.blind else "green")
+        for line, style in each.ending():
+            say(line, style)
     names, paths = DistinctNames(), []
     for each in audited:
         name = names.claim(each.name)
@@ -92,4 +94,4 @@ def _conclude(
     say(f"Report: {write_page(out, paths)}")
     if not any(each.having("pass") or each.having("fail") for each in audited):
         return Exit.USAGE
-    return gravest(Exit.FAILED for each in audited if each.having("fail"))
+    return gravest(Exit.FAILED for each in audited if each.fails)

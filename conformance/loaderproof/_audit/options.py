@@ -1,15 +1,24 @@
 """What the user asks of an audit."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from loaderproof._util.errors import UsageError
 
+RECORDED = ("samples", "with_replacement", "replicas", "evaluation", "tokens")
+"""The options that `watch` stores with its records, so that a later audit of them need not repeat them."""
 FRAMEWORKS = ("lightning", "accelerate")
 MOST_RANKS = 64
 MOST_WORKERS = 64
 _MOST_COUNT = 10**15
+_MOST_REPEATS = 1000
+
+
+def usual_world_size(replicas: int, nodes: int | None) -> int:
+    """Two shards, and two ranks on each of the nodes that were asked for."""
+    return math.lcm(2 * replicas, 2 * nodes if nodes and nodes > 1 else 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +34,14 @@ class Options:
     replicas: int = 1
     via: str | None = None
     timeout_scale: float = 1.0
+    nodes: int | None = None
+    evaluation: bool = False
+    held_out: str | None = None
+    tokens: str | None = None
+    epochs: int | None = None
+    seeds: int | None = None
+    fixed_size: bool = False
+    strict: bool = False
 
     def __post_init__(self) -> None:
         ranges = {
@@ -33,6 +50,9 @@ class Options:
             "samples": (self.samples, 1, _MOST_COUNT),
             "max-batches": (self.max_batches, 1, _MOST_COUNT),
             "world-size": (self.world_size, 1, MOST_RANKS),
+            "nodes": (self.nodes, 1, MOST_RANKS),
+            "epochs": (self.epochs, 2, _MOST_REPEATS),
+            "seeds": (self.seeds, 1, _MOST_REPEATS),
         }
         for flag, (value, least, most) in ranges.items():
             if value is not None and not least <= value <= (most or value):
@@ -42,6 +62,10 @@ class Options:
             raise UsageError(f"--via takes {' or '.join(FRAMEWORKS)}, not {self.via!r}.")
         if self.id == "":
             raise UsageError("--id is empty; give a key, an index, a dotted path or file.py:function.")
+        if self.tokens == "":
+            raise UsageError("--tokens is empty; give the key of the token ids, or . for the whole batch.")
+        if self.evaluation and self.with_replacement:
+            raise UsageError("--evaluation counts each sample once, so it excludes --with-replacement.")
         if not self.timeout_scale > 0:
             raise UsageError("--timeout-scale must be above 0.")
         if taken := sorted({"rank", "world_size", "num_workers"} & set(self.args)):

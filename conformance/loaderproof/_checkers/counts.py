@@ -18,7 +18,23 @@ def _as_keys(ids: Ids) -> Keys:
 
 
 def distinct(keys: Keys) -> Keys:
-    return np.unique(keys, return_counts=True)[0]  # without the counts NumPy hashes, several times slower
+    return counted([keys])[0]
+
+
+def counted(parts: Sequence[Keys]) -> tuple[Keys, Keys]:
+    """As `np.unique` with counts, in a third of its memory."""
+    keys = np.concatenate(parts)
+    keys.sort()
+    first = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=first[1:])
+    if (again := len(keys) - int(np.count_nonzero(first))) == 0:
+        return keys, np.broadcast_to(np.int32(1), keys.shape)
+    keys = keys[first]
+    if again > len(keys) // 2:
+        return keys, np.diff(np.flatnonzero(first), append=len(first)).astype(np.int32)
+    times: Any = np.ones(len(keys), np.int32)
+    np.add.at(times, np.flatnonzero(~first) - np.arange(1, again + 1), 1)
+    return keys, times
 
 
 def repeats_in(keys: Keys) -> int:

@@ -32,3 +32,45 @@ class Traits:
     stateful: bool = False
     once: bool = False
     """An iterator, which has only one epoch."""
+    replacement: bool = False
+    """One of torch's samplers that are meant to repeat and to skip samples."""
+    chosen: bool = False
+    """The sampler was given the indices to use, which need not be all."""
+    marks_padding: bool = False
+    """It tells the loop which samples are padding, as Accelerate and the reference do."""
+    own_sampler: bool = False
+    """The user wrote its sampler or its batch sampler."""
+    len_unsure: bool = False
+    """The recorded `len` is missing, or may be out of date."""
+    reads_ahead: bool = False
+    """Something between the loader and the loop may hold batches back."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """An underlying map-style dataset."""
+
+    kind: str
+    size: int
+    digest: int
+    """Of a few of the samples that it holds if `stored`, and otherwise of its settings."""
+    stored: bool = False
+    names: int | None = None
+    """As `digest`, but of texts and single integers alone, if these tell the samples apart."""
+    catalog: int | None = None
+    """Names the file that has a digest of every sample."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetInfo:
+    """A recorded index counts through the `sources`, laid end to end."""
+
+    sources: tuple[Source, ...]
+    members: int | None = None
+    """A digest of the indices of a subset, sorted."""
+    order: int | None = None
+    """A digest of those indices as they stand."""
+
+
+def catalog_name(number: int) -> str:
+    return f"catalog-{number % 2**64:016x}.bin"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from loaderproof._spec import REQUIREMENTS
+from loaderproof._spec.audit import ALL_REQUIREMENTS
 from loaderproof_reports._analysis.explanations import effect_of, rerun_rate
 from loaderproof_reports._text import printable
 
@@ -45,6 +45,6 @@ def particulars(case: "CaseResult", effect: str, setup_label: str = "Setup") -> 
 def describe_case(case: "CaseResult") -> str:
     blame = "the harness or the adapter failed: " if case.outcome == "error" else ""
     lines = [f"{case.requirement}: {blame}{case.message}"]
-    lines += particulars(case, REQUIREMENTS[case.requirement].effect)
+    lines += particulars(case, ALL_REQUIREMENTS[case.requirement].effect)
     lines += [f"\n{key}:\n{case.evidence[key]}" for key in LONG_EVIDENCE if case.evidence.get(key)]
     return printable("\n".join(lines))

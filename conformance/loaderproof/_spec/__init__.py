@@ -35,7 +35,7 @@ class Requirement:
 
     @property
     def profile(self) -> str:
-        return PROFILE_OF_AREA[self.area]
+        return PROFILE_OF_AREA.get(self.area, "audit")
 
 
 REQUIREMENTS = {

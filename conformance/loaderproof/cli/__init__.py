@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from loaderproof.cli.audit import audit
+from loaderproof.cli.audit import audit, watch
 from loaderproof.cli.bench import bench
 from loaderproof.cli.check import check
 from loaderproof.cli.compare import compare
@@ -16,6 +16,7 @@ __all__ = ["main"]
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "check": check,
+    "watch": watch,
     "audit": audit,
     "bench": bench,
     "report": report,

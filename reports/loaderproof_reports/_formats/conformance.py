@@ -69,6 +69,22 @@ class CaseResult(BaseModel):
         return (recorded if isinstance(recorded, dict) else {}) | self.params
 
 
+class AuditFinding(BaseModel):
+    requirement: str
+    message: str
+    fix: str
+
+
+class AuditSummary(BaseModel):
+    """An audit's verdict in words, with which its page opens."""
+
+    conclusion: str
+    findings: list[AuditFinding]
+    covered: str
+    unchecked: list[str]
+    outside: list[str]
+
+
 class ConformanceResult(StoredResult):
     description: ClassVar[str] = "conformance result"
     newest_schema: ClassVar[int] = CONFORMANCE_SCHEMA
@@ -83,6 +99,7 @@ class ConformanceResult(StoredResult):
     requirements: list[RequirementInfo]
     """The whole registry, whatever was selected."""
     cases: list[CaseResult]
+    audit_summary: AuditSummary | None = None
 
     @property
     def machine_id(self) -> str:

@@ -79,6 +79,7 @@ def _context(shown: list[Checked], testbeds: list[Testbed], out_dir: Path) -> di
     return {
         "answers": ranked,
         "columns": columns,
+        "audits": [checked for checked in columns if checked.result.audit_summary],
         "rows": rows,
         "profiles": list(dict.fromkeys(row.requirement.profile for row in rows)),
         "findings": [[row.cells[at] for row in rows if row.cells[at].finding] for at in range(len(columns))],

@@ -1,12 +1,26 @@
 """Pure functions from audit data to verdicts, under the ids of the suite."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from loaderproof._audit.checkers import loss, order, randomness, repeats, steps
+from loaderproof._audit.checkers import (
+    datasets,
+    evaluation,
+    loss,
+    mixtures,
+    order,
+    randomness,
+    repeats,
+    replicas,
+    restarts,
+    resumes,
+    steps,
+    tokens,
+)
 from loaderproof._audit.checkers.samples import Samples
-from loaderproof._audit.checkers.verdict import Verdict, failed, unchecked
+from loaderproof._audit.checkers.verdict import Verdict, failed, passed, unchecked
 from loaderproof._audit.data import AuditData
-from loaderproof._spec import REQUIREMENTS
+from loaderproof._spec.audit import ALL_REQUIREMENTS
 
 __all__ = ["Verdict", "check"]
 
@@ -15,19 +29,10 @@ def check(data: AuditData) -> list[Verdict]:
     if data.shortage:
         return [unchecked("CORE-01", data.shortage)]
     verdicts = _breakdown(data) or _delivery(data)
-    if data.evaluation:
-        verdicts = [_for_evaluation(verdict) for verdict in verdicts]
-    ids = list(REQUIREMENTS)
+    if data.evaluation or data.options.evaluation:
+        verdicts = evaluation.excused(data, verdicts)
+    ids = list(ALL_REQUIREMENTS)
     return sorted(verdicts, key=lambda verdict: ids.index(verdict.requirement))
-
-
-def _for_evaluation(verdict: Verdict) -> Verdict:
-    """Validation may read everything on each rank, or shard exactly and so take unequal steps."""
-    harmless = verdict.requirement == "SHARD-03" or verdict.message.startswith(repeats.NO_SHARDING)
-    if verdict.outcome != "fail" or not harmless:
-        return verdict
-    message = f"{verdict.message}; a fault only if this unshuffled loader is trained on"
-    return replace(unchecked(verdict.requirement, message), check=verdict.check)
 
 
 def _breakdown(data: AuditData) -> list[Verdict]:
@@ -49,12 +54,74 @@ def _delivery(data: AuditData) -> list[Verdict]:
     again, runs = steps.whole_again(data)
     data = replace(data, runs=runs)
     samples = Samples(data)
+    found = {(each.requirement, each.check): each for each in (*again, *_of_epochs(samples))}
+    for later in _in_further_epochs(data):
+        if (earlier := found.get(key := (later.requirement, later.check))) is None or not earlier.failed:
+            found[key] = later
+    verdicts = [*found.values(), *_on_other_nodes(samples, list(found.values()))]
+    for checker in (order, randomness, evaluation, mixtures, resumes, restarts):
+        verdicts += checker.check(samples)
+    verdicts += [replace(unchecked(id, why), check="omitted") for id, why in data.omitted.items()]
+    return _without_echoes(verdicts)
+
+
+def _of_epochs(samples: Samples) -> list[Verdict]:
+    """What holds for each epoch by itself."""
+    data = samples.data
+    by_tokens = list(tokens.check(samples))
+    rows = Samples(replace(data, options=replace(data.options, samples=None))) if by_tokens else samples
+    by_rows = [*repeats.check(rows), *loss.check(rows)]
+    if by_tokens and not data.identified:  # a packed row is no sample
+        quiet = not any(verdict.failed for verdict in by_tokens)
+        by_rows = [
+            each
+            for each in by_rows
+            if each.requirement == "SHARD-11" or (quiet and each.failed and each.check == "repeats")
+        ]
+    verdicts = [*by_tokens, *by_rows, *steps.equal_steps(data), *steps.true_length(data)]
+    return [*verdicts, *datasets.check(samples), *replicas.check(samples)]
+
+
+def _in_further_epochs(data: AuditData) -> Iterator[Verdict]:
+    """Only findings count. Another seed may choose other samples than the run on one rank had."""
+    if not data.further:
+        return
+    again, runs = steps.whole_again(replace(data, runs=data.further))
+    samples = Samples(replace(data, runs=runs))
+    comparable = data.stride or data.options.samples or all(map(samples.comparable, samples.data.epochs))
+    for verdict in (*again, *_of_epochs(samples)):
+        if verdict.failed and (comparable or verdict.check != "loss"):
+            yield verdict
+
+
+def _on_other_nodes(samples: Samples, usual: list[Verdict]) -> Iterator[Verdict]:
+    """A fault that one node does not have comes from what differs between nodes."""
+    data = samples.data
+    if (epoch := data.other_nodes) is None:
+        return
+    other = _of_epochs(Samples(replace(data, runs=[[epoch]])))
+    one, several = (other, usual) if (data.options.nodes or 1) > 1 else (usual, other)
+    if any(verdict.failed for verdict in one):
+        return
+    if faults := [verdict for verdict in several if verdict.failed]:
+        fault = next((verdict for verdict in faults if verdict.check.startswith("repeat")), faults[0])
+        message = f"on several nodes, but not on one, {fault.message.removeprefix(repeats.SAME_SHARD)}"
+        yield replace(failed("SHARD-01", message, repeats.BY_NODE, fault.evidence), check="nodes")
+    else:
+        yield replace(passed("SHARD-01", "it is as right on several nodes as on one"), check="nodes")
+
+
+def _without_echoes(verdicts: list[Verdict]) -> list[Verdict]:
+    """A finding that only follows from another must not name a fix of its own."""
+    faults = {(verdict.requirement, verdict.check): verdict for verdict in verdicts if verdict.failed}
+    if cause := faults.get(("SHARD-01", "nodes")):
+        echoes = [each for each in faults.values() if each.requirement in ("SHARD-01", "SHARD-11", "SEED-06")]
+    elif cause := next((each for each in faults.values() if each.check.endswith("later-epochs")), None):
+        echoes = [each for each in faults.values() if each.check == "loss" or each.requirement == "CORE-04"]
+    else:
+        return verdicts
     return [
-        *again,
-        *repeats.check(samples),
-        *loss.check(samples),
-        *steps.equal_steps(data),
-        *steps.true_length(data),
-        *order.check(samples),
-        *randomness.check(samples),
+        replace(each, fix=cause.fix) if each in echoes else each
+        for each in verdicts
+        if not (each in echoes and each.requirement == "SEED-06")
     ]

@@ -7,10 +7,12 @@ import numpy as np
 
 from loaderproof._audit.checkers.samples import CERTAIN, Samples
 from loaderproof._audit.data import Epoch
-from loaderproof._checkers.counts import distinct, repeats_in
+from loaderproof._checkers.counts import counted, distinct, repeats_in
 from loaderproof._history.epochs import Keys
 
 _DUPLICATES = "some samples have equal content, and may be true duplicates; give {}"
+_IGNORED = "indices repeat, but with other content, so the dataset may ignore them or augment; give --id"
+_GUESSED = "the field that looks like an id repeats, but may not be unique; name the id with --id"
 _ENDLESS = "samples come again, but the epoch has no known end, and the stream may have begun another lap"
 
 
@@ -28,7 +30,7 @@ class Repeats:
 
 
 def count_repeats(samples: Samples, epoch: Epoch) -> Repeats:
-    if all(each.finite for each in epoch.ranks) or not repeats_in(epoch.keys):
+    if all(each.finite for each in epoch.ranks) or not epoch.repeats:
         return _count(samples, epoch, endless=False)
     found = _count(samples, _first_lap(samples, epoch), endless=True)
     lap_is_known = samples.duplicates and all(
@@ -62,7 +64,7 @@ def _before_a_repeat(keys: Keys) -> int:
 
 def _count(samples: Samples, epoch: Epoch, endless: bool) -> Repeats:
     data = samples.data
-    keys, times = np.unique(epoch.keys, return_counts=True)
+    keys, times = epoch.tally
     if samples.comparable(epoch):
         found = _against(samples, epoch, keys, times, samples.due(keys))
     elif not data.identified or data.baseline is None:
@@ -71,6 +73,10 @@ def _count(samples: Samples, epoch: Epoch, endless: bool) -> Repeats:
         return Repeats(epoch, keys[:0], doubt="samples repeat even on one rank, and not always the same ones")
     else:
         found = _against(samples, epoch, keys, times, np.ones_like(times))
+    if data.by == "index" and max(found.in_data, found.by_ranks) and samples.contradicted([epoch]):
+        return Repeats(epoch, keys[:0], doubt=_IGNORED)
+    if data.by == "guess" and found.in_data:
+        return replace(found, in_data=0, doubt=_GUESSED)
     if epoch.world_size == 1:
         return replace(found, in_data=found.in_data + found.by_ranks, by_ranks=0)
     return found
@@ -106,7 +112,7 @@ def _against(samples: Samples, epoch: Epoch, keys: Keys, times: Keys, due: Keys)
 
 def _by_place(samples: Samples, epoch: Epoch, repeated: Keys) -> Repeats:
     """Duplicates in the data fall anywhere, but the copies that sharding makes never share a worker."""
-    data, total, allowed = samples.data, repeats_in(epoch.keys), samples.padding(epoch)
+    data, total, allowed = samples.data, epoch.repeats, samples.padding(epoch)
     found = Repeats(epoch, repeated, doubt="" if samples.can_tell(epoch) else samples.why_not)
     if total < allowed:
         return replace(found, remainder=total)
@@ -118,12 +124,12 @@ def _by_place(samples: Samples, epoch: Epoch, repeated: Keys) -> Repeats:
         return apart if places > 1 and apart > max(likely, 2 * samples.duplicates) else 0
 
     by_workers = beyond_chance(in_ranks - in_workers, in_workers, len(epoch.ranks[0].streams()))
-    if data.identified and not in_workers and 4 * in_ranks >= len(epoch.keys):
+    if data.identified and not in_workers and 4 * in_ranks >= epoch.size:
         by_workers = in_ranks
     by_ranks = beyond_chance(total - in_ranks, in_ranks - by_workers, len(epoch.ranks))
     if not data.identified:
         traits = epoch.ranks[0].traits
-        dealt_once = traits.size is not None and epoch.whole and len(epoch.keys) < traits.size + allowed
+        dealt_once = traits.size is not None and epoch.whole and epoch.size < traits.size + allowed
         if traits.order == "sequential" and dealt_once:
             by_ranks = 0  # the data may be laid out so that each rank gets one copy
         doubt = found.doubt if data.baseline else _DUPLICATES.format(data.id_flag)
@@ -143,7 +149,7 @@ def too_few_read(samples: Samples, epoch: Epoch) -> str:
     if epoch.whole or ranks < 2 or not size or first.traits.order != "shuffled":
         return ""
     enough = math.sqrt(2 * size * (CERTAIN + 2 * ranks) * ranks / (ranks - 1))
-    if len(epoch.keys) >= min(enough, size / 2) or samples.options.via == "accelerate":
+    if epoch.size >= min(enough, size / 2) or samples.options.via == "accelerate":
         return ""
     if baseline is None:
         dealt = first.length is not None and first.length * epoch.batch * ranks < 1.5 * size
@@ -161,10 +167,10 @@ def unsharded(samples: Samples, epoch: Epoch) -> bool:
     if baseline is not None and baseline.ended and epoch.whole:
         shards = [len(distinct(each.keys)) for each in epoch.ranks]
         return min(shards) >= 0.75 * len(samples.known)
-    return alike(epoch)
+    return alike(epoch) and not all(each.sampler_divides for each in epoch.ranks)
 
 
 def alike(epoch: Epoch) -> bool:
     common = min(len(each.keys) for each in epoch.ranks)
     heads = [each.keys[:common] for each in epoch.ranks]
-    return min(len(distinct(head)) for head in heads) >= 0.85 * len(distinct(np.concatenate(heads)))
+    return min(len(distinct(head)) for head in heads) >= 0.85 * len(counted(heads)[0])

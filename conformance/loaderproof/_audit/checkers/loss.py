@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from loaderproof._audit.checkers.samples import Samples, droppable
-from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, passed, unchecked, unfinished
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import count
 
@@ -15,10 +15,10 @@ def check(samples: Samples) -> Iterator[Verdict]:
     data, options = samples.data, samples.options
     id = "SHARD-01" if data.world_size > 1 else "MP-01" if (data.traits.workers or 0) > 1 else "CORE-01"
     if options.with_replacement:
-        verdict = unchecked(id, "with --with-replacement, an epoch need not hold every sample")
+        verdict = moot(id, "with --with-replacement, an epoch need not hold every sample")
     elif options.max_batches and not all(epoch.whole for epoch in data.epochs):
         verdict = unchecked(id, "--max-batches ends the epoch early, so loss is not checked")
-    elif options.samples is None and not (data.baseline and data.baseline.ended):
+    elif all(expected_samples(samples, epoch) is None for epoch in data.epochs):
         why = data.no_baseline or "nothing says how many samples there are"
         verdict = unchecked(id, f"{why}; to check loss, pass this one's number as --samples N")
     else:
@@ -27,6 +27,12 @@ def check(samples: Samples) -> Iterator[Verdict]:
         fix = "they are lost on one rank too: look for a filter, a swallowed error or a wrong --samples"
         verdict = replace(verdict, requirement="CORE-01", fix=fix)
     yield replace(verdict, check="loss")
+
+
+def expected_samples(samples: Samples, epoch: Epoch) -> int | None:
+    """By the user's word, the run on one rank, or the length of a job's dataset."""
+    baseline = samples.data.baseline
+    return samples.options.samples or (len(baseline.keys) if baseline and baseline.ended else epoch.offered)
 
 
 def _short_on_one_rank(data: AuditData) -> bool:
@@ -40,8 +46,9 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
     if epoch is None or not epoch.whole:
         return unfinished(id, "no epoch was read to its end by every rank")
     data, stated = samples.data, samples.options.samples
-    expected = stated or len(samples.known) + samples.duplicates
-    keys, times = np.unique(epoch.keys, return_counts=True)
+    if (expected := expected_samples(samples, epoch)) is None:
+        return unfinished(id, "nothing says how many samples there are; pass their number as --samples N")
+    keys, times = epoch.tally
     # Counts are compared, not sets: a loader may choose other samples for each epoch.
     if samples.comparable(epoch):
         delivered = int(np.minimum(times, samples.due(keys)).sum())
@@ -55,9 +62,10 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
     if not exact:
         delivered = int(times.sum())
     lost, displaced = expected - delivered, int(times.sum()) - delivered
-    missing = np.setdiff1d(samples.known, keys, assume_unique=True)
-    missing = missing if samples.comparable(epoch) else missing[:0]
-    measure = "that --samples names" if stated else "that one rank delivers"
+    missing = np.setdiff1d(samples.known, keys, assume_unique=True) if samples.comparable(epoch) else keys[:0]
+    measure = (
+        "that --samples names" if stated else "that one rank delivers" if data.baseline else "of the dataset"
+    )
     found = f"{lost:,} of the {count(expected, 'sample')} {measure}"
     place = f"{samples.examples(missing)} ({epoch.title})"
 
@@ -65,11 +73,18 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
     if crowded_out or not _is_remainder(data, epoch, lost, expected):
         if any(each.resumed for each in epoch.ranks):
             return unfinished(id, "the epoch is short, but the job may have resumed in the middle of it")
+        if data.by == "index" and crowded_out and samples.contradicted([epoch]):
+            return unchecked(id, f"the dataset may ignore its indices; give {data.id_flag}")
         if stated and not data.identified and not _split_into_samples(epoch):
             return unchecked(id, f"a step may hold one sample or several; give {data.id_flag}")
         # A count that depends on chance proves only a gross loss.
         if 4 * lost >= expected or (exact and _one_size(data)):
-            fix = _fix(data, epoch, delivered / expected, crowded_out)
+            fix = likely_fix(data, epoch, delivered / expected, crowded_out)
+            if data.baseline is None and data.traits.own_sampler and not crowded_out:
+                fix += (
+                    "; or the sampler leaves samples out, and if it is meant to, pass their number as "
+                    "--samples N"
+                )
             evidence = samples.picture(epoch, lost=missing)
             return failed(id, f"{found} are lost{place}", fix, evidence)
         return unchecked(id, "the number of samples varies by chance" if exact else samples.why_not)
@@ -116,7 +131,7 @@ def _one_size(data: AuditData) -> bool:
     if data.baseline is None:
         return True
     nothing_new = bool(np.isin(data.epochs[0].keys, data.baseline.keys).all())
-    return nothing_new or len({len(epoch.keys) for epoch in data.epochs}) == 1
+    return nothing_new or len({epoch.size for epoch in data.epochs}) == 1
 
 
 def _split_into_samples(epoch: Epoch) -> bool:
@@ -124,7 +139,7 @@ def _split_into_samples(epoch: Epoch) -> bool:
     return largest > 1 or epoch.ranks[0].traits.batch_size == 1 or not largest
 
 
-def _fix(data: AuditData, epoch: Epoch, share: float, displaced: bool) -> str:
+def likely_fix(data: AuditData, epoch: Epoch, share: float, displaced: bool) -> str:
     if displaced:
         return "the repeated samples take their place; fix the repeats"
     if not share:

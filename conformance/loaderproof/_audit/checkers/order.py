@@ -1,14 +1,18 @@
 """The order from one epoch to the next, and from one run to the next."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import combinations, pairwise, takewhile
+
+import numpy as np
 
 from loaderproof._audit.checkers.samples import CERTAIN, Samples, droppable, same_samples, shared_order
-from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, passed, unchecked, unfinished
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import listing
 
 _SAME = "every epoch has the same order"
+_MOST_COMPARED = 20
 _NEW = "each epoch has another order"
 
 
@@ -19,6 +23,11 @@ def check(samples: Samples) -> Iterator[Verdict]:
         return
     yield _between_runs(samples)
     yield _between_epochs(samples)
+    yield from _between_seeds(samples)
+
+
+def shuffles(samples: Samples) -> bool:
+    return bool(_why_shuffled(samples))
 
 
 def needs_another_seed(data: AuditData) -> bool:
@@ -35,7 +44,7 @@ def needs_more_epochs(data: AuditData) -> bool:
 
 def _frozen(data: AuditData) -> float | None:
     """None unless all epochs of a run share their order."""
-    pairs = [pair for run in (*data.runs, data.longer) for pair in pairwise(run)]
+    pairs = [pair for run in (*data.runs, *data.further, data.longer) for pair in pairwise(run)]
     surprises = [shared_order(*pair) for pair in pairs]
     if not pairs or None in surprises or data.traits.once or _maybe_endless(data):
         return None
@@ -51,6 +60,8 @@ def _tells_order(samples: Samples, one: Epoch, other: Epoch) -> bool:
     """Whether keys that differ mean another order, and not other content."""
     if not samples.reordered(one, other):
         return False
+    if samples.stable_tokens:
+        return True
     if samples.can_tell(one) and (samples.data.identified or samples.can_tell(other)):
         return True
     return same_samples(one, other, droppable(one))
@@ -81,13 +92,15 @@ def _between_runs(samples: Samples) -> Verdict:
 
 def _between_epochs(samples: Samples) -> Verdict:
     data = samples.data
-    pairs = [pair for run in (*data.runs, data.longer) for pair in pairwise(run)]
+    pairs = [pair for run in (*data.runs, *data.further, data.longer) for pair in pairwise(run)]
     if not pairs:
         return unchecked("SEED-03", "there was no second epoch")
     if differing := [pair for pair in pairs if shared_order(*pair) is None]:
         if not _tells_order(samples, *differing[0]):
             return unchecked("SEED-03", samples.why_not)
-        return passed("SEED-03", _NEW + _dependence(data))
+        return _some_epochs_alike(samples) or passed(
+            "SEED-03", _NEW + _dependence(data) + _same_shards(samples)
+        )
     if data.traits.once:
         return unchecked("SEED-03", f"{_SAME}, but an iterator cannot know which epoch it is")
     if _maybe_endless(data):
@@ -104,6 +117,70 @@ def _between_epochs(samples: Samples) -> Verdict:
     return failed("SEED-03", f"{_SAME}, although {why}", fix, _epochs(samples, pairs[0]))
 
 
+def _between_seeds(samples: Samples) -> Iterator[Verdict]:
+    data = samples.data
+    if data.reseeded is None or not (run := data.runs[0])[1:] or not _tells_order(samples, run[0], run[1]):
+        return
+    if (shared_order(run[0], data.reseeded) or 0) >= CERTAIN:
+        yield unchecked(
+            "SEED-02",
+            (
+                "another seed gives the same order; if the factory's seed is meant to change it, pass it "
+                "to the sampler"
+            ),
+        )
+    else:
+        yield passed("SEED-02", "another seed gives another order")
+
+
+def _some_epochs_alike(samples: Samples) -> Verdict | None:
+    """Two epochs that share an order under every seed, although others differ."""
+    runs = samples.data.further
+    for one, other in combinations(range(min(map(len, runs), default=0)), 2):
+        sure = len(runs) > 1 or samples.data.traits.order == "shuffled"
+        if sure and all(_one_order(run[one], run[other], run) for run in runs):
+            return _order_again(samples, runs[0][one], runs[0][other], other == one + 1)
+    return None
+
+
+def _one_order(one: Epoch, other: Epoch, run: Sequence[Epoch]) -> bool:
+    """Beyond chance. If whole files are shuffled, there are only as many orders as the files have."""
+    if (shared_order(one, other) or 0) < CERTAIN:
+        return False
+    if (third := next((epoch for epoch in run if shared_order(one, epoch) is None), None)) is None:
+        return False
+    keys, neighbours = one.ranks[0].keys[:1000].tolist(), set(pairwise(third.keys[:100_000].tolist()))
+    breaks = sum(
+        pair not in neighbours for at, pair in enumerate(pairwise(keys), 1) if at % max(one.batch, 2)
+    )
+    return math.lgamma(breaks + 1) >= 2 * CERTAIN
+
+
+def _order_again(samples: Samples, one: Epoch, other: Epoch, adjacent: bool) -> Verdict:
+    fix = "the shuffle's seed comes round again; derive it from the number of the epoch in the whole job"
+    if adjacent:
+        fix = (
+            "the order lags an epoch behind: it is drawn before set_epoch takes effect, as when workers "
+            "prefetch from an endless sampler or set_epoch comes late. Call set_epoch before the order is "
+            "drawn, or let the sampler count its own epochs"
+        )
+    message = f"{one.title} and {other.title} have the same order, although other epochs differ"
+    return failed("SEED-03", message, fix, _epochs(samples, (one, other)))
+
+
+def _same_shards(samples: Samples) -> str:
+    run = [samples.without_replicas(epoch) for epoch in samples.data.runs[0][:2]]
+    if (
+        len(run) < 2
+        or run[0].world_size < 2
+        or not all(epoch.whole and epoch.size > 16 * epoch.world_size for epoch in run)
+    ):
+        return ""
+    one, other = (epoch.ranks[0].keys for epoch in run)
+    kept = len(one) < 0.75 * len(run[0].tally[0]) and np.isin(one, other).all()
+    return "; each rank keeps its samples, so shuffle before the split if they are to mix" * bool(kept)
+
+
 def _use_the_epoch(data: AuditData) -> str:
     note = ", and note that persistent workers keep their old copy of the dataset"
     return "put the epoch into the shuffle's seed" + note * (not data.traits.indexed)
@@ -111,8 +188,8 @@ def _use_the_epoch(data: AuditData) -> str:
 
 def _unshuffled(data: AuditData) -> Verdict:
     if data.traits.order == "sequential":
-        return unchecked("SEED-03", "the loader does not shuffle, which is no fault")
-    return unchecked("SEED-03", f"{_SAME}, and nothing shows that it shuffles; unshuffled, that is no fault")
+        return moot("SEED-03", "the loader does not shuffle, which is no fault")
+    return moot("SEED-03", f"{_SAME}, and nothing shows that it shuffles; unshuffled, that is no fault")
 
 
 def _dependence(data: AuditData) -> str:
@@ -177,13 +254,27 @@ def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
         return _frozen_in_a_job(samples, *compared[-1][0])
     if not differing:
         return unfinished("SEED-03", "so few samples were recorded that two orders may agree by chance")
+    trained = [
+        epoch
+        for epoch in run[-_MOST_COMPARED:]
+        if epoch.ranks[0].trained_at is not None and not _began_late(epoch)
+    ]
+    for (at, one), (to, other) in combinations(enumerate(trained), 2):
+        if _one_order(one, other, trained):
+            return _order_again(samples, one, other, to == at + 1)
     for (one, other), surprise in compared:
         if surprise is not None and surprise >= CERTAIN:
+            told = [
+                epoch.ranks[0].loop if epoch.ranks[0].loop is not None else epoch.ranks[0].label
+                for epoch in (one, other)
+            ]
+            if None not in told and told[0] != told[1] and _one_order(one, other, run):
+                return _order_again(samples, one, other, True)
             found = f"{one.title} and {other.title} share their order, and others do not"
             return unchecked("SEED-03", f"{found}; if both were trained on, call set_epoch before each epoch")
     if not _tells_order(samples, *differing[0]):
         return unchecked("SEED-03", samples.why_not)
-    return passed("SEED-03", _NEW)
+    return passed("SEED-03", _NEW + _same_shards(samples))
 
 
 def _frozen_in_a_job(samples: Samples, one: Epoch, other: Epoch) -> Verdict:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from loaderproof._audit.checkers.samples import CERTAIN, Samples, surprise
+from loaderproof._audit.checkers.order import shuffles
+from loaderproof._audit.checkers.samples import CERTAIN, Samples, shared_order, surprise
 from loaderproof._audit.checkers.verdict import Verdict, failed, passed, unchecked
-from loaderproof._audit.data import AuditData, FieldDigests
+from loaderproof._audit.data import AuditData, Epoch, FieldDigests
 from loaderproof._checkers.counts import distinct
 
 Worker = tuple[int, int]
@@ -14,6 +15,11 @@ Worker = tuple[int, int]
 
 _ID = "SEED-05"
 _NO_RANDOMNESS = "no random numbers were seen"
+_EACH_EPOCH = (
+    "the generator is seeded or copied alike in every epoch; in worker_init_fn, seed it from "
+    "torch.utils.data.get_worker_info().seed, which is new in each epoch unless torch is seeded alike "
+    "before each"
+)
 _HEAD = 64
 
 
@@ -21,7 +27,52 @@ def check(samples: Samples) -> Iterator[Verdict]:
     data = samples.data
     if data.recorded is None:
         drawn = _drawn_fields(data.digests)
-        yield _in_fields(data, drawn) or _in_traces(data, bool(drawn)) or _unseen(samples, bool(drawn))
+        yield _in_fields(data, drawn) or _in_traces(samples, bool(drawn)) or _unseen(samples, bool(drawn))
+    elif data.watched:
+        yield _in_generators(samples) or _in_fields(data, _drawn_fields(data.digests)) or _cleared(data)
+
+
+def _in_generators(samples: Samples) -> Verdict | None:
+    """Two batches that find a generator in one state, and leave it in one state, drew the same numbers."""
+    data = samples.data
+    for run in data.runs:
+        earlier: dict[tuple[str, tuple[int, int]], Epoch] = {}
+        for epoch in run:
+            used: dict[str, dict[Worker, tuple[int, int]]] = defaultdict(dict)
+            for each in epoch.ranks:
+                for worker, generators in each.generators.items():
+                    for name, states in generators.items():
+                        used[name][each.rank, worker] = states
+            for name, streams in used.items():
+                if pair := _sharing(data, streams):
+                    return _finding(data, pair, f"from {name}")
+                for states in streams.values():
+                    first = earlier.setdefault((name, states), epoch)
+                    if first is not epoch and (
+                        shared_order(first, epoch) is None or epoch.ranks[0].trained_at
+                    ):
+                        return failed(
+                            _ID,
+                            f"{first.title} and {epoch.title} use the same random numbers from {name}",
+                            _EACH_EPOCH,
+                        )
+    return None
+
+
+def _cleared(data: AuditData) -> Verdict:
+    seen = [each.generators for each in data.rank_epochs if each.generators]
+    if not seen:
+        why = (
+            "random numbers are followed only in a map-style DataLoader of torch, with forked workers or none"
+        )
+        return unchecked(_ID, f"{why}; audit a factory with --id")
+    used = any(generators for workers in seen for generators in workers.values())
+    return passed(
+        _ID,
+        "each worker, rank and epoch begins with random numbers of its own"
+        if used
+        else f"{_NO_RANDOMNESS} in the first batches",
+    )
 
 
 def _sharing(data: AuditData, streams: Mapping[Worker, Hashable]) -> tuple[Worker, Worker] | None:
@@ -37,7 +88,7 @@ def _sharing(data: AuditData, streams: Mapping[Worker, Hashable]) -> tuple[Worke
     return None
 
 
-def _finding(pair: tuple[Worker, Worker], what: str) -> Verdict:
+def _finding(data: AuditData, pair: tuple[Worker, Worker], what: str) -> Verdict:
     (rank, worker), (other_rank, other_worker) = pair
     if rank == other_rank:
         who = f"workers {worker} and {other_worker}"
@@ -47,7 +98,21 @@ def _finding(pair: tuple[Worker, Worker], what: str) -> Verdict:
         )
     else:
         who = f"ranks {rank} and {other_rank}"
-        fix = "add the rank to torch.manual_seed's seed, but not to the sampler's"
+        fix = (
+            "add the data-parallel rank to the seed of the generator and the workers, but not to the "
+            "sampler's; LOCAL_RANK is not enough on several nodes"
+        )
+        if worker != other_worker:
+            who = f"worker {worker} of rank {rank} and worker {other_worker} of rank {other_rank}"
+            fix = (
+                "the sum of rank and worker is the same for both; seed with rank * num_workers + worker, "
+                "or from get_worker_info().seed"
+            )
+        elif data.options.replicas == 1:
+            fix += (
+                ". If these ranks are parts of one model, as with pipeline or tensor parallelism, they "
+                "must keep one seed: pass --replicas N"
+            )
     return failed(_ID, f"{who} use the same random numbers {what}", fix)
 
 
@@ -88,7 +153,7 @@ def _in_fields(data: AuditData, drawn: Sequence[str]) -> Verdict | None:
             if surprise(head) >= CERTAIN and not _counts_up(head)
         }
         if (pair := _sharing(data, telling)) and seen[pair[0]].ids[:common] != seen[pair[1]].ids[:common]:
-            return _finding(pair, _in_field(name))
+            return _finding(data, pair, _in_field(name))
     return None
 
 
@@ -96,8 +161,9 @@ def _in_field(name: str) -> str:
     return f"in the batch's {name!r}" if name else "in their samples"
 
 
-def _in_traces(data: AuditData, drawn: bool) -> Verdict | None:
+def _in_traces(samples: Samples, drawn: bool) -> Verdict | None:
     """Workers that are dealt indices were given the same ones each time, so all that varies is drawn."""
+    data = samples.data
     series: dict[tuple[str, int, int], dict[Worker, list[int]]] = defaultdict(lambda: defaultdict(list))
     states: dict[str, dict[Worker, list[int]]] = defaultdict(lambda: defaultdict(list))
     for event in data.traces:
@@ -113,10 +179,10 @@ def _in_traces(data: AuditData, drawn: bool) -> Verdict | None:
         drew = {stream: tuple(values) for stream, values in streams.items() if _is_drawn(values)}
         sure = {stream: values for stream, values in drew.items() if surprise(values) >= CERTAIN}
         if pair := _sharing(data, sure):
-            return _finding(pair, _in_field(name))
+            return _finding(data, pair, _in_field(name))
         varying, telling = varying or bool(drew), telling or bool(sure)
         earlier = series.get((name, row, epoch - 1), {})
-        recurring |= any(values == tuple(earlier.get(stream, ())) for stream, values in sure.items())
+        recurring |= not set(sure.values()).isdisjoint(map(tuple, earlier.values()))
 
     in_use = {
         name: used
@@ -127,11 +193,13 @@ def _in_traces(data: AuditData, drawn: bool) -> Verdict | None:
     # A stream may share a generator by right, to shuffle before it splits, and draw from another.
     if shared and (varying or (drawn and not series and len(shared) == len(in_use))):
         name, pair = next(iter(shared.items()))
-        return _finding(pair, f"from {name}")
+        return _finding(data, pair, f"from {name}")
     if not series:
         return None
     if recurring:
         found = "workers and ranks have their own random numbers, but the same ones again in the next epoch"
+        if shuffles(samples):
+            return failed(_ID, found, f"{_EACH_EPOCH}. If the loader is for evaluation, pass --evaluation")
         return unchecked(_ID, f"{found}; for training, seed them from get_worker_info().seed or the epoch")
     if varying and not telling:
         return unchecked(_ID, "the random numbers change a sample too seldom to be compared")

@@ -7,12 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from loaderproof._audit.checkers.counting import Repeats, alike, count_repeats, too_few_read, unsharded
+from loaderproof._audit.checkers.datasets import difference
 from loaderproof._audit.checkers.samples import CERTAIN, Samples, shared_order, surprise
-from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, passed, unchecked, unfinished
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import count
 
 NO_SHARDING = "no sharding: "
+SAME_SHARD = "every rank reads the same shard: "
 
 _IN_DATA = (
     "remove the duplicates from the data or the sampler; if they are meant, pass --with-replacement, "
@@ -26,8 +28,23 @@ _BY_GRAPH_WORKERS = (
     "each worker runs the whole graph; add sharding_filter, or correct from_dataset's divides_itself"
 )
 _VIA = "If Lightning or Accelerate shards it for you, pass --via lightning or --via accelerate"
-_ONE_SHUFFLE = (
-    "shuffle with one seed on all ranks, such as seed + epoch and never seed + rank, and then split"
+ONE_SHUFFLE = (
+    "shuffle with one seed on all ranks, such as seed + epoch and never seed + rank, and then split; sort "
+    "any list that comes from a set or a directory"
+)
+_DRIFT = (
+    "the shuffle uses a generator that is alike on all ranks only at first, such as torch's global one, "
+    "which dropout and augmentation advance differently. Give the sampler a generator of its own, seeded "
+    "with seed + epoch"
+)
+_ONE_EPOCH = "give set_epoch the same number on every rank, and call it on every rank"
+BY_NODE = (
+    "shard by the global rank and world size (RANK and WORLD_SIZE), not by LOCAL_RANK or the devices of one "
+    "node, and keep the node's rank out of the shuffle's seed"
+)
+_OVERLAP = (
+    "the ranks' shards overlap, or some ranks have the same one; check their bounds, their stride and their "
+    "padding, and that every part of the data is split by the global rank and world size"
 )
 _HEAD = 256
 _MOST_STREAMS = 256
@@ -38,7 +55,7 @@ def check(samples: Samples) -> Iterator[Verdict]:
     ids = ["CORE-01"] + ["MP-01"] * any(each.workers > 1 for each in data.rank_epochs)
     ids += ["SHARD-01"] * (data.world_size > 1)
     if data.options.with_replacement:
-        verdicts = [unchecked(id, "--with-replacement allows repeats") for id in ids]
+        verdicts = [moot(id, "it samples with replacement, so repeats are meant") for id in ids]
     else:
         verdicts = [verdict for epoch in data.epochs for verdict in _of_epoch(samples, epoch)]
         verdicts += _on_one_rank(samples)
@@ -76,7 +93,7 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
         yield from (unfinished(id, "the ranks do not form groups of replicas") for id in ("CORE-01", "MP-01"))
         return
     found = count_repeats(samples, epoch)
-    delivered = count(len(found.epoch.keys), "sample")
+    delivered = count(found.epoch.size, "sample")
     place = f"{samples.examples(found.keys)} ({epoch.title})"
     scope = f"among {delivered}" if epoch.whole else f"among the first {delivered}"
 
@@ -89,8 +106,12 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
             return (unchecked if epoch.whole else unfinished)(id, found.doubt + hint)
         if id == "SHARD-01" and not epoch.attended:
             return unfinished(id, f"only {len(epoch.ranks)} of {epoch.world_size} ranks have recorded it")
-        if not len(found.epoch.keys):
+        if not found.epoch.size:
             return unfinished(id, "no sample was delivered")
+        if id == "SHARD-01" and epoch.separate:
+            return unchecked(
+                id, "each rank has a dataset of its own, so their indices cannot be compared; give --id"
+            )
         if id == "SHARD-01" and (why := too_few_read(samples, epoch)):
             return unfinished(id, why)
         if id == "SHARD-01" and found.remainder:
@@ -99,11 +120,10 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
         return passed(id, f"no repeats {where} {scope}")
 
     yield verdict("CORE-01", found.in_data, "in the data", _IN_DATA)
-    fix = _BY_GRAPH_WORKERS if samples.data.traits.dataloader2 else _BY_WORKERS
-    yield verdict("MP-01", found.by_workers, "across workers", fix)
+    yield verdict("MP-01", found.by_workers, "across workers", how_to_split_workers(samples.data))
     cause, fix = _cause(samples, found) if found.by_ranks else ("", "")
     yield (across := verdict("SHARD-01", found.by_ranks, "across ranks", fix, cause))
-    if fix == _ONE_SHUFFLE:
+    if fix in (ONE_SHUFFLE, _DRIFT, _ONE_EPOCH):
         message = f"the ranks shuffle each in its own way, so their shards overlap by chance ({epoch.title})"
         yield failed("SEED-06", message, fix, across.evidence)
 
@@ -122,13 +142,52 @@ def _as_if_unsharded(data: AuditData, epoch: Epoch) -> str:
 def _cause(samples: Samples, found: Repeats) -> tuple[str, str]:
     data, epoch = samples.data, found.epoch
     if unsharded(samples, epoch):
-        return NO_SHARDING, _how_to_shard(data)
+        return NO_SHARDING, how_to_shard(data)
+    nodes = data.recorded is not None and len({each.local_rank for each in epoch.ranks} - {None}) in range(
+        1, len(epoch.ranks)
+    )
     if alike(epoch):
-        return "every rank reads the same shard: ", "give the sampler or the dataset each process's own rank"
+        return SAME_SHARD, "give the sampler or the dataset each process's own rank" + f": {BY_NODE}" * nodes
+    if nodes and _alike_by_local_rank(epoch):
+        return "the ranks with one local rank read the same shard: ", BY_NODE
+    first = data.epochs[0]
+    if differing := difference(epoch) or difference(first):
+        return "", differing[1]
+    if len({each.label for each in epoch.ranks}) > 1:
+        return "", _ONE_EPOCH
+    earlier = samples.without_replicas(first)
+    if (
+        earlier.whole
+        and earlier.repeats - samples.duplicates < samples.padding(earlier)
+        and samples.can_tell(first)
+        and _scattered(found)
+    ):
+        return "", _DRIFT
     reordered = any(shared_order(run[0], later) is None for run in data.runs for later in run[1:2])
-    if epoch.whole and (reordered or data.traits.order in ("shuffled", "flagged") or _scattered(found)):
-        return "", _ONE_SHUFFLE
-    return "", f"if the data is split by rank, {_ONE_SHUFFLE}; otherwise {_how_to_shard(data)}"
+    shuffled = reordered or data.traits.order in ("shuffled", "flagged") or _scattered(found)
+    if epoch.whole and shuffled and not _more_than_once(samples, found):
+        return "", ONE_SHUFFLE
+    if epoch.whole and _more_than_once(samples, found):
+        return "", _OVERLAP
+    return "", f"if the data is split by rank, {ONE_SHUFFLE}; otherwise {how_to_shard(data)}"
+
+
+def _more_than_once(samples: Samples, found: Repeats) -> bool:
+    """Separate shuffles lose as many samples as they repeat. Shards that are too large lose none."""
+    baseline, epoch = samples.data.baseline, found.epoch
+    expected = samples.options.samples or (
+        len(baseline.keys) if baseline and baseline.ended else epoch.offered
+    )
+    return expected is not None and 2 * (epoch.size - expected) > found.by_ranks
+
+
+def _alike_by_local_rank(epoch: Epoch) -> bool:
+    peers = [each for each in epoch.ranks if each.local_rank == epoch.ranks[0].local_rank]
+    return len(peers) > 1 and alike(replace(epoch, ranks=peers))
+
+
+def how_to_split_workers(data: AuditData) -> str:
+    return _BY_GRAPH_WORKERS if data.traits.dataloader2 else _BY_WORKERS
 
 
 def _scattered(found: Repeats) -> bool:
@@ -137,12 +196,16 @@ def _scattered(found: Repeats) -> bool:
     return int((shared[1:] != shared[:-1]).sum()) > 4
 
 
-def _how_to_shard(data: AuditData) -> str:
+def how_to_shard(data: AuditData) -> str:
     fix = "use a DistributedSampler" if data.traits.indexed else "keep only each rank's shard of the stream"
     if data.traits.dataloader2:
         fix = "use sharding_filter and a DistributedReadingService"
     if data.recorded is not None:
-        fix += ". Under Accelerate, record what prepare() returns"
+        fix += (
+            ". Under Accelerate, iterate what prepare() returns"
+            if data.watched
+            else ". Under Accelerate, record what prepare() returns"
+        )
     elif data.options.via is None:
         fix += f". {_VIA}"
     else:
@@ -173,6 +236,9 @@ def _own_sequences(samples: Samples, whole: Epoch) -> Verdict:
     for (rank, worker, one), (other_rank, other_worker, other) in combinations(streams[:_MOST_STREAMS], 2):
         if (head := one[: len(other)]) != other[: len(head)]:
             continue
+        if samples.data.by == "index" and samples.contradicted([epoch]):
+            doubt = f"ranks have the same indices, but with other content; give {samples.data.id_flag}"
+            break
         if surprise(head) < CERTAIN:
             doubt = "too few samples were read to tell two workers' sequences apart"
             continue

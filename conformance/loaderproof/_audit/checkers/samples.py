@@ -3,13 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from loaderproof._audit.data import AuditData, Epoch, RecordedEpoch
+from loaderproof._audit.data import SPACE, AuditData, Epoch, RecordedEpoch
 from loaderproof._checkers.counts import distinct
 from loaderproof._history.epochs import Keys
 from loaderproof_reports._text import listing
@@ -17,6 +18,7 @@ from loaderproof_reports._text import listing
 CERTAIN = math.log(1e6)
 """Nothing is concluded that chance would bring about once in a million audits."""
 _SHOWN = 200
+_MOST_RANKS = 16
 
 
 def surprise(values: Sequence[Hashable]) -> float:
@@ -49,8 +51,8 @@ def same_samples(one: Epoch, other: Epoch, remainder: int) -> bool:
     """Whether two whole epochs hold the same samples, but for under `remainder` and a quarter at most."""
     if not (one.whole and other.whole):
         return False
-    keys = distinct(one.keys)
-    differing = int(np.isin(keys, distinct(other.keys), assume_unique=True, invert=True).sum())
+    keys = one.tally[0]
+    differing = int(np.isin(keys, other.tally[0], assume_unique=True, invert=True).sum())
     return differing < remainder and 4 * differing <= len(keys)
 
 
@@ -68,18 +70,25 @@ class Samples:
         """Each epoch with one rank for each group of replicas, or None if there are no such groups."""
         return {epoch: _without_replicas(epoch, self.options.replicas) for epoch in self.data.epochs}
 
+    def without_replicas(self, epoch: Epoch) -> Epoch:
+        return (
+            self.shards[epoch] if epoch in self.shards else _without_replicas(epoch, self.options.replicas)
+        ) or epoch
+
     def due(self, keys: Keys) -> Keys:
         """How often each of these may come: as often as on one rank, and at least once."""
         if not len(self.known):
-            return np.ones(len(keys), np.int64)
+            return np.broadcast_to(np.int32(1), keys.shape)
         at = np.minimum(np.searchsorted(self.known, keys), len(self.known) - 1)
         return np.where(self.known[at] == keys, self._times[at], 1)
 
     def comparable(self, epoch: Epoch) -> bool:
         """Whether the run on one rank holds the epoch's samples, and so says how often each is due."""
         if epoch not in self._comparable:
-            baseline, strangers = self.data.baseline, self._strangers(epoch.keys)
-            self._comparable[epoch] = bool(baseline and baseline.ended and strangers <= self.dropped)
+            baseline = self.data.baseline
+            self._comparable[epoch] = bool(
+                baseline and baseline.ended and self._strangers(epoch.keys) <= self.dropped
+            )
         return self._comparable[epoch]
 
     @cached_property
@@ -111,6 +120,36 @@ class Samples:
         pairs = (pair for run in self.data.runs for pair in pairwise(run))
         return any(self.reordered(a, b) and same_samples(a, b, droppable(a)) for a, b in pairs)
 
+    @cached_property
+    def stable_tokens(self) -> bool:
+        """Whether runs of tokens are followed, and nothing shows that a text has other tokens each time."""
+        data = self.data
+        if not data.stride:
+            return False
+        epochs = [Epoch("", [data.baseline], 1), data.epochs[0]] if data.baseline else data.epochs
+        runs = [epoch.as_runs(data.stride).tally[0] for epoch in epochs[:2] if epoch.whole and epoch.tokens]
+        return len(runs) < 2 or 5 * int(np.isin(runs[0], runs[1]).sum()) >= min(map(len, runs))
+
+    def contradicted(self, epochs: Sequence[Epoch]) -> bool:
+        """Whether equal keys come with other content in every field, so that they may not be one sample.
+
+        A dataset may ignore its index, and ids may begin anew in each part of the data.
+        """
+        ranks = [each for epoch in epochs for each in epoch.ranks[:_MOST_RANKS]]
+        if self.data.by == "index" and all(
+            s.stored for each in ranks if each.dataset for s in each.dataset.sources
+        ):
+            return False
+        first: dict[tuple[str, int], Sequence[int]] = {}
+        agreeing: dict[str, list[bool]] = defaultdict(list)
+        for each in ranks:
+            for name, column in each.marks.items():
+                if name != self.options.id or self.data.by == "index":
+                    for key, mark in zip(each.keys[: len(column)].tolist(), column, strict=True):
+                        if (old := first.setdefault((name, key), mark)) is not mark:
+                            agreeing[name].append(old == mark)
+        return bool(agreeing) and all(sum(each) < 0.9 * len(each) for each in agreeing.values())
+
     def reordered(self, one: Epoch, other: Epoch) -> bool:
         """Whether samples have moved. An augmentation that seldom strikes changes a few where they stand."""
         if shared_order(one, other) is not None:
@@ -139,6 +178,8 @@ class Samples:
         return epoch.world_size * (epoch.batch if whole_batches else 1)
 
     def names(self, keys: Keys) -> list[Any]:
+        if self.data.by == "index":
+            return list((keys % SPACE).tolist())
         if self.data.identified:
             return self.data.names.of(keys)
         return [f"#{int(key) % 2**64:016x}"[:9] for key in keys]
@@ -163,14 +204,26 @@ class Samples:
         return evidence
 
 
+def replica_groups(epoch: Epoch, replicas: int) -> list[list[RecordedEpoch]] | None:
+    """Groups of so many ranks that got the same samples, in any order. None if there are no such groups."""
+    common = min(len(each.keys) for each in epoch.ranks)
+    alike: dict[int, list[RecordedEpoch]] = defaultdict(list)
+    for each in epoch.ranks:
+        alike[hash(np.sort(each.keys[:common]).tobytes())].append(each)
+    if not epoch.attended or any(len(ranks) % replicas for ranks in alike.values()):
+        return None
+    # Of more ranks with the same samples than a group has, those with the same order belong together.
+    ordered = [
+        sorted(ranks, key=lambda each: each.keys[:_SHOWN].tobytes()) if len(ranks) > replicas else ranks
+        for ranks in alike.values()
+    ]
+    return [ranks[at : at + replicas] for ranks in ordered for at in range(0, len(ranks), replicas)]
+
+
 def _without_replicas(epoch: Epoch, replicas: int) -> Epoch | None:
     if replicas == 1:
         return epoch
-    common = min(len(each.keys) for each in epoch.ranks)
-    groups: dict[int, list[RecordedEpoch]] = defaultdict(list)
-    for each in epoch.ranks:
-        groups[hash(np.sort(each.keys[:common]).tobytes())].append(each)
-    if not epoch.attended or any(len(group) % replicas for group in groups.values()):
+    if (groups := replica_groups(epoch, replicas)) is None:
         return None
-    kept = [each for group in groups.values() for each in group[::replicas]]
-    return Epoch(epoch.title, sorted(kept, key=lambda each: each.rank), epoch.world_size // replicas)
+    kept = sorted((min(group, key=lambda each: each.rank) for group in groups), key=lambda each: each.rank)
+    return replace(epoch, ranks=kept, world_size=epoch.world_size // replicas)

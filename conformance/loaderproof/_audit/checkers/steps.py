@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, passed, unchecked, unfinished
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch, RecordedEpoch
 from loaderproof._checkers.counts import contradicts_length, unequal_steps
 from loaderproof_reports._text import count, listing
@@ -18,7 +18,7 @@ def whole_again(data: AuditData) -> tuple[list[Verdict], list[list[Epoch]]]:
     for run in data.runs:
         runs.append(run[:1])
         for epoch in run[1:]:
-            first, now = len(run[0].keys), len(epoch.keys)
+            first, now = run[0].size, epoch.size
             # A job may change its data between epochs; a factory's loader has no reason to.
             if epoch.whole and first and (not now or (data.recorded is None and 2 * now < first)):
                 message = f"{epoch.title} has {count(now, 'sample')}, and the first had {first:,}"
@@ -30,7 +30,7 @@ def whole_again(data: AuditData) -> tuple[list[Verdict], list[list[Epoch]]]:
                 verdicts.append(passed("CORE-04", "it can be iterated again"))
     if data.traits.once and data.recorded is None:
         why = "the factory returns an iterator, so it was called anew for each epoch, as your loop must do"
-        return [unchecked("CORE-04", why)], data.runs
+        return [moot("CORE-04", why)], data.runs
     return [heaviest(verdicts)], runs
 
 
@@ -47,6 +47,14 @@ def _equal_steps(data: AuditData, epoch: Epoch) -> Verdict:
             "give every rank as many batches: pad or drop to one count, as DistributedSampler does, "
             "or end the epoch on all ranks when the first runs out"
         )
+        if (
+            any(len(set(each.sizes[:-1].tolist())) > 1 for each in epoch.ranks)
+            and epoch.ranks[0].traits.indexed
+        ):
+            fix = (
+                "each rank cuts its own shard into batches of varying size; form the batches before they are "
+                "dealt to the ranks, and pad or drop them to a multiple of the ranks"
+            )
         message = f"the ranks take {listing(steps, 16)} steps ({epoch.title})"
         return failed("SHARD-03", message, fix, {"steps": steps})
     if not epoch.whole:
@@ -68,8 +76,20 @@ def true_length(data: AuditData) -> Iterator[Verdict]:
 
 def _true_length(id: str, each: RecordedEpoch, title: str, why: str) -> Verdict:
     if each.length is None:
-        return passed(id, "it has no len")
+        return (
+            moot(id, "the job does not ask for its len")
+            if each.traits.len_unsure
+            else passed(id, "it has no len")
+        )
     if contradicts_length(each, each.length) and not (each.resumed and each.steps < each.length):
+        if each.traits.len_unsure:
+            return unchecked(
+                id,
+                (
+                    f"len was {each.length:,} when the job last asked, but rank {each.rank} takes "
+                    f"{each.steps:,} steps ({title})"
+                ),
+            )
         taken = f"{'' if each.ended else 'at least '}{count(each.steps, 'step')}"
         fix = "make __len__ count this rank's shard, with a short last batch for each worker; or remove it"
         return failed(id, f"len is {each.length:,}, but rank {each.rank} takes {taken} ({title})", fix)

@@ -16,6 +16,12 @@ class Verdict(Finding):
     """`repeats` or `loss`, since a requirement may cover both and only one can be checked."""
     weight: int = 0
     """Of the verdicts on several epochs, the heaviest stands."""
+    moot: bool = False
+    """It was not checked because the rule does not apply, so `--strict` lets it be."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "fail"
 
 
 def failed(requirement: str, message: str, fix: str, evidence: Mapping[str, Any] | None = None) -> Verdict:
@@ -24,6 +30,10 @@ def failed(requirement: str, message: str, fix: str, evidence: Mapping[str, Any]
 
 def unchecked(requirement: str, why: str) -> Verdict:
     return Verdict(why, requirement=requirement, outcome="not_run", weight=3)
+
+
+def moot(requirement: str, why: str) -> Verdict:
+    return Verdict(why, requirement=requirement, outcome="not_run", weight=3, moot=True)
 
 
 def passed(requirement: str, message: str, *, notable: bool = False) -> Verdict:

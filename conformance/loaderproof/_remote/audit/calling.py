@@ -19,10 +19,11 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def join_group(program: AuditProgram, index: int, port: int) -> None:
-    rank, size = str(index), str(program.ranks)
-    os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), rank))
-    os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), size))
-    os.environ.update(GROUP_RANK="0", GROUP_WORLD_SIZE="1", ROLE_NAME="default")
+    node, local_rank = divmod(index, local_size := program.ranks // program.plan.nodes)
+    places = {"RANK": index, "ROLE_RANK": index, "LOCAL_RANK": local_rank, "GROUP_RANK": node}
+    sizes = {"WORLD_SIZE": program.ranks, "ROLE_WORLD_SIZE": program.ranks, "LOCAL_WORLD_SIZE": local_size}
+    sizes["GROUP_WORLD_SIZE"] = program.plan.nodes
+    os.environ.update({name: str(value) for name, value in (places | sizes).items()}, ROLE_NAME="default")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     os.environ.update(
         TORCHELASTIC_RUN_ID="audit", TORCHELASTIC_RESTART_COUNT="0", TORCHELASTIC_MAX_RESTARTS="0"
@@ -60,10 +61,10 @@ def arguments_for(
     given = {name: value for name, value in (offered | {"seed": SEED}).items() if takes_any or name in named}
     for name, value in program.args.items():
         if name not in named and not takes_any:
+            if program.lenient:
+                continue
             raise AdapterError(f"{program.factory} takes no {name!r}{nearest(name, list(named))}")
         given[name] = _parsed(value, named.get(name)) if isinstance(value, Typed) else value
-    if program.plan.reseeded and isinstance(given.get("seed"), int):
-        given["seed"] += 1000  # not the next one, which many samplers give to the next epoch
     _require(named, given, program.factory)
     return given, set(named)
 

@@ -1,4 +1,4 @@
-"""RecordedEpoch a loader through the framework that shards it."""
+"""Pass a loader through the framework that shards it."""
 
 import importlib
 import sys
@@ -66,7 +66,8 @@ def _through_lightning(made: Any, program: AuditProgram) -> Any:
 
     trainer = lightning.Trainer(
         accelerator="cpu",
-        devices=program.plan.world_size,
+        devices=program.plan.world_size // program.plan.nodes,
+        num_nodes=program.plan.nodes,
         strategy="ddp",
         plugins=[environments.TorchElasticEnvironment()],
         max_epochs=1,

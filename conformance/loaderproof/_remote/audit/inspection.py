@@ -6,7 +6,16 @@ from typing import Any
 
 from loaderproof._history.traits import Order, Traits
 
-_LINKS = ("base_dataloader", "dataloader", "loader", "sampler", "batch_sampler", "dataset", "reading_service")
+_LINKS: tuple[str, ...] = (
+    "base_dataloader",
+    "dataloader",
+    "loader",
+    "sampler",
+    "batch_sampler",
+    "dataset",
+    "reading_service",
+)
+_LINKS += ("_sampler",)  # in the sampler that Lightning puts around the user's
 _LISTS = ("datasets", "reading_services")
 _MOST_PARTS = 64
 # Their classes have a `set_epoch` whether or not they shuffle.
@@ -25,6 +34,34 @@ def length(owner: Any) -> int | None:
         return len(owner)
     except Exception:
         return None
+
+
+def library_length(loader: Any) -> int | None:
+    """The `len` of a map-style loader, if that runs none of the user's code but the dataset's `__len__`."""
+    inner = torch_loader(loader)
+    if inner is None or isinstance(inner.dataset, sys.modules["torch.utils.data"].IterableDataset):
+        return length(loader) if is_dataloader2(loader) else None
+    asked = (part for part in parts(loader).values() if part is not inner.dataset)
+    known = (*_LIBRARIES, "None", "transformers")  # a built-in `__len__` has no module
+    return (
+        length(loader)
+        if all(_package(attribute(type(part), "__len__")) in known or _is_data(part) for part in asked)
+        else None
+    )
+
+
+def _is_data(part: object) -> bool:
+    return hasattr(type(part), "__getitem__") and not hasattr(type(part), "__iter__")
+
+
+def chosen_indices(loader: object) -> Any:
+    """The indices that the loader's sampler was given, or is itself; or None."""
+    for path, part in parts(loader).items():
+        if path.endswith((".sampler", "._sampler")):
+            chosen = part.indices if type(part).__name__ == "SubsetRandomSampler" else part
+            if isinstance(chosen, list | tuple | range) or hasattr(chosen, "ndim"):
+                return chosen if len(chosen) and hasattr(chosen[0], "__index__") else None
+    return None
 
 
 def parts(loader: object) -> dict[str, Any]:
@@ -59,6 +96,11 @@ def torch_loader(loader: object) -> Any:
     return next(filter(_is_torch_loader, (loader, attribute(loader, "base_dataloader"))), None)
 
 
+def has_own_iterator(loader: Any) -> bool:
+    """Of a subclass of torch's DataLoader that another library than torchdata runs in its own way."""
+    return _package(type(loader).__iter__) == "dataloader2"
+
+
 def _is_torch_loader(loader: object) -> bool:
     data = sys.modules.get("torch.utils.data")
     return data is not None and issubclass(type(loader), data.DataLoader)
@@ -78,8 +120,16 @@ def traits_of(loader: object) -> Traits:
         "own_set_epoch": any(_package(part.set_epoch) not in _LIBRARIES for part in setters.values()),
         "dataloader2": is_dataloader2(loader),
         "pads_batches": any(map(_pads_batches, members)),
+        "marks_padding": any(map(_pads_batches, members)),
+        "own_sampler": any(
+            _package(type(part)) not in (*_LIBRARIES, "builtins", "transformers")
+            for path, part in parts(loader).items()
+            if path.endswith("sampler")
+        ),
         "stateful": any(callable(attribute(member, "load_state_dict")) for member in members),
         "once": isinstance(loader, Iterator),
+        "replacement": any(map(_replaces, members)),
+        "chosen": chosen_indices(loader) is not None,
     }
     if (inner := torch_loader(loader)) is not None:
         data = sys.modules["torch.utils.data"]
@@ -100,6 +150,17 @@ def traits_of(loader: object) -> Traits:
 def _pads_batches(member: object) -> bool:
     uneven = attribute(member, "uneven")  # of a distributed reading service
     return _package(type(member)) == "accelerate" or (isinstance(uneven, str) and uneven == "pad")
+
+
+def _replaces(member: Any) -> bool:
+    names = {kind.__name__ for kind in type(member).__mro__}
+    if "RandomSampler" in names:
+        asked = attribute(member, "_num_samples")
+        return attribute(member, "replacement") is True or asked not in (
+            None,
+            length(attribute(member, "data_source")),
+        )
+    return "WeightedRandomSampler" in names
 
 
 def _package(defined: object) -> str:

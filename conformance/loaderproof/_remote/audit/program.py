@@ -18,6 +18,19 @@ class Typed(str):
     """A value of `--arg`, which the factory's signature may turn into a number or the like."""
 
 
+@dataclass(frozen=True)
+class Save:
+    """When the ranks take their loader's state, and where they put it."""
+
+    epoch: int
+    step: int | None
+    """After so many steps of that iteration. None is after its end."""
+    folder: Path
+
+    def file(self, rank: int) -> Path:
+        return self.folder / f"state{rank}.pickle"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     title: str
@@ -25,12 +38,20 @@ class Run:
     kind: Literal["epochs", "baseline", "rng"] = "epochs"
     world_size: int
     workers: int
+    nodes: int = 1
     epochs: int = 2
+    """The loop ends before this epoch."""
+    first_epoch: int = 0
     max_batches: int | None = None
-    reseeded: bool = False
-    """With another seed than the other runs."""
+    seed_offsets: tuple[int, ...] = (0,)
+    """The loader is built and read once for each, with that much added to its seed."""
     fields: bool = False
-    """Also report the content of the first samples, field by field."""
+    """Also record the content of the first samples, field by field."""
+    saves: tuple[Save, ...] = ()
+    load: tuple[Path, ...] = ()
+    """The files of a saved state, one for each rank that saved it."""
+    sets_loaded_epoch: bool = True
+    """Call `set_epoch` between `load_state_dict` and the first iteration, as the usual loop does."""
     unset_epoch: bool = False
     """Afterwards, begin one more epoch without calling `set_epoch`."""
 
@@ -41,10 +62,13 @@ class AuditProgram(Program):
     args: Mapping[str, Any]
     id: str | None
     id_is_function: bool
+    tokens: str | None
     via: str | None
     plan: Run
     folder: Path
     """For the ranks' records."""
+    lenient: bool = False
+    """Leave out those `args` that the factory does not take, since they are meant for another."""
 
     # Real data may lie on a slow disk or across a network.
     patience: ClassVar[float] = 30.0
@@ -60,6 +84,8 @@ class AuditProgram(Program):
 
 class Built(Event):
     seeded: bool  # the factory takes a seed
+    takes_workers: bool
+    resumable: bool  # the loader has `state_dict` and `load_state_dict`
 
 
 class Progress(Event):
@@ -67,13 +93,6 @@ class Progress(Event):
     steps: int
     samples: int
     total: int | None
-
-
-class FieldsSeen(Event):
-    epoch: int
-    worker: int
-    ids: Sequence[Any]
-    fields: Marks
 
 
 class IndicesCounted(Event):

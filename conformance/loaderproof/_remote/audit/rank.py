@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import pickle
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -15,18 +17,26 @@ from loaderproof._history.traits import Traits
 from loaderproof._remote.audit import tracing
 from loaderproof._remote.audit.calling import arguments_for, join_group
 from loaderproof._remote.audit.frameworks import prepared
-from loaderproof._remote.audit.identity.content import Splitter
-from loaderproof._remote.audit.identity.ids import Identifier, IdError
-from loaderproof._remote.audit.inspection import epoch_setters, length, parts, torch_loader, traits_of
+from loaderproof._remote.audit.identity.content import Splitter, field_marks
+from loaderproof._remote.audit.identity.datasets import index_space
+from loaderproof._remote.audit.identity.ids import IdError
+from loaderproof._remote.audit.inspection import (
+    attribute,
+    epoch_setters,
+    has_own_iterator,
+    length,
+    parts,
+    torch_loader,
+    traits_of,
+)
 from loaderproof._remote.audit.program import (
     AuditProgram,
     Built,
-    FieldsSeen,
     IndicesCounted,
     Progress,
     Traced,
 )
-from loaderproof._remote.audit.recording.log import Log
+from loaderproof._remote.audit.recording.recorder import EpochRecorder, Recorder, Settings
 from loaderproof._remote.program import Process
 
 _FIELD_SAMPLES = 2048
@@ -50,18 +60,36 @@ class AuditRank:
             id = self.program.id
             self._id = import_named(str(id)) if self.program.id_is_function else id
             self._arguments, named = arguments_for(self._factory, self.program, self.process.index)
-        loader = self._build()
-        self.process.record(Built("seed" in named and self._arguments["seed"] is not None))
-        if self.plan.kind == "rng":
-            self._trace(loader)
-            return
-        self._log = Log(self.program.folder, "audit", self.process.index, self.plan.world_size, id)
-        for number in range(self.plan.epochs):
-            if number and isinstance(loader, Iterator):
+        seed = self._arguments.get("seed")
+        for offset in self.plan.seed_offsets:
+            if offset and isinstance(seed, int):
+                self._arguments["seed"] = seed + offset
+            loader = self._build()
+            resumable = all(callable(attribute(loader, name)) for name in ("state_dict", "load_state_dict"))
+            self.process.record(
+                Built("seed" in named and seed is not None, "num_workers" in self._arguments, resumable)
+            )
+            if self.plan.kind == "rng":
+                self._trace(loader)
+            else:
+                self._read_epochs(loader)
+
+    def _read_epochs(self, loader: Any) -> None:
+        plan, fields = self.plan, _FIELD_SAMPLES * self.plan.fields
+        settings = Settings(id=self._id, tokens=self.program.tokens, field_steps=fields, field_samples=fields)
+        self._recorder = Recorder(self.program.folder, "audit", settings)
+        if plan.load:
+            with self._charged("load_state_dict"):
+                loader.load_state_dict(
+                    pickle.loads(plan.load[self.process.index % len(plan.load)].read_bytes())
+                )
+        for number in range(plan.first_epoch, plan.epochs):
+            if number > plan.first_epoch and isinstance(loader, Iterator):
                 loader = self._build()
             with self._charged("epoch", number):
-                _set_epoch(loader, number)
-                self._read(loader, number, self.plan.max_batches)
+                if number > plan.first_epoch or plan.sets_loaded_epoch:
+                    _set_epoch(loader, number)
+                self._read(loader, number, plan.max_batches)
         if self.plan.unset_epoch and epoch_setters(loader) and not isinstance(loader, Iterator):
             with contextlib.suppress(Exception):  # a loader may insist on the call
                 self._read(loader, self.plan.epochs, min(self.plan.max_batches or _UNSET_STEPS, _UNSET_STEPS))
@@ -97,26 +125,31 @@ class AuditRank:
 
     def _read(self, loader: Any, epoch: int, most: int | None) -> None:
         traits, expected = self._traits(loader), length(loader)
-        identify, number = Identifier(self._id, traits), self._log.begin(traits, expected, epoch)
+        space = None
+        if traits.indexed and self.plan.fields and not epoch:
+            with contextlib.suppress(Exception):  # it only helps to name a cause
+                space = index_space(torch_loader(loader).dataset, self.program.folder)
+        recorded = EpochRecorder(self._recorder, traits, {"len": expected, "epoch": epoch}, space)
         steps = samples = 0
         for steps, batch in enumerate(islice(loader, most), 1):
             if steps - 1 == expected and not hasattr(loader, "__iter__"):
                 found = f"{self.program.factory} returned a dataset, which goes on past its len"
                 raise Unsupported(f"{found}; return the loader that reads it.")
-            self._log.batch(number, ids := identify(batch))
-            if self.plan.fields and self._id is not None and samples < _FIELD_SAMPLES:
-                with contextlib.suppress(Exception):  # with an id, the content need not be readable
-                    fields = tracing.marks(identify.splitter.columns(batch))
-                    worker = (steps - 1) % max(traits.workers or 0, 1)  # they take turns
-                    self.process.record(FieldsSeen(epoch, worker, ids, fields))
-            samples += len(ids)
+            samples += recorded.step(batch)
+            self._save(loader, epoch, steps)
             if samples > _MOST_SAMPLES:
                 raise Unsupported(
                     f"An epoch has over {_MOST_SAMPLES:,} samples; bound it with --max-batches."
                 )
             self._progress(epoch, steps, samples, expected if most is None else min(most, expected or most))
         if steps != most:
-            self._log.end(number)
+            recorded.end()
+            self._save(loader, epoch, None)
+
+    def _save(self, loader: Any, epoch: int, step: int | None) -> None:
+        for save in self.plan.saves:
+            if (save.epoch, save.step) == (epoch, step):
+                save.file(self.process.index).write_bytes(pickle.dumps(loader.state_dict()))
 
     def _progress(self, epoch: int, steps: int, samples: int, total: int | None) -> None:
         if (now := time.monotonic()) >= self._next_progress:
@@ -139,12 +172,16 @@ class AuditRank:
         traits, inner = traits_of(loader), torch_loader(loader)
         with self._charged("epoch", 0):
             _set_epoch(loader, 0)
+            if inner is None or has_own_iterator(inner):
+                if tracing.trace_dataset(loader, self.process.record):
+                    deque(islice(loader, tracing.STEPS * max(self.plan.workers, 1)), 0)
+                return
             tracing.trace(inner, traits.indexed)
             splitter = Splitter(traits)
             for epoch in range(2 if traits.indexed else 1):
                 _set_epoch(loader, epoch)
                 for worker, states, batch in islice(inner, tracing.STEPS * max(inner.num_workers, 1)):
-                    fields = tracing.marks(splitter.columns(batch)) if traits.indexed else {}
+                    fields = field_marks(splitter.columns(batch)) if traits.indexed else {}
                     self.process.record(Traced(epoch, worker, states, fields))
 
 

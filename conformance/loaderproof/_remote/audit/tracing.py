@@ -1,37 +1,23 @@
 """Find out what the workers of a torch DataLoader do with random numbers."""
 
-import pickle
-import random
-import sys
-from collections.abc import Callable, Iterator
-from itertools import islice
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.data import get_worker_info
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from loaderproof._remote.audit.identity.content import Columns
-from loaderproof._remote.audit.identity.values import digest
+from loaderproof._history.traits import Traits
+from loaderproof._remote.audit.identity.content import Splitter, field_marks
+from loaderproof._remote.audit.identity.generators import generators_of, held_by, state_of
+from loaderproof._remote.audit.program import Traced
 
 STEPS = 32
 """For each worker: enough for two to toss a coin alike only once in four billion audits."""
 _INDICES = 4
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
-_MOST_DEPTH = 5
-_MOST_MEMBERS = 50
-_MOST_OBJECTS = 5000
-_MOST_FIELDS = 32
-
-
-def marks(columns: Columns) -> dict[str, list[tuple[int, int]]]:
-    """The size of each sample's fields, and a digest. A small one stays as it is, so that a counter shows."""
-    return {
-        ".".join(path): [
-            (len(data), int.from_bytes(data, "little") if len(data) <= 8 else digest(data)) for data in column
-        ]
-        for path, column in islice(columns.items(), _MOST_FIELDS)
-    }
+_MOST_DEPTH = 16
 
 
 def trace(loader: Any, indexed: bool) -> None:
@@ -52,6 +38,41 @@ def trace(loader: Any, indexed: bool) -> None:
         settings[name] = [first] * (STEPS * max(loader.num_workers, 1))
 
 
+def trace_dataset(loader: Any, record: Callable[[Traced], None]) -> bool:
+    """For any other loader: make the user's map-style dataset in it load one sample again and again.
+
+    False if it holds none. Only forked workers inherit this.
+    """
+    found = (value for _, value in held_by([("loader", loader)], _MOST_DEPTH) if _is_users_dataset(value))
+    if (dataset := next(found, None)) is None:
+        return False
+    original, calls = type(dataset).__getitem__, Counter[int]()
+
+    def get_item(self: Any, index: Any) -> Any:
+        calls[os.getpid()] += 1
+        if calls[os.getpid()] > STEPS or not isinstance(index, int | np.integer):
+            return original(self, index)
+        sample, worker = original(self, 0), get_worker_info()
+        with contextlib.suppress(Exception):  # a sample may be of any class
+            states = {name: state_of(each) for name, each in generators_of(self, None).items()}
+            fields = field_marks(Splitter(Traits(batched=False)).columns(sample))
+            record(Traced(0, worker.id if worker else 0, states, fields))
+        return sample
+
+    type(dataset).__getitem__ = get_item
+    return True
+
+
+def _is_users_dataset(value: object) -> bool:
+    kind = type(value)
+    if kind.__module__.partition(".")[0] in ("builtins", "dataloader2", "torch") or issubclass(
+        kind, IterableDataset
+    ):
+        return False
+    plain_class = hasattr(kind, "__getitem__") and hasattr(kind, "__len__") and not hasattr(kind, "__iter__")
+    return plain_class or issubclass(kind, Dataset)
+
+
 class _Tracer:
     def __init__(self, collate: Callable[[Any], Any], dataset: object) -> None:
         self._collate, self._dataset = collate, dataset
@@ -60,41 +81,7 @@ class _Tracer:
     def __call__(self, samples: Any) -> tuple[int, dict[str, int], Any]:
         batch = self._collate(samples)
         if self._generators is None:
-            self._generators = {"random": random, "numpy.random": np.random, "torch": torch.default_generator}
-            self._generators |= dict(_held(self._dataset, self._collate))
-        states = {name: _state(generator) for name, generator in self._generators.items()}
+            self._generators = generators_of(self._dataset, self._collate)
+        states = {name: state_of(generator) for name, generator in self._generators.items()}
         worker = get_worker_info()
         return worker.id if worker else 0, states, batch
-
-
-def _state(generator: Any) -> int:
-    if isinstance(generator, torch.Generator):
-        return digest(generator.get_state().numpy().tobytes())
-    if isinstance(generator, np.random.Generator):
-        return digest(pickle.dumps(generator.bit_generator.state))
-    return digest(
-        pickle.dumps(generator.getstate() if hasattr(generator, "getstate") else generator.get_state())
-    )
-
-
-def _held(dataset: object, collate: object) -> Iterator[tuple[str, Any]]:
-    """The generators that the dataset, its module or the collate function hold."""
-    module = vars(sys.modules.get(type(dataset).__module__, sys))
-    queue: list[tuple[str, Any, int]] = [("dataset", dataset, 0), ("collate_fn", collate, 0)]
-    queue += [(name, value, 0) for name, value in module.items() if isinstance(value, _GENERATORS)]
-    seen = set()
-    for path, value, depth in islice(queue, _MOST_OBJECTS):
-        if id(value) in seen or isinstance(value, type | type(sys) | random.SystemRandom):
-            continue
-        seen.add(id(value))
-        if isinstance(value, _GENERATORS):
-            yield path, value
-        elif depth < _MOST_DEPTH:
-            if isinstance(value, list | tuple):
-                members = [(f"{path}[{at}]", member) for at, member in enumerate(value[:_MOST_MEMBERS])]
-            else:
-                named = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-                members = [
-                    (f"{path}.{name}", member) for name, member in islice(named.items(), _MOST_MEMBERS)
-                ]
-            queue += [(name, member, depth + 1) for name, member in members]

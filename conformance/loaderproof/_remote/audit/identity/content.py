@@ -5,6 +5,7 @@ one rank, and the checkers say that they cannot tell the samples apart.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ Columns = dict[Path, list[bytes]]
 _MASK = "attention_mask"
 _IGNORED_LABEL = -100
 _MOST_UNNAMED_COLUMNS = 3
+_MOST_FIELDS = 32
 
 
 class Splitter:
@@ -113,6 +115,16 @@ class Splitter:
             if self._axes[path] and getattr(leaf, "ndim", 0) > 1:
                 sized[path] = leaf.swapaxes(0, 1)
         return sized if len({len(leaf) for leaf in sized.values()}) == 1 else None
+
+
+def field_marks(columns: Columns) -> dict[str, list[tuple[int, int]]]:
+    """The size of each sample's fields, and a digest. A small one stays as it is, so that a counter shows."""
+    return {
+        ".".join(path): [
+            (len(data), int.from_bytes(data, "little") if len(data) <= 8 else digest(data)) for data in column
+        ]
+        for path, column in islice(columns.items(), _MOST_FIELDS)
+    }
 
 
 def _mixed(members: Sequence[Any]) -> bool:

@@ -75,7 +75,7 @@ class Identifier:
         if isinstance(node, list | tuple) and not hasattr(node, "_fields"):
             if self.splitter.holds_rows(node, path):
                 if not any(map(is_scalar, node[:1])):
-                    return [_one(_inside(row, steps)) for row in node]
+                    return [_one(field_at(row, steps)) for row in node]
                 if (self.splitter.traits.batch_size or 1) > 1:  # an index would pick one sample of each batch
                     raise LookupError("it is one list of plain values, which need no id to be known")
         elif (index := _index(steps[0])) is not None and isinstance(array := plain(node), np.ndarray):
@@ -111,7 +111,7 @@ def _index(step: str) -> int | None:
     return int(step) if step.removeprefix("-").isdecimal() else None
 
 
-def _inside(node: Any, steps: Path) -> Any:
+def field_at(node: Any, steps: Path) -> Any:
     while steps:
         node, steps = _member(node, steps)
     return node

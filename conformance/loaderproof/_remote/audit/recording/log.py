@@ -5,24 +5,22 @@ import json
 import os
 import re
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any
 
-from loaderproof._history.traits import Traits
-
-SCHEMA = 1
+SCHEMA = 2
 FORMAT = "loaderproof record"
 PATTERN = "*.rank*.restart*.jsonl"
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=int).encode
 
 
 class Log:
     """Takes the first restart number that the folder lacks. Nothing is buffered, so a kill loses nothing."""
 
-    def __init__(self, folder: Path, name: str, rank: int, world_size: int, id: str | None) -> None:
+    def __init__(self, folder: Path, name: str, rank: int, world_size: int, more: Mapping[str, Any]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^A-Za-z0-9_+-]+", "_", name)[:100]
         for restart in itertools.count():
@@ -37,13 +35,21 @@ class Log:
         self._passes = itertools.count()
         # Not torchrun's count of restarts, which differs between the nodes of one job.
         launch = " ".join(os.environ.get(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT")).strip()
-        who = {"loader": name, "rank": rank, "world_size": world_size, "restart": restart, "launch": launch}
-        self._write({"schema": SCHEMA, "format": FORMAT, **who, "started": time.time(), "id": id})
+        who: dict[str, Any] = {
+            "loader": name,
+            "rank": rank,
+            "world_size": world_size,
+            "restart": restart,
+            "launch": launch,
+        }
+        who["pid"] = os.getpid()
+        who["local_rank"] = int(local) if (local := os.environ.get("LOCAL_RANK", "")).isdecimal() else None
+        self.write({"schema": SCHEMA, "format": FORMAT, **who, "started": time.time(), **more})
 
-    def begin(self, traits: Traits, length: int | None, epoch: int | None) -> int:
+    def begin(self, facts: Mapping[str, Any]) -> int:
         """Start an iteration, and give its number."""
         number = next(self._passes)
-        self._write({"pass": number, "len": length, "epoch": epoch, "traits": asdict(traits)})
+        self.write({"pass": number, **facts})
         return number
 
     def batch(self, number: int, ids: list[Any]) -> None:
@@ -57,10 +63,7 @@ class Log:
             listed = _encode(ids)[1:-1]
         self._append(f"[{number},[{listed}]]\n".encode())
 
-    def end(self, number: int) -> None:
-        self._write({"end": number})
-
-    def _write(self, entry: object) -> None:
+    def write(self, entry: object) -> None:
         self._append(f"{_encode(entry)}\n".encode())
 
     def _append(self, line: bytes) -> None:

@@ -1,35 +1,54 @@
 """`loaderproof.record`: log what a loader delivers inside the user's own job."""
 
+import contextlib
 import os
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from loaderproof._adapters.loading import import_named
-from loaderproof._remote.audit.identity.ids import Id, Identifier, IdError, describe_id, names_function
+from loaderproof._remote.audit.identity.ids import Id, IdError, names_function
+from loaderproof._remote.audit.identity.states import state_digest
 from loaderproof._remote.audit.inspection import attribute, epoch_label, length, torch_loader, traits_of
-from loaderproof._remote.audit.recording.log import Log
+from loaderproof._remote.audit.recording.callers import loop_epoch
+from loaderproof._remote.audit.recording.recorder import (
+    EpochRecorder,
+    Recorder,
+    Settings,
+    rank_and_world_size,
+)
 
 L = TypeVar("L", bound=Iterable[Any])
 
 # Python and runtime protocols look these up on the class.
-_FORWARDED = ("__bool__", "__len__", "__getitem__", "__exit__", "state_dict", "load_state_dict", "set_epoch")
+_FORWARDED = ("__bool__", "__len__", "__getitem__", "__exit__", "set_epoch")
 # A test may play the ranks and restarts of a job in one process.
 _PROCESS = ("RANK", "TORCHELASTIC_RESTART_COUNT")
 
-_logs: dict[tuple[object, ...], Log] = {}
+observers: list[Callable[[Any, Id | None], Any]] = []
+"""Under `loaderproof watch`, what wraps a recorded loader once more."""
+_recorders: dict[tuple[object, ...], Recorder] = {}
 _known: dict[tuple[object, ...], list[tuple[object, Callable[[], object]]]] = {}
 
 
-def record(loader: L, folder: str | os.PathLike[str], id: Id | None = None, *, name: str | None = None) -> L:
+def record(
+    loader: L,
+    folder: str | os.PathLike[str],
+    id: Id | None = None,
+    *,
+    name: str | None = None,
+    tokens: str | None = None,
+) -> L:
     """Wrap `loader`, so that each rank logs into `folder` which samples it gets, for `loaderproof audit`.
 
     `id` is a key, an index, a dotted path, or a function from a batch to its ids. With none, samples are
     known by a hash of their content. `name` tells the loaders of one folder apart; by default it is the place
-    of this call. The wrapper offers what the loader does, and takes part in no collective.
+    of this call. `tokens` is the key of packed text, whose rows have no identity.
+
+    The wrapper offers what the loader does, and takes part in no collective.
     """
     if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise TypeError(f"record() wraps an iterable of batches, and {type(loader).__name__} is none")
@@ -38,7 +57,10 @@ def record(loader: L, folder: str | os.PathLike[str], id: Id | None = None, *, n
     if name is None:
         caller = sys._getframe(1)
         name = _default_name(loader, place, f"{Path(caller.f_code.co_filename).stem}-{caller.f_lineno}")
-    return cast(L, _wrap(loader, _Recorder(place, name, import_named(str(id)) if names_function(id) else id)))
+    id = import_named(str(id)) if names_function(id) else id
+    for observe in observers:
+        loader = observe(loader, id)
+    return cast(L, wrap(loader, _Recording(place, name, Settings(id=id, tokens=tokens, field_steps=0))))
 
 
 def _default_name(loader: object, folder: Path, site: str) -> str:
@@ -58,34 +80,51 @@ def _default_name(loader: object, folder: Path, site: str) -> str:
     return f"{site}-{at + 1}" if at else site
 
 
-class _Recorder:
-    def __init__(self, folder: Path, name: str, id: Id | None) -> None:
-        self.folder, self.name, self.id = folder, name, id
+class Observer(Protocol):
+    def iterate(self, loader: Any, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        """`start` gives the loader's own iterator."""
+
+    def saved(self, loader: Any, state: Any) -> None: ...
+
+    def loaded(self, loader: Any, state: Any) -> None: ...
+
+
+class _Recording:
+    def __init__(self, folder: Path, name: str, settings: Settings) -> None:
+        self.folder, self.name, self.settings = folder, name, settings
         self.proven = False
         """A batch has been logged, so the id and the folder are right."""
+        self.loads: list[int] = []
 
-    def log(self) -> Log:
+    def _key(self) -> tuple[object, ...]:
+        return self.folder, self.name, rank_and_world_size(), os.getpid(), *map(os.environ.get, _PROCESS)
+
+    def recorder(self) -> Recorder:
         """Asked for at each iteration, since the process group may be younger than the loader."""
-        dist = sys.modules.get("torch.distributed")
-        if dist is not None and dist.is_available() and dist.is_initialized():
-            place = dist.get_rank(), dist.get_world_size()
-        else:
-            rank = int(os.environ.get("RANK") or 0)
-            place = rank, max(int(os.environ.get("WORLD_SIZE") or 1), rank + 1)
-        key = self.folder, self.name, place, os.getpid(), *map(os.environ.get, _PROCESS)
-        if key not in _logs or not _logs[key].path.exists():
-            _logs[key] = Log(self.folder, self.name, *place, describe_id(self.id))
-        return _logs[key]
+        if (key := self._key()) not in _recorders or not _recorders[key].log.path.exists():
+            _recorders[key] = Recorder(self.folder, self.name, self.settings)
+        _recorders[key].loaded(self.loads, "loader")
+        self.loads = []
+        return _recorders[key]
+
+    def iterate(self, loader: Any, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        return _RecordedIterator(loader, start(), self)
+
+    def saved(self, loader: Any, state: Any) -> None:
+        if (recorder := _recorders.get(self._key())) is not None:
+            with contextlib.suppress(OSError):
+                recorder.saved(state_digest(state), "loader")
+
+    def loaded(self, loader: Any, state: Any) -> None:
+        self.loads.append(state_digest(state))
 
 
 class _RecordedIterator:
-    """The loader's iterator. It is logged from its first step, by when a framework has set the epoch."""
-
-    def __init__(self, loader: Any, batches: Iterator[Any], recorder: _Recorder) -> None:
-        self._loader, self._batches, self._recorder = loader, batches, recorder
+    def __init__(self, loader: Any, batches: Iterator[Any], recording: _Recording) -> None:
+        self._loader, self._batches, self._recording = loader, batches, recording
         self._length = length(loader)
-        self._log: Log | None = None
-        self._over = False
+        self._epoch: EpochRecorder | None = None
+        self.over = False
 
     def __iter__(self) -> "_RecordedIterator":
         return self
@@ -97,42 +136,45 @@ class _RecordedIterator:
             self._note(None, last=True)
             raise
         except BaseException:
-            self._over = True  # a generator that has raised would seem to end
+            self.over = True  # a generator that has raised would seem to end
             raise
         self._note(batch, last=False)
         return batch
 
     def _note(self, batch: Any, last: bool) -> None:
-        if self._over:
+        if self.over:
             return
         try:
-            if self._log is None:
-                traits = traits_of(self._loader)
-                self._identify, self._log = Identifier(self._recorder.id, traits), self._recorder.log()
-                self._number = self._log.begin(traits, self._length, epoch_label(self._loader))
+            if self._epoch is None:
+                facts = {"len": self._length, "epoch": epoch_label(self._loader), "loop": loop_epoch()}
+                self._epoch = EpochRecorder(self._recording.recorder(), traits_of(self._loader), facts)
             if last:
-                self._over = True
-                self._log.end(self._number)
+                self.over = True
+                self._epoch.end()
             else:
-                self._log.batch(self._number, self._identify(batch))
-                self._recorder.proven = True
+                self._epoch.step(batch)
+                self._recording.proven = True
         except (IdError, OSError) as error:
-            self._over = True
-            if not self._recorder.proven:
+            self.over = True
+            if not self._recording.proven:
                 raise
             # A full disk is no reason to end a job that has run for days.
             warnings.warn(f"loaderproof does not record the rest of this epoch: {error}", stacklevel=3)
+            with contextlib.suppress(OSError):
+                self._recording.recorder().log.write({"gap": str(error)[:300]})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_batches"), name)
 
 
-def _wrap(loader: Any, recorder: _Recorder) -> Any:
-    members: dict[str, Any] = {"__reduce_ex__": lambda self, protocol: (_wrap, (loader, recorder))}
+def wrap(loader: Any, observer: Observer) -> Any:
+    """An object that offers what `loader` does, and tells `observer` of its iterations and states."""
+    members: dict[str, Any] = {"__reduce_ex__": lambda self, protocol: (wrap, (loader, observer))}
+    base = type(loader)
     if torch_loader(loader) is loader:
         # Frameworks shard only a DataLoader. Lightning builds another of the same class, which records too.
-        base = type(loader)
-        members["__iter__"] = lambda self: _RecordedIterator(self, base.__iter__(self), recorder)
+        members["__iter__"] = lambda self: observer.iterate(self, lambda: base.__iter__(self))
+        members |= _state_methods(base, observer, lambda self: self)
         twin: Any = object.__new__(type(base.__name__, (base,), members))
         object.__setattr__(twin, "__dict__", loader.__dict__)
         return twin
@@ -144,17 +186,18 @@ def _wrap(loader: Any, recorder: _Recorder) -> Any:
         loader.__enter__()
         return self
 
-    current: list[_RecordedIterator] = []
+    current: list[Iterator[Any]] = []
 
-    def iterate(self: object) -> _RecordedIterator:
+    def iterate(self: object) -> Iterator[Any]:
         if not isinstance(loader, Iterator):
-            return _RecordedIterator(loader, iter(loader), recorder)
+            return observer.iterate(loader, lambda: iter(loader))
         # A generator goes on with the same epoch; an iterator of the user's may start again.
-        if not current or current[0]._over or not isinstance(loader, Generator):
-            current[:] = [_RecordedIterator(loader, iter(loader), recorder)]
+        if not current or getattr(current[0], "over", False) or not isinstance(loader, Generator):
+            current[:] = [observer.iterate(loader, lambda: iter(loader))]
         return current[0]
 
-    members |= {name: forward(name) for name in _FORWARDED if hasattr(type(loader), name)}
+    members |= {name: forward(name) for name in _FORWARDED if hasattr(base, name)}
+    members |= _state_methods(base, observer, lambda self: loader)
     members |= {
         "__iter__": iterate,
         "__getattr__": lambda self, name: getattr(loader, name),
@@ -164,4 +207,18 @@ def _wrap(loader: Any, recorder: _Recorder) -> Any:
         members["__enter__"] = enter
     if isinstance(loader, Iterator):
         members["__next__"] = lambda self: next(current[0] if current else iterate(self))
-    return type(f"Recorded{type(loader).__name__}", (), members)()
+    return type(f"Recorded{base.__name__}", (), members)()
+
+
+def _state_methods(base: Any, observer: Observer, owner: Callable[[Any], Any]) -> dict[str, Any]:
+    def state_dict(self: Any, *args: Any, **kwargs: Any) -> Any:
+        state = base.state_dict(owner(self), *args, **kwargs)
+        observer.saved(owner(self), state)
+        return state
+
+    def load_state_dict(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for state in [*args, *kwargs.values()][:1]:
+            observer.loaded(owner(self), state)
+        return base.load_state_dict(owner(self), *args, **kwargs)
+
+    return {each.__name__: each for each in (state_dict, load_state_dict) if hasattr(base, each.__name__)}

@@ -1,0 +1,196 @@
+"""Packed text. Its rows have no identity, so runs of tokens are followed and tokens are counted."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from loaderproof._audit.checkers import repeats
+from loaderproof._audit.checkers.loss import likely_fix
+from loaderproof._audit.checkers.samples import Samples
+from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
+from loaderproof._audit.data import Epoch
+from loaderproof._checkers.counts import repeats_in
+from loaderproof._remote.audit.identity.tokens import WINDOW
+from loaderproof_reports._text import count, percent
+
+_FEWEST_RUNS = 50
+_DEVIATIONS = 5
+_UNSTABLE = (
+    "the tokens differ from one reading to the next, as when they are masked at random; name a field that "
+    "does not"
+)
+_IN_PACKING = (
+    "they are lost on one rank too: look for a packer that cuts long documents short or drops what does not "
+    "fit a row, or a wrong --samples"
+)
+_OVERLAP = (
+    "they repeat on one rank too: look for rows that overlap, a buffer that is not emptied, or a wrong "
+    "--samples"
+)
+
+
+@dataclass(frozen=True)
+class _Repeated:
+    """Shares of an epoch's tokens."""
+
+    by_workers: float = 0.0
+    by_ranks: float = 0.0
+    in_data: float = 0.0
+
+    @property
+    def total(self) -> float:
+        return self.by_workers + self.by_ranks + self.in_data
+
+
+def check(samples: Samples) -> Iterator[Verdict]:
+    data = samples.data
+    if not data.stride:
+        return
+    epochs = [epoch for epoch in samples.shards.values() if epoch and epoch.tokens]
+    id = "SHARD-01" if data.world_size > 1 else "MP-01" if (data.traits.workers or 0) > 1 else "CORE-01"
+    if data.options.with_replacement or not epochs:
+        why = "--with-replacement allows repeats and loss" if epochs else "no tokens could be compared"
+        yield replace((moot if epochs else unchecked)(id, why), check="repeated-tokens")
+        return
+    found = [(epoch, _repeated(samples, epoch)) for epoch in epochs]
+    yield replace(heaviest(_repeats(samples, id, *pair) for pair in found), check="repeated-tokens")
+    yield replace(heaviest(_loss(samples, id, *pair) for pair in found), check="lost-tokens")
+
+
+def _row(epoch: Epoch) -> float:
+    return epoch.tokens / max(epoch.size, 1)
+
+
+def _step(epoch: Epoch) -> int:
+    return max(int(each.tokens.counts.max(initial=0)) for each in epoch.ranks if each.tokens)
+
+
+def _repeated(samples: Samples, epoch: Epoch) -> _Repeated:
+    """Real text repeats itself, so only what exceeds the repeats of one rank or one worker counts."""
+    data = samples.data
+    runs = epoch.as_runs(data.stride)
+    # The runs that straddle two rows are not seen, so a repeated one is seen twice less often.
+    seen = min(runs.size * data.stride / epoch.tokens, 1.0) * runs.size or 1.0
+    padding = (
+        (epoch.world_size - 1) * (_step(epoch) if data.traits.pads_batches else _row(epoch)) / data.stride
+    )
+
+    def beyond(found: float, usual: float) -> float:
+        """A repeated passage gives many runs at once, which widens the scatter."""
+        margin = _DEVIATIONS * math.sqrt(WINDOW * (usual + 1)) + 1.5 * padding
+        return (found - usual) / seen if found - usual > margin else 0.0
+
+    workers, ranks = len(runs.ranks[0].streams()), len(runs.ranks)
+    by_workers = by_ranks = 0.0
+    keys, times = runs.tally
+    # Boilerplate comes so often that it would hide the copies of other text, so rare runs are counted apart.
+    for counted in (keys, keys[times <= workers * ranks]):
+        streams = [[own[np.isin(own, counted)] for own in each.streams()] for each in runs.ranks]
+        in_workers = sum(repeats_in(own) for rank in streams for own in rank)
+        in_ranks = sum(repeats_in(np.concatenate(rank)) for rank in streams)
+        in_all = sum(len(own) for rank in streams for own in rank) - len(counted)
+        by_workers = max(by_workers, beyond(in_ranks - in_workers, 2 * (workers - 1) * in_workers))
+        by_ranks = max(
+            by_ranks, beyond(in_all - in_ranks, 2 * (ranks - 1) * (in_workers if by_workers else in_ranks))
+        )
+    alone = data.baseline and Epoch("", [data.baseline], 1)
+    if alone and alone.tokens and alone.whole == epoch.whole:
+        own = alone.as_runs(data.stride)
+        excess = beyond(runs.repeats, own.repeats * runs.size / max(own.size, 1))
+        if excess and epoch.whole:
+            excess = max(excess, 1 - alone.tokens / epoch.tokens)
+        share = by_workers / (by_workers + by_ranks) if by_workers else float(ranks == 1)
+        by_workers, by_ranks = (
+            (excess * share, excess * (1 - share)) if epoch.whole else (by_workers, by_ranks)
+        )
+    stated, in_data = data.options.samples, 0.0
+    if (
+        stated
+        and epoch.whole
+        and not (by_workers or by_ranks)
+        and epoch.tokens - stated > epoch.world_size * _step(epoch)
+    ):
+        surplus = 1 - stated / epoch.tokens  # separators add tokens too, but repeat no run
+        in_data = surplus if beyond(runs.repeats, 0) >= surplus / 4 else 0.0
+    return _Repeated(by_workers, by_ranks, in_data)
+
+
+def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
+    data = samples.data
+    runs, amount = epoch.as_runs(data.stride), count(epoch.tokens, "token")
+    if found.total:
+        if found.in_data:
+            id, where, fix = "CORE-01", "in the data or its packing", _OVERLAP
+        elif found.by_workers:
+            id, where, fix = "MP-01", "across workers", repeats.how_to_split_workers(data)
+            where += " and ranks" * bool(found.by_ranks)
+        else:
+            where, fix = "across ranks", _across_ranks(samples, epoch, runs)
+        return failed(
+            id,
+            f"about {percent(min(found.total, 0.99))} of {amount} are repeats {where} ({epoch.title})",
+            fix,
+        )
+    if not epoch.attended:
+        return unfinished(id, f"only {len(epoch.ranks)} of {epoch.world_size} ranks have recorded it")
+    if runs.size < _FEWEST_RUNS:
+        return unfinished(id, f"too few runs of {WINDOW} tokens were read")
+    if not samples.stable_tokens:
+        return unchecked(id, _UNSTABLE)
+    scope = f"among {'the first ' * (not epoch.whole)}{amount}"
+    if 10 * runs.repeats > runs.size and not data.options.samples:
+        found_ = (
+            f"{percent(runs.repeats / runs.size)} of the runs of tokens repeat, but no more across workers "
+            "or ranks than in the text"
+        )
+        return unchecked(
+            id, f"{found_}; to tell if the packing repeats them, pass the number of tokens as --samples N"
+        )
+    return passed(id, f"no runs of tokens repeat across workers or ranks {scope}")
+
+
+def _across_ranks(samples: Samples, epoch: Epoch, runs: Epoch) -> str:
+    data = samples.data
+    whole = data.options.samples or (
+        data.baseline and data.baseline.ended and Epoch("", [data.baseline], 1).tokens
+    )
+    unsharded = f"every rank packs all documents: {repeats.how_to_shard(data)}"
+    if whole and epoch.whole:
+        return unsharded if epoch.tokens >= 0.75 * whole * epoch.world_size else repeats.ONE_SHUFFLE
+    if runs.repeats >= 0.9 * runs.size * (1 - 1 / epoch.world_size):
+        return unsharded
+    return f"if the documents are split by rank, {repeats.ONE_SHUFFLE}; otherwise {unsharded}"
+
+
+def _loss(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
+    data = samples.data
+    alone = Epoch("", [data.baseline], 1) if data.baseline and data.baseline.ended else None
+    expected = data.options.samples or (alone and alone.tokens)
+    if not epoch.whole or any(each.resumed for each in epoch.ranks):
+        return unfinished(id, "no epoch was read from its start to its end by every rank")
+    if not expected:
+        return unchecked(
+            id, "nothing says how many tokens there are; to check loss, pass their number as --samples N"
+        )
+    lost = round(expected - epoch.tokens * (1 - found.total))
+    measure = (
+        f"the {count(expected, 'token')} that "
+        f"{'--samples names' if data.options.samples else 'one rank delivers'}"
+    )
+    streams = epoch.world_size * len(epoch.ranks[0].streams())
+    if found.total and epoch.tokens > 1.25 * expected:
+        return moot(id, "the repeats hide what is lost")
+    if lost < streams * (_step(epoch) + _row(epoch)) and 3 * lost < expected:
+        remainder = f"no loss but the usual remainder: it drops {lost:,} of {measure}"
+        hint = "" if data.options.samples else "; only --samples N shows what one rank loses too"
+        return passed(id, (remainder if lost > 0 else f"none of {measure} is lost") + hint, notable=lost > 0)
+    fix = likely_fix(data, epoch, 1 - lost / expected, bool(found.total))
+    if alone and expected - alone.tokens >= max(lost / 2, _step(alone)):
+        id, fix = "CORE-01", _IN_PACKING
+    elif not alone and not found.total:
+        fix = f"look for a packer that cuts long documents short or drops what does not fit a row; or {fix}"
+    return failed(
+        id, f"{percent(lost / expected)} of the tokens are lost: {lost:,} of {measure} ({epoch.title})", fix
+    )

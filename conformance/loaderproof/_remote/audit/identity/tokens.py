@@ -1,0 +1,87 @@
+"""Follow runs of tokens through rows that have no identity, such as packed text."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loaderproof._remote.audit.identity.ids import IdError, field_at
+from loaderproof._remote.audit.identity.values import fields_of, is_scalar, plain
+
+WINDOW = 16
+"""Tokens in a run. A row has no stable identity, but so long a run nearly has."""
+_FIRST_STRIDE = 4
+_LAST_STRIDE = 256
+_RUNS_PER_STRIDE = 2**18
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class TokenRuns:
+    """Keeps the hashes that are 0 modulo `stride`, which doubles in time so that records stay small.
+
+    The hashes that a large stride keeps are among those of every smaller one.
+    """
+
+    def __init__(self, key: str) -> None:
+        self.key, self.stride = key, _FIRST_STRIDE
+        self._seen = 0
+
+    def __call__(self, batch: Any) -> tuple[int, list[int]]:
+        """The number of tokens without padding, and the kept hashes. Raises IdError."""
+        try:
+            rows = _rows(batch, tuple(self.key.split(".")))
+        except (LookupError, TypeError, ValueError) as error:
+            raise IdError(f"The tokens {self.key!r} are not in the batch: {error}.") from None
+        if self._seen > self.stride * _RUNS_PER_STRIDE and self.stride < _LAST_STRIDE:
+            self.stride *= 2
+        self._seen += (tokens := sum(map(len, rows)))
+        hashes = np.concatenate([np.empty(0, np.uint64), *map(_hashes, rows)])
+        return tokens, hashes[hashes % np.uint64(self.stride) == 0].tolist()
+
+
+def _rows(batch: Any, steps: tuple[str, ...]) -> list[NDArray[Any]]:
+    if isinstance(batch, list) and batch and fields_of(plain(batch[0])) is not None:
+        return [row for sample in batch for row in _rows(sample, steps)]
+    if steps == ("", ""):  # the key "." names the batch itself
+        return [_without_padding(row) for row in _as_rows(batch)]
+    rows = _as_rows(field_at(batch, steps))
+    beside = fields_of(plain(field_at(batch, steps[:-1]))) or {}
+    masks = _as_rows(beside["attention_mask"]) if beside.get("attention_mask") is not None else []
+    if [len(mask) for mask in masks] == [len(row) for row in rows]:
+        return [row[mask != 0] for row, mask in zip(rows, masks, strict=True)]
+    return [_without_padding(row) for row in rows]
+
+
+def _as_rows(value: Any) -> list[NDArray[Any]]:
+    value = plain(value)
+    if isinstance(value, list | tuple) and value and not is_scalar(plain(value[0])):
+        return [row for member in value for row in _as_rows(member)]
+    array = np.asarray(value)
+    if not array.ndim or (array.size and array.dtype.kind not in "iubf"):
+        raise TypeError(f"it is a {type(value).__name__} that holds no token ids")
+    return list(array.reshape(-1, array.shape[-1])) if array.size else []
+
+
+def _without_padding(row: NDArray[Any]) -> NDArray[Any]:
+    """With no mask, a row that ends in one token three times over is taken to be padded with that token."""
+    others = np.flatnonzero(row != row[-1])
+    end = int(others[-1]) + 1 if len(others) else 0
+    return row[:end] if len(row) - end >= 3 else row
+
+
+def _hashes(row: NDArray[Any]) -> NDArray[np.uint64]:
+    """One for each window of the row, or one for a row that is shorter than a window."""
+    if not len(row):
+        return np.empty(0, np.uint64)
+    hashes = np.zeros(max(len(row), WINDOW), np.uint64)
+    hashes[: len(row)] = row.astype(np.int64).view(np.uint64) + np.uint64(1)
+    span = 1
+    while span < WINDOW:
+        hashes = _mixed(_mixed(hashes[:-span]) + hashes[span:])
+        span *= 2
+    return hashes >> np.uint64(12)
+
+
+def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    values = values * _ODD
+    return values ^ (values >> np.uint64(29))

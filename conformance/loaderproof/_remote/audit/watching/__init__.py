@@ -1,0 +1,1 @@
+"""What `loaderproof watch` loads into each Python process of a job."""

@@ -1,0 +1,1 @@
+"""The folder that `loaderproof watch` puts on PYTHONPATH."""
