@@ -9,12 +9,14 @@ LARGEST_SEED = 2**63 - 1
 
 MUCH_DATA = seeded(size=MOST_SAMPLES, workers=2, batch_size=1024, epochs=1)
 MUCH_DATA_UNSHUFFLED = Scenario(size=70_001, batch_size=1024, epochs=2)
+MUCH_IN_FLIGHT = Scenario(size=70_001, workers=8, batch_size=1024, shuffle=True, epochs=1)
 MANY_WORKERS = seeded(size=1031, workers=8, batch_size=8, epochs=2)
 MANY_EPOCHS = seeded(workers=2, epochs=20)
 MANY_STEPS = seeded(size=4201, workers=5, batch_size=None, epochs=2)
 ONE_RANK = [
     MUCH_DATA,
     MUCH_DATA_UNSHUFFLED,
+    MUCH_IN_FLIGHT,
     MANY_WORKERS,
     MANY_EPOCHS,
     MANY_STEPS,
@@ -35,6 +37,7 @@ SEVERAL_RANKS = [
     MANY_EPOCHS_ON_NODES,
     MANY_STEPS_ON_RANKS,
     EIGHT_RANKS,
+    Scenario(size=70_000, ranks=8, batch_size=1024, shuffle=True, epochs=1),
     Scenario(size=103, ranks=5, shuffle=True, epochs=2),
     Scenario(size=1031, ranks=8, nodes=8, batch_size=16, epochs=2),
     Scenario(size=441, ranks=7, workers=3, batch_size=4, epochs=1),

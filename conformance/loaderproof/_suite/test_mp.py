@@ -73,6 +73,7 @@ def test_uneven_workers(harness: Harness, scenario: Scenario) -> None:
         Meeting(workers=3, batch_size=4, shuffle=True),
         Meeting(ranks=2, workers=2),
         Meeting(workers=8),
+        Meeting(size=640, ranks=8, nodes=2, workers=8),
     ],
     quick=[Meeting(workers=2)],
 )

@@ -65,6 +65,7 @@ def _expect_exact_to_the_end(harness: Harness, scenario: Restarts) -> None:
         *STOPPED_ONCE,
         MANY_SAMPLES_IN,
         MANY_STEPS_IN,
+        replace(MANY_SAMPLES_IN, size=30_001, workers=8, stops="0:11"),
         # In the first pass over the data, at its end, and in the twenty-first.
         *(replace(ENDLESS, stops=stops) for stops in ("0:2", "0:6", "0:123")),
         replace(ENDLESS_ON_NODES, stops="0:21"),
