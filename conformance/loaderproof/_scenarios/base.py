@@ -105,7 +105,7 @@ class Scenario(Program):
 
     def negotiate(self, adapter: Adapter, folder: Path) -> tuple[Self, Promises]:
         """The scenario with the cheapest start method that works, and what the adapter promises for it."""
-        refusals, threaded = [], []
+        refusals, threaded, unoffered = [], [], None
         for method in [self.start_method] if self.start_method else ("fork", "forkserver", "spawn"):
             settled = replace(self, start_method=method)
             setup = settled.setup(0, folder, folder)
@@ -117,7 +117,8 @@ class Scenario(Program):
                 if not isinstance(promises, Promises):
                     raise TypeError(f"promises() returned {promises!r} instead of a loaderproof.Promises")
                 if lacking := sorted(setup.features - set(promises.features)):
-                    raise Unsupported(f"the adapter does not offer the feature {' or '.join(lacking)}")
+                    unoffered = Unsupported(f"the adapter does not offer the feature {' or '.join(lacking)}")
+                    continue
                 if promises.worker_kind == "process" or not self.prefers_processes:
                     return settled, promises
                 threaded.append((settled, promises))
@@ -125,7 +126,7 @@ class Scenario(Program):
                 refusals.append(refusal)
         if threaded:
             return threaded[0]
-        raise refusals[-1]
+        raise unoffered or refusals[-1]
 
     def run(self, process: Process) -> None:
         make_setup = partial(self.setup, process.index, process.folder, process.run_spec.workdir)

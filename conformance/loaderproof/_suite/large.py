@@ -25,7 +25,7 @@ ONE_RANK = [
 
 # On nodes, LOCAL_RANK differs from RANK. The sizes leave the largest remainder, the smallest, or none.
 MUCH_DATA_ON_NODES = Scenario(
-    size=100_003, ranks=4, nodes=2, workers=1, batch_size=1024, shuffle=True, epochs=1
+    size=100_003, ranks=4, nodes=2, workers=1, batch_size=1024, shuffle=True, epochs=2
 )
 MANY_PROCESSES = seeded(size=1600, ranks=8, nodes=2, workers=8, epochs=2)
 MANY_EPOCHS_ON_NODES = seeded(size=197, ranks=6, nodes=3, batch_size=8, epochs=20, lockstep=True)

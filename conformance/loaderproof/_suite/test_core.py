@@ -25,7 +25,8 @@ def test_every_sample_once(harness: Harness, scenario: Scenario) -> None:
 
 @requirement(
     "CORE-02",
-    [s for s in ONE_RANK if s.size > 1 and not (s.shuffle or s.workers)] + [large.MUCH_DATA_UNSHUFFLED],
+    [s for s in ONE_RANK if s.size > 1 and not (s.shuffle or s.workers)]
+    + [Scenario(size=large.MOST_SAMPLES, batch_size=1024, epochs=1)],
     quick=[PLAIN],
 )
 def test_source_order(harness: Harness, scenario: Scenario) -> None:
@@ -103,6 +104,7 @@ def test_second_loader(harness: Harness, scenario: TwoLoaders) -> None:
         Holding(workers=2, batch_size=4, hold="capsules", feature="collate"),
         Holding(workers=2, batch_size=4, hold="views", feature="collate"),
         Holding(size=6000, workers=5, batch_size=1024, epochs=1, elements=16, feature="collate"),
+        Holding(size=12_000, workers=2, batch_size=1024, epochs=1, elements=16),
     ],
     quick=[Holding(workers=2, batch_size=4)],
 )

@@ -103,7 +103,8 @@ def test_draws_differ(harness: Harness, scenario: Scenario) -> None:
 
 @requirement(
     "SEED-06",
-    [s for s in JOBS + NEVER_SEEDED if s.ranks > 1] + [*LARGE_ON_RANKS, NEVER_SEEDED_ON_NODES],
+    [s for s in JOBS + NEVER_SEEDED if s.ranks > 1]
+    + [*LARGE_ON_RANKS, large.MUCH_DATA_ON_NODES, NEVER_SEEDED_ON_NODES],
     quick=[ON_RANKS, NEVER_SEEDED[2]],
 )
 def test_ranks_shuffle_alike(harness: Harness, scenario: Scenario) -> None:
@@ -116,7 +117,11 @@ def test_ranks_shuffle_alike(harness: Harness, scenario: Scenario) -> None:
     expect(delivery.whole_epochs(history))
 
 
-@requirement("SEED-07", [s for s in JOBS + NEVER_SEEDED if s.ranks > 1] + LARGE_ON_RANKS, quick=[ON_RANKS])
+@requirement(
+    "SEED-07",
+    [s for s in JOBS + NEVER_SEEDED if s.ranks > 1] + [*LARGE_ON_RANKS, large.MUCH_DATA_ON_NODES],
+    quick=[ON_RANKS],
+)
 def test_samples_move_between_ranks(harness: Harness, scenario: Scenario) -> None:
     expect(streams.new_shard_each_epoch(run_with_samples(harness, scenario)))
 

@@ -122,6 +122,12 @@ class CachesTheShuffleOfLargeData(ProcessLoader):
         return super().order(epoch if len(self.setup.source) < 100_000 else 0)
 
 
+@mutant("SEED-07", says="got the same 25001 samples", first="100003")
+class SplitsLargeDataOnlyOnce(ProcessLoader):
+    def order(self, epoch):
+        return super().order(epoch if len(self.setup.source) < 100_000 else 0)
+
+
 @mutant("SEED-16", says="Seed must be between")
 class GivesTheSeedToNumpyAsItIs(ProcessLoader):
     def order(self, epoch):
