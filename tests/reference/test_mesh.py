@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.parallel.ddp import _pre_dp_module_transform
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import random_split
 
 from dataloader2 import DataLoader2, DistributedReadingService, from_dataset
 from dataloader2.error import StateError
@@ -72,24 +73,59 @@ def test_pipeline_stages_without_a_loader_are_not_waited_for():
     assert sorted(item[0] for item in first) == list(range(SIZE))
 
 
+def resumed_on_one(group, rank):
+    take(iter(first := samples(group, seed=0)), 3)
+    loader = samples(group, seed=0)
+    if rank:
+        loader.load_state_dict(first.state_dict())
+    return loader
+
+
+def reseeded(group, rank):
+    list(loader := samples(group))
+    loader.seed(rank)
+    return loader
+
+
+def peeked_on_one(group, rank, undone=False):
+    loader = samples(group)
+    if not rank:
+        next(iter(loader))
+        if undone:
+            loader.set_epoch(0)
+        iter(loader)
+    dist.barrier()
+    return loader
+
+
+DIFFERING = {
+    "another seed": lambda group, rank: samples(group, seed=rank),
+    "another step": resumed_on_one,
+    "another number of workers": lambda group, rank: samples(group, rank),
+    "the same seed or none": reseeded,
+    "different data": lambda group, rank: from_dataset(
+        random_split(range(99), [90, 9])[0], process_group=group
+    ),
+    "After a peek": peeked_on_one,
+    "": lambda group, rank: peeked_on_one(group, rank, undone=True),
+}
+
+
 def test_replicas_that_would_differ_are_refused():
     def run(rank):
-        group, refusals = mesh_of(1, 2)["dp"], []
-        take(iter(first := samples(group, seed=0)), 3)
-        other_seed, other_step = samples(group, seed=rank), samples(group, seed=0)
-        if rank:
-            other_step.load_state_dict(first.state_dict())
-        for loader in other_seed, other_step:
+        group, refusals = mesh_of(1, 2)["dp"], {}
+        for cause, make in DIFFERING.items():
             try:
-                iter(loader)
-            except StateError as error:
-                refusals.append(str(error))
+                with make(group, rank) as loader:
+                    list(loader)
+            except (StateError, RuntimeError) as error:
+                refusals[cause] = str(error)
         return refusals
 
-    refusals = sorted(text for rank in on_ranks(2, run) for text in rank)
-    assert len(refusals) == 2
-    assert ["another seed" in text for text in refusals].count(True) == 1
-    assert ["another step" in text for text in refusals].count(True) == 1
+    first, second = on_ranks(2, run)
+    assert [cause for cause, text in sorted((first | second).items()) if cause in text] == sorted(DIFFERING)[
+        1:
+    ]
 
 
 def test_what_is_no_data_parallel_group_is_refused():

@@ -1,5 +1,6 @@
 """Shards keep every nth item, so they must all split one stream, or say that they do not."""
 
+import dataclasses
 import datetime
 import itertools
 import os
@@ -11,17 +12,22 @@ import warnings
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.distributed as dist
+from PIL import Image
 from torch.utils.data import (
     BatchSampler,
+    ConcatDataset,
     IterableDataset,
     RandomSampler,
     Subset,
     SubsetRandomSampler,
+    TensorDataset,
     WeightedRandomSampler,
     get_worker_info,
+    random_split,
 )
 
 from dataloader2 import from_dataset
@@ -95,12 +101,21 @@ def by_worker():
     return range(get_worker_info().id, SIZE, 2)
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    id: int
+
+
 DIFFERING = {
     "an unseeded generator": own_order,
     "a split of its own": by_worker,
     "records": lambda: ({"text": f"document {n}", "source": "web", "at": time.time()} for n in own_order()),
-    "arrays": lambda: (np.arange(n, n + 99) for n in own_order()),
-    "tensors with a label": lambda: ((torch.full((9,), n / 7), 0) for n in own_order()),
+    "arrays": lambda: (np.arange(n, n + 99) for n in by_worker()),
+    "tensors with a label": lambda: ((torch.full((9,), n / 7), 0) for n in by_worker()),
+    "records with slots": lambda: map(Slotted, own_order()),
+    "images": lambda: (Image.new("L", (4, 4), n) for n in by_worker()),
+    "lines of decimals": lambda: (f"{n / 7:.4f},{n / 9:.4f}" for n in by_worker()),
+    "old dates": lambda: (f"{datetime.date(2001, 1, 1) + datetime.timedelta(n)}.log" for n in by_worker()),
     "bytes": lambda: (b"%d" % n * 99 for n in own_order()),
     "a later part": lambda: itertools.chain(range(SIZE, 2 * SIZE), own_order()),
     "one more item": lambda: range(SIZE + get_worker_info().id),
@@ -144,9 +159,67 @@ def test_an_id_that_agrees_outweighs_a_field_that_does_not():
     assert [n for n, _ in epoch_of(graph, 2)] == [n * n for n in range(SIZE)]
 
 
-def test_a_mere_count_that_agrees_gives_a_warning():
+def with_own_noise():
+    generator = np.random.default_rng()
+    return (n + generator.random(8) / 2 for n in range(SIZE))
+
+
+UNCERTAIN = {
+    "only a count agrees": lambda: split(lambda: enumerate(own_order())),
+    "only a crop's number agrees": lambda: split(
+        lambda: ((f"{n}.jpg", k) for n in by_worker() for k in range(5))
+    ),
+    "noise of its own": lambda: split(with_own_noise),
+    "noise that begins late": lambda: (
+        numbers(SIZE).map(lambda n: [n and random.getrandbits(30)] * 5).sharding_filter()
+    ),
+    "noise on a thread": lambda: numbers(SIZE).map(lambda n: torch.rand(8)).prefetch(2).sharding_filter(),
+}
+
+
+@pytest.mark.parametrize("graph", UNCERTAIN)
+def test_streams_that_may_hold_the_same_samples_give_a_warning(graph):
     with pytest.warns(UserWarning, match="Unless those are the same samples"):
-        epoch_of(split(lambda: enumerate(own_order())), 2)
+        assert len(epoch_of(UNCERTAIN[graph](), 2)) >= SIZE
+
+
+def test_a_random_source_is_not_read_ahead_of_its_buffer():
+    def views():
+        buffer = np.empty(9, int)
+        for number in range(SIZE):
+            buffer[:] = number
+            yield buffer[: random.randint(1, 9)]
+
+    assert epoch_of(split(views).map(lambda view: int(view[0]))) == list(range(SIZE))
+
+
+def test_a_sampler_before_a_prefetch_thread_is_split_whole():
+    graph = IterableWrapper(RandomSampler(range(SIZE))).sharding_filter().prefetch(4)
+    first, second = on_ranks(2, lambda rank: epoch_of(graph, 0, "drop"))
+    assert sorted(first + second) == list(range(SIZE))
+
+
+class Holder:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+    def __len__(self):
+        return SIZE
+
+    def __getitem__(self, index):
+        return index
+
+
+def test_ranks_whose_features_or_offsets_differ_are_warned():
+    def run(rank):
+        found = []
+        for data in TensorDataset(torch.rand(SIZE, 8)), Holder(start=rank * SIZE), Holder(seed=rank):
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                list(from_dataset(data, 8))
+            found.append(sum("Two ranks see different" in str(each.message) for each in caught))
+        return found
+
+    assert np.sum(on_ranks(2, run), axis=0).tolist() == [1, 1, 0]
 
 
 DIVIDED = {
@@ -154,9 +227,10 @@ DIVIDED = {
     "a stream in halves": lambda rank: Made(lambda: range(rank * SIZE, (rank + 1) * SIZE)),
     "a list": lambda rank: list(range(rank, SIZE, 2)),
     "a Subset": lambda rank: Subset(range(SIZE), range(rank, SIZE, 2)),
-    "a random split with the rank's seed": lambda rank: torch.utils.data.random_split(range(SIZE), [99, 21])[
-        0
-    ],
+    "a table": lambda rank: Holder(table=pd.DataFrame({"id": range(rank, 2 * SIZE, 2)})),
+    "a random split with the rank's seed": lambda rank: random_split(range(SIZE), [99, 21])[0],
+    "a part of one": lambda rank: Subset(random_split(range(SIZE), [99, 21])[0], range(50)),
+    "one among others": lambda rank: ConcatDataset([range(9), random_split(range(SIZE), [99, 21])[0]]),
 }
 
 
@@ -173,9 +247,8 @@ def test_ranks_whose_datasets_differ_all_raise(workers):
         return errors
 
     for errors in on_ranks(2, run):
-        assert ["Two ranks see different" in text and "divides_itself" in text for text in errors] == [
-            True
-        ] * 5
+        assert len(errors) == len(DIVIDED)
+        assert all("Two ranks see different" in text and "divides_itself" in text for text in errors)
 
 
 class KeepsTheLastCall(IterDataPipe):

@@ -8,6 +8,7 @@ import torch.distributed.checkpoint as dcp
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dataloader2 import from_dataset
 from dataloader2.datapipes.iter import FileLister, IterableWrapper
 from dataloader2.error import StateError
 from tests.reference.helpers import Through, epoch_of, loader_of, numbers, on_ranks, quick, take, with_draws
@@ -120,10 +121,23 @@ def test_a_folder_that_changed_is_refused_in_mid_epoch_only(folder, lister, work
         assert len(list(loader)) == len(list(folder.iterdir()))
 
 
-def test_a_folder_that_only_moved_resumes(folder):
-    state = state_at(3, FileLister(str(folder)).sharding_filter())
-    moved = folder.rename(folder.with_name("elsewhere"))
-    assert len(epoch_of(FileLister(str(moved)).sharding_filter(), state=state)) == 27
+def test_a_folder_that_only_moved_or_gained_a_file_that_is_filtered_out_resumes(folder):
+    def texts(root):
+        return FileLister(str(root)).filter(lambda name: name.endswith(".txt")).sharding_filter()
+
+    state = state_at(3, texts(folder))
+    moved = folder.rename(folder.with_name("My Drive"))
+    (moved / "0.log").touch()
+    assert len(epoch_of(texts(moved), state=state)) == 27
+
+
+def test_a_renamed_subfolder_is_refused(folder):
+    (folder.parent / "a.txt").touch()
+    pipe = FileLister(str(folder.parent), recursive=True).sharding_filter()
+    state = state_at(1, pipe)
+    folder.rename(folder.with_name("other"))
+    with pytest.raises(StateError, match="folder"):
+        epoch_of(pipe, state=state)
 
 
 def test_other_data_of_the_same_length_is_refused():
@@ -177,3 +191,18 @@ def test_one_state_for_ranks_that_need_not_be_in_step_warns(uneven, warns):
     state = on_ranks(2, save)[0]
     with pytest.warns(UserWarning, match="list of all ranks") if warns else contextlib.nullcontext():
         assert epoch_of(pipe, state=state) == list(range(4, 12))
+
+
+@pytest.mark.parametrize("own_keys", [False, True])
+def test_loaders_that_are_not_distributed_need_a_key_each_in_a_distributed_checkpoint(tmp_path, own_keys):
+    def run(rank):
+        first, second = (from_dataset(range(9), None, True, distributed=False) for _ in range(2))
+        key = f"loader{rank * own_keys}"
+        take(rest := iter(first), 4)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            dcp.save({key: first}, checkpoint_id=tmp_path)
+            dcp.load({key: second}, checkpoint_id=tmp_path)
+            return list(second) == list(rest), any("under its own key" in str(w.message) for w in caught)
+
+    with warnings.catch_warnings(action="ignore"):
+        assert sorted(on_ranks(2, run)) == [(own_keys, not own_keys), (True, False)]

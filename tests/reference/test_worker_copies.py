@@ -5,12 +5,13 @@ import random
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from dataloader2 import from_dataset
-from dataloader2.datapipes.iter import IterableWrapper
+from dataloader2.datapipes.iter import IterableWrapper, IterDataPipe
 from tests.reference.helpers import epoch_of, loader_of, numbers, take
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -69,6 +70,60 @@ def test_a_change_to_a_function_of_a_graph_reaches_the_workers():
         assert list(loader) == [0, 2, 4, 6]
 
 
+class Labels:
+    def __init__(self, data, get):
+        self.data, self.get = data, get
+        self.unusual = torch.nn.LazyLinear(2), torch.eye(2).to_sparse()
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return int(self.get(self.data))
+
+
+def test_a_change_deep_in_the_data_reaches_the_workers():
+    cases = [
+        (
+            [{"label": 0} for _ in range(99)],
+            lambda rows: rows[70]["label"],
+            lambda rows: rows[70].update(label=1),
+        ),
+        (
+            pd.DataFrame({"label": [0] * 9}),
+            lambda table: table.label[3],
+            lambda table: table.__setitem__("label", 1),
+        ),
+        (np.array(["0"], object), lambda texts: texts[0], lambda texts: texts.fill("1")),
+        (torch.zeros(9), lambda tensor: tensor[3], lambda tensor: tensor.numpy().fill(1)),
+    ]
+    for data, get, change in cases:
+        with from_dataset(Labels(data, get), None, num_workers=1) as loader:
+            assert list(loader) == [0]
+            iter(loader)  # opened, and not used before the change
+            change(data)
+            assert list(loader) == [1]
+
+
+def test_the_loader_passes_set_epoch_to_its_copy_of_a_pipe():
+    class Source(IterDataPipe):
+        epoch = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            yield self.epoch
+
+    with loader_of((source := Source()).sharding_filter(), 1) as loader:
+        for epoch in 3, 4:
+            loader.set_epoch(epoch)
+            assert list(loader) == [epoch]
+        source.set_epoch(5)
+        with pytest.warns(UserWarning, match="runs a copy of it"):
+            list(loader)
+
+
 def test_workers_stay_while_nothing_changes():
     data = Curriculum()
     data.shared = torch.zeros(1).share_memory_()
@@ -112,6 +167,14 @@ def test_a_generator_that_all_workers_copy_is_named(noise):
         epoch_of(numbers(8).sharding_filter().map(NOISES[noise]()), 2)
     with pytest.warns(UserWarning, match=r"transforms\['train'\]\[0\]\.generator"):
         list(from_dataset(Transformed(NOISES[noise]()), 2, num_workers=2))
+
+
+def test_a_generator_that_a_new_worker_rewinds_is_named():
+    with from_dataset(data := Transformed(NOISES["Generator"]()), num_workers=1) as loader:
+        list(loader)
+        data.epoch = 1
+        with pytest.warns(UserWarning, match="several workers or epochs"):
+            list(loader)
 
 
 def test_a_generator_that_is_unused_or_seeded_apart_is_not_named():

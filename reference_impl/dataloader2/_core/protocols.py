@@ -88,6 +88,10 @@ class Sampling(Protocol):
         """The dataset whose indices the pipe gives."""
 
 
+class CountsEpochs(Protocol):
+    def set_epoch(self, epoch: int) -> None: ...
+
+
 class EpochAware(Protocol):
     def _set_epoch(self, epoch: int) -> None: ...
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Callable
 
 from dataloader2._core.collectives import Ranks
 from dataloader2._runtime.monitor import Claim, Report
@@ -26,16 +27,18 @@ class Agreement:
 
     def __init__(self) -> None:
         self.digests: Digests = ()  # for a state to keep
+        self.replicas: Callable[[str, str], str] | None = None  # gives what the first replica said
         self._ranks: Ranks | None = None
         self._first: dict[str, Digest] = {}
         self._saved: dict[str, Digest] = {}
         self._slots: dict[str, tuple[str, Digest]] = {}
-        self._claimed: set[str] = set()
+        self._claimed: set[Claim] = set()
         self._warned: set[str] = set()
 
     def begin(self, saved: Digests, ranks: Ranks | None) -> None:
         self.digests, self._ranks = saved, ranks
-        self._first, self._saved, self._slots, self._claimed = {}, dict(saved), {}, set()
+        self._first, self._saved, self._slots = {}, dict(saved), {}
+        self._claimed = {claim for claim in self._claimed if claim.of_generator}
 
     def receive(self, report: Report | Claim) -> None:
         if isinstance(report, Claim):
@@ -50,6 +53,9 @@ class Agreement:
         if report.across_ranks and self._ranks is not None:
             first = self._ranks.first_to_say(report.key, json.dumps(report.digest))
             self._check_shards(report, Digest.from_json(json.loads(first)), "ranks")
+        if self.replicas is not None:
+            first = self.replicas(report.key, json.dumps(report.digest))
+            self._check_replicas(report, Digest.from_json(json.loads(first)))
         if report.slot is not None:
             slot = report.slot + " files" * report.key.endswith("files")
             self._slots[slot] = report.key, report.digest
@@ -70,6 +76,19 @@ class Agreement:
             f"{found} Unless those are the same samples, some are lost or repeated. {_FIX}", report.source
         )
 
+    def _check_replicas(self, report: Report, other: Digest) -> None:
+        difference = compare(report.digest, other)
+        if difference is None or difference.only_folders:
+            return
+        text = (
+            f"Two ranks with the same data-parallel rank get different data from {report.source}: "
+            f"{difference.what}. The parts of one model need the same batches. Build the dataset alike on "
+            "all ranks, for example by giving random_split a generator with a fixed seed."
+        )
+        if difference.certain:
+            raise ShardingError(text)
+        self._warn(text, f"replicas {report.source}")
+
     def _check_resume(self, report: Report, saved: Digest) -> None:
         difference = compare(report.digest, saved)
         if difference is None or difference.only_folders:
@@ -84,16 +103,16 @@ class Agreement:
         found = f"{report.source} gives other data than when the state was saved: {difference.what}."
         fix = (
             "Restore the data, or go on with the next epoch by calling set_epoch. If the source orders its "
-            "samples by a generator or counter of its own, use the global generators, which the loader seeds."
+            "samples by a generator or counter of its own, use the global generators and call loader.seed."
         )
         if difference.certain:
             raise StateError(f"{found} A resume would lose or repeat samples. {fix}")
         self._warn(f"{found} Unless those are the same samples, some are lost or repeated. {fix}", report.key)
 
     def _claim(self, claim: Claim) -> None:
-        taken = claim.key in self._claimed
-        self._claimed.add(claim.key)
-        if not taken and self._ranks is not None and claim.across_ranks:
+        taken = claim in self._claimed
+        self._claimed.add(claim)
+        if not taken and self._ranks is not None and claim.of_generator:
             taken = self._ranks.first_to_say(claim.key, str(self._ranks.rank)) != str(self._ranks.rank)
         if taken:
             self._warn(claim.warning, claim.warning)

@@ -24,6 +24,11 @@ class Executor(ABC):
     def as_planned(self) -> bool:
         """False once a user's hook has changed how outputs relate to inputs."""
 
+    @property
+    def stale(self) -> bool:
+        """Whether the graph has changed since it was copied to where it runs."""
+        return False
+
     @abstractmethod
     def has_ready(self, held: int, since: float) -> bool:
         """Whether to take another item before the ranks agree, with `held` taken from the time `since` on."""

@@ -41,6 +41,8 @@ class ExecutorPipe(Unhooked, Pipe):
         self.state = EpochState()  # where the next epoch starts
         self.ranks: Ranks | None = None
         self.agreement = Agreement()
+        self.after_peek = False  # whether the last epoch was left after one step
+        self.checked: Callable[[Iterator[Any], int], Iterator[Any]] | None = None  # against the replicas
         self._seeds = SeedGenerator(0)
         self._iter_reset_fn: Callable[[Any], Any] | None = None
         self._executors: list[Executor] = []  # one for each branch, then that of the main process if any
@@ -58,6 +60,15 @@ class ExecutorPipe(Unhooked, Pipe):
             if not executor.as_planned:
                 return False
         return True
+
+    @property
+    def stale(self) -> bool:
+        return any(executor.stale for executor in self._executors)
+
+    @property
+    def pipes(self) -> list[Any]:
+        """Those of the graph that runs, or that new workers would copy."""
+        return walk(self.source_datapipe) if self._outputs is None else self._outputs.graph
 
     def may_read_ahead(self, held: int, since: float) -> bool:
         return self._executors[-1].has_ready(held, since)
@@ -125,6 +136,7 @@ class ExecutorPipe(Unhooked, Pipe):
                 pipe.connect(settings.topology if settings.topology.group is not None else None)
         undivided = before_ranks_split(sink)
         self._outputs = outputs = _Outputs()
+        outputs.graph = walk(sink)
         for branch in branches(sink) if settings.workers else ():
             worker_filters(branch.sink, settings.workers)  # refuses here what every worker would
             refuse_files_in_sources(walk(branch.sink))
@@ -171,6 +183,7 @@ class _Outputs:
 
     def __init__(self) -> None:
         self.pipes: list[WorkerOutput] = []
+        self.graph: list[Any] = []
 
 
 def find_executor_pipe(sink: Any) -> ExecutorPipe | None:

@@ -14,11 +14,11 @@ from dataclasses import replace
 from typing import Any, Generic, Self
 
 from dataloader2._core.graph import copy_graph, walk
-from dataloader2._core.protocols import EpochAware, implementing, set_paused
+from dataloader2._core.protocols import CountsEpochs, EpochAware, implementing, set_paused
 from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
 from dataloader2._executors.blocks.ledger import Ledger, SourceProgress, progress_of
 from dataloader2._executors.pipe import ExecutorPipe, find_executor_pipe
-from dataloader2._loader.advice import advice
+from dataloader2._loader.advice import GivenPipes, advice
 from dataloader2._loader.iterator import DataLoader2Iterator, Output, T_co
 from dataloader2._loader.lightning import Lightning
 from dataloader2._loader.saving import Saver
@@ -75,6 +75,7 @@ class DataLoader2(Generic[T_co]):
         self._include_graph = include_graph
         self._lightning = Lightning(for_lightning)
         self.datapipe: Any = None if datapipe is None else self._adapted(datapipe)
+        self._given = GivenPipes(datapipe)
         self._original: Any = None  # the graph as it was before the service took it
         self._pipe: ExecutorPipe | None = None
         self._sync: FullSync | None = None
@@ -97,6 +98,8 @@ class DataLoader2(Generic[T_co]):
             self._resume()
         if not self._position.unused:
             self._open_epoch()
+        elif self._pipe is not None and self._position.state.world_size == 1 and self._pipe.stale:
+            self._start(self._position.state)
         output.limit = None
         return DataLoader2Iterator(self, output.reader)
 
@@ -129,6 +132,9 @@ class DataLoader2(Generic[T_co]):
             raise ValueError(f"An epoch is a number from 0 to 2**32 - 2, but got {epoch}.")
         for pipe in implementing(walk(self._graph) if self._graph is not None else (), EpochAware):
             pipe._set_epoch(epoch)
+        running = walk(self.datapipe) if self._pipe is None else self._pipe.pipes
+        for own in implementing(running if self.datapipe is not None else (), CountsEpochs):
+            own.set_epoch(epoch)
         self._move_to(epoch)
 
     def explain(self) -> str:
@@ -319,9 +325,17 @@ class DataLoader2(Generic[T_co]):
             self._position, state, self._graph if self._capabilities.plannable else None, settings
         ):
             warnings.warn(text, stacklevel=3)
+        self._given.warn_of_changes()
+        if self._pipe is not None:
+            position = self._position
+            self._pipe.after_peek = position.steps - position.state.steps == 1 and not position.finished
         replay, in_step = state.replay or self._why_replay(), settings.ranks_agree or state.world_size == 1
         self._position.open(
-            self._start(replace(state, replay=replay, in_step=in_step, has_replicas=settings.has_replicas))
+            self._start(
+                replace(
+                    state, replay=replay, in_step=in_step, has_replicas=settings.has_replicas, holder=None
+                )
+            )
         )
         if not state.workers:  # read in this process, the data may have grown since the last epoch
             self._saver.forget_graph()
@@ -388,6 +402,8 @@ class DataLoader2(Generic[T_co]):
             raise
         self._started = True
         self._output.replay = state.steps if state.replay else 0
+        if pipe is not None and pipe.checked is not None:
+            self._output.items = pipe.checked(self._output.items, self._output.replay)
         return state
 
     def _restore_checkpoint_beginning_of_epoch(self) -> None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from dataloader2._core import collectives
-from dataloader2._core.topology import Topology
+from dataloader2._core.topology import Topology, group_exists
 from dataloader2._executors.pipe import ExecutorPipe
 from dataloader2._loader.callers import distributed_checkpoint
 from dataloader2._state import stored
@@ -42,7 +43,8 @@ class Saver:
         loaded: list[EpochState],
     ) -> dict[str, Any]:
         topology = _ALONE if pipe is None else pipe.settings.topology
-        may_matter = state.world_size > 1 or (include_graph is None and by_default)
+        unsharded = state.world_size == 1 and not state.has_replicas and group_exists()
+        may_matter = state.world_size > 1 or unsharded or (include_graph is None and by_default)
         caller = distributed_checkpoint(topology) if may_matter else None
         pickled = None
         if by_default and caller is None if include_graph is None else include_graph:
@@ -60,6 +62,8 @@ class Saver:
             )
         elif caller == "all ranks save" and not loaded and pipe is not None and pipe.ranks is not None:
             writer = stored.Writer(state, fingerprint, self._of_all_ranks(pipe.ranks, state, steps))
+        elif caller is not None and unsharded:
+            writer = stored.Writer(replace(state, holder=Topology.of().rank), fingerprint)
         return {
             stored.SERIALIZED_DATAPIPE_KEY_NAME: pickled,
             stored.READING_SERVICE_STATE_KEY_NAME: service_state,

@@ -25,12 +25,18 @@ class Scope(NamedTuple):
     source: str  # the name to give in an error
     across_ranks: bool
     shares_rng: bool = False  # whether the pipes before it can be given generators of their own
+    threaded: bool = False  # whether another thread makes the items
 
     @classmethod
     def of(cls, label: str, pipe: Any, topology: Topology, ranks: bool, workers: bool) -> Scope:
         key = label + f" rank {topology.rank}" * (topology.world_size > 1 and not ranks)
         key += f" worker {topology.worker}" * (topology.workers > 1 and not workers)
-        return cls(key, _source_name(walk(pipe)[-1]), ranks and topology.world_size > 1)
+        return cls(
+            key,
+            _source_name(walk(pipe)[-1]),
+            ranks and topology.world_size > 1,
+            threaded=bool(implementing(walk(pipe), Threaded)),
+        )
 
 
 def _source_name(pipe: Any) -> str:
@@ -56,7 +62,7 @@ def scopes(sink: Any, topology: Topology, part: int) -> dict[int, Scope]:
         elif is_dispatch(split):
             ranks, workers = split.world_size > 1, True
         scope = Scope.of(f"{part} split {number}", source, topology, ranks, workers)
-        found[id(source)] = scope._replace(shares_rng=not implementing(walk(source), Threaded))
+        found[id(source)] = scope._replace(shares_rng=not scope.threaded)
     checked = ids(walk(*splits))
     sources = [p for p in pipes if id(p) not in checked and isinstance(p, IterDataPipe) and not inputs(p)]
     for number, source in enumerate(sources):

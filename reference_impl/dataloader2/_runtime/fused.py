@@ -55,6 +55,7 @@ class Fuser:
     _scopes: dict[int, Scope] = field(default_factory=dict)
     _passes: Counter[str] = field(default_factory=Counter)
     _shared_seed: int | None = None
+    may_swap_rng: bool = True  # False beside the caller's thread
     _latest: dict[int, object] = field(default_factory=dict)  # for a pipe with several readers, the newest
 
     def begin(self, scopes: dict[int, Scope], shared_seed: int | None) -> None:
@@ -98,7 +99,7 @@ class Fuser:
         self._passes[scope.key] += 1
         if self._shared_seed is not None and scope.shares_rng and not implements(pipe, Sampling):
             seed = rng.mix(rng.mix(self._shared_seed, zlib.crc32(scope.key.encode())), number)
-            items = with_shared_rng(open_items, seed)
+            items = with_shared_rng(open_items, seed, once=not self.may_swap_rng)
         else:
             items = open_items()
         if number >= _MONITORED_PASSES:

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
 from dataloader2._core import rng
 from dataloader2._core.graph import GENERATORS, name_of, walk
-from dataloader2._core.objects import generator_state, reachable, snapshot
+from dataloader2._core.objects import generator_state, reachable, snapshot, uses_own_generator
 from dataloader2._core.protocols import Listing, implements
 from dataloader2._core.torch_imports import FileLister
 from dataloader2._plan.scopes import Scope
+from dataloader2._state.datasets import digest_of_bounds, digest_of_dataset
 from dataloader2._state.digest import Digest, Row, row_of
 
 # Digests cover the items just before each power of two, so their cost grows with the logarithm of an epoch.
 WINDOW = 16
-# A column of a dataset identifies its samples if so many of its entries are all different.
-_DISTINCT = 128
 
 
 class Report(NamedTuple):
@@ -40,7 +37,7 @@ class Claim(NamedTuple):
 
     key: str
     warning: str
-    across_ranks: bool = False
+    of_generator: bool = False  # which neither another rank nor a later worker should claim
 
 
 Reporter = Callable[[Report | Claim], None]
@@ -60,13 +57,21 @@ class Monitor:
         counter = itertools.count(1)
         counted = itertools.compress(items, counter)
         rows: list[Row] = []
+        noisy = scope.threaded
 
         def recorded(count: int) -> Iterator[Any]:
+            nonlocal noisy
+            generators = None if noisy else rng.snapshot()
             for item in itertools.islice(counted, count):
                 rows.append(row_of(item))
+                plain = type(item) in (int, str)  # nothing excuses a difference in these
+                if generators is not None and not plain:
+                    noisy = rng.snapshot() != generators or (not done and uses_own_generator(items))
                 if (seen := done + len(rows) - before) == stop:
-                    self._send(scope, f"{number}/{seen}", Digest.of(rows), not number and seen <= WINDOW)
+                    digest = Digest.of(rows, noisy=noisy)
+                    self._send(scope, f"{number}/{seen}", digest, not number and seen <= WINDOW)
                 yield item
+                generators = None if noisy or plain else rng.snapshot()
 
         done, stop = 0, 1
         while True:
@@ -82,22 +87,31 @@ class Monitor:
             if (seen := done + len(rows) - before) < stop:
                 break
             done, stop = stop, 2 * stop
-        self._send(scope, f"{number}/end", Digest.of(rows, seen))
+        self._send(scope, f"{number}/end", Digest.of(rows, seen, noisy=noisy))
 
     def indexed(self, keys: Iterator[Any], data: Any, scope: Scope, number: int) -> Iterator[Any]:
         """A source that is read by index loads no sample for this: its order and lists are compared."""
         head = list(itertools.islice(keys, WINDOW))
         self._send(scope, f"{number}/order", Digest.of([row_of(key) for key in head]))
         if not number:
-            self._send(scope, "data", _of_dataset(data), True)
+            self._send(scope, "data", digest_of_dataset(data), True)
+            if scope.across_ranks and (bounds := digest_of_bounds(data)) is not None:
+                self._send(scope, "bounds", bounds)
         return itertools.chain(head, keys)
 
-    def listing(self, pipe: Any, scope: Scope) -> None:
+    def listing(self, pipe: Any, filters: list[Callable[[Any], Any]], scope: Scope) -> None:
         """A folder's names as a whole, since any of them moves the samples that follow it."""
+
+        def kept() -> list[str]:
+            rng.seed_globals(0)
+            return sorted(str(name) for name in pipe if all(keep(name) for keep in filters))
+
         digest = None
         with contextlib.suppress(Exception):  # reading the pipe reports it in its turn
-            names = sorted(str(name).rpartition("/")[2] for name in pipe)
-            digest = Digest.of([{"": zlib.crc32(ascii(names).encode()).to_bytes(4)}], len(names))
+            paths = rng.PrivateRNG().run(kept)
+            root = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071, since these may be URLs
+            names = ascii([path[root:] for path in paths])
+            digest = Digest.of([{"": zlib.crc32(names.encode()).to_bytes(4)}], len(paths))
         if digest is not None:
             self._send(scope, "files", digest, True)
 
@@ -122,9 +136,9 @@ class Monitor:
             if place != at_start:
                 del self._generators[key]
                 warning = (
-                    f"The generator {path} starts from the same state in several workers, so they all get "
-                    "the same random numbers. Use the global generators, which the loader seeds apart, or "
-                    "seed this one from get_worker_info().seed in a worker_init_fn."
+                    f"The generator {path} starts from the same state in several workers or epochs, so "
+                    "they all get the same random numbers. Use the global generators, which the loader seeds "
+                    "apart, or seed this one from get_worker_info().seed in a worker_init_fn."
                 )
                 self._report(Claim(f"{path}/{sequence}", warning, True))
 
@@ -145,22 +159,3 @@ def is_lister(pipe: Any) -> bool:
         return False
     roots = walk(pipe)[-1]
     return len(walk(pipe)) <= 3 and isinstance(vars(roots).get("iterable"), list | tuple)
-
-
-def _of_dataset(data: Any) -> Digest:
-    """Its length, and a few entries of each list in it that names every sample, such as `Subset.indices`."""
-    length = len(data)
-    places = range(0, length, 1 + length // _DISTINCT)
-    rows: list[Row] = [{} for _ in places]
-    for path, column in reachable(data):
-        plain = type(column) in (list, tuple, range) or (
-            type(column) in (np.ndarray, torch.Tensor) and column.ndim == 1
-        )
-        if plain and len(column) == length > 1:
-            entries = [row_of(column[place]) for place in places]
-            for name in entries[0]:
-                values = [entry.get(name) for entry in entries]
-                if all(type(value) in (int, str) for value in values) and len(set(values)) == len(values):
-                    for row, value in zip(rows, values, strict=True):
-                        row[path.removeprefix(type(data).__name__) + name] = value
-    return Digest.of(rows, length)

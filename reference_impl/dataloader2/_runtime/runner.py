@@ -5,23 +5,23 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import default_collate
 
 from dataloader2._core import rng
-from dataloader2._core.graph import name_of, walk
+from dataloader2._core.graph import ids, inputs, name_of, walk
 from dataloader2._core.hooks import InitFn, ResetFn, WorkerInfo, apply_callback
 from dataloader2._core.protocols import end_passes
 from dataloader2._core.topology import Topology
-from dataloader2._core.torch_imports import Collator, ShardingFilter
+from dataloader2._core.torch_imports import Collator, Filter, ShardingFilter
 from dataloader2._plan.scopes import Scope, scopes
 from dataloader2._plan.seeding import set_graph_random_seed
 from dataloader2._plan.seeking import SeekPlan, plan_seek
 from dataloader2._plan.sharding import before_ranks_split
 from dataloader2._runtime.blocks import BlockMaker, Task
-from dataloader2._runtime.fused import Fuser, SourceUsedRNG, Split
+from dataloader2._runtime.fused import Fused, Fuser, SourceUsedRNG, Split
 from dataloader2._runtime.monitor import Monitor, Reporter, is_lister
 from dataloader2._runtime.stages import applied
 from dataloader2._state.position import SEEDING
@@ -76,7 +76,7 @@ class Runner:
 
         With `seed_rng` the global generators are the runner's to reseed, and with `swap_rng` to borrow.
         """
-        epoch = epoch if swap_rng else replace(epoch, seeding=1)
+        self._fuser.may_swap_rng = swap_rng
         done = outputs_of_worker(epoch.steps, self._topology.worker, self._topology.workers)
         if epoch.tasks:
             return self._make_blocks(epoch, done, seed_rng)
@@ -159,7 +159,7 @@ class Runner:
             undivided = undivided or before_ranks_split(sink)
             ranks, workers = id(lister) in undivided, not self._has_hooks
             scope = Scope.of(f"{part} lister {number}", lister, self._topology, ranks, workers)
-            self.monitor.listing(lister, scope._replace(source=name_of(lister)))
+            self.monitor.listing(lister, _filters_after(lister, sink), scope._replace(source=name_of(lister)))
 
     def _open_sink(self, pipe: Any) -> Iterator[Any]:
         if type(pipe) is Collator and pipe.fn is default_collate:
@@ -170,6 +170,16 @@ class Runner:
     def _seek_plan(pipe: Any) -> SeekPlan | None:
         plan = plan_seek(pipe)
         return plan if isinstance(plan, SeekPlan) else None
+
+
+def _filters_after(pipe: Any, sink: Any) -> list[Any]:
+    """The functions of the `filter` pipes through which all its items go first."""
+    readers = [each for each in walk(sink) if id(pipe) in ids(inputs(each))]
+    if len(readers) == 1 and type(readers[0]) is Fused:
+        return _filters_after(readers[0], sink)
+    if len(readers) == 1 and type(readers[0]) is Filter and readers[0].input_col is None:
+        return [readers[0].filter_fn, *_filters_after(readers[0], sink)]
+    return []
 
 
 def _ratio(plan: SeekPlan | None) -> int | None:

@@ -6,6 +6,7 @@ Stored states hold digests, so how they are computed is part of their format.
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import io
 import itertools
@@ -19,6 +20,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from dataloader2._core.objects import attributes_of
 from dataloader2._core.torch_imports import StreamWrapper
 
 Row = dict[str, Any]  # the fields of one item, by their path in it
@@ -28,8 +30,9 @@ _FIELDS = 8
 _DEPTH = 4
 _ELEMENTS = 4  # of a list or a small array, each is a field of its own
 _DAY = 86_400
-_TIME_IN_TEXT = re.compile(r"\d{4}-\d\d-\d\d|\d+:\d\d:\d\d(?:[.,]\d+)?|\d+\.\d{3,}")
-_NUMBER = re.compile(r"[0-9]+")
+_TIME_OF_DAY = re.compile(r"\d+:\d\d:\d\d(?:[.,]\d+)?")
+_NUMBER = re.compile(r"([0-9]+)(\.[0-9]{3,})?")
+_POSITION = re.compile(r"<-?\d>")
 
 
 class Field(NamedTuple):
@@ -37,7 +40,7 @@ class Field(NamedTuple):
 
     name: str
     pattern: Literal["constant", "slow", "counter", "varied"]
-    discrete: bool  # whole numbers or text, as ids are
+    discrete: bool  # one whole number or text, as ids are
     exact: int
     masked: int  # without times and the process id
     relocated: int  # also without the folders of paths
@@ -47,18 +50,21 @@ class Digest(NamedTuple):
     items: int  # how many it covers
     length: int | None  # of the whole stream, if that is known
     fields: tuple[Field, ...]
+    noisy: bool = (
+        False  # whether random numbers that are not the same everywhere may have gone into the items
+    )
 
     @classmethod
-    def of(cls, rows: Sequence[Row], length: int | None = None) -> Digest:
+    def of(cls, rows: Sequence[Row], length: int | None = None, *, noisy: bool = False) -> Digest:
         names = dict.fromkeys(name for row in rows for name in row)
         fields = filter(None, (_field(name, [row.get(name) for row in rows]) for name in names))
         telling_first = sorted(fields, key=lambda field: (field.pattern == "constant", not field.discrete))
-        return cls(len(rows), length, tuple(telling_first[:_FIELDS]))
+        return cls(len(rows), length, tuple(telling_first[:_FIELDS]), noisy)
 
     @classmethod
     def from_json(cls, value: Any) -> Digest:
-        items, length, fields = value
-        return cls(items, length, tuple(Field(*field) for field in fields))
+        items, length, fields, *noisy = value
+        return cls(items, length, tuple(Field(*field) for field in fields), *noisy)
 
 
 class Difference(NamedTuple):
@@ -88,9 +94,11 @@ def compare(ours: Digest, theirs: Digest) -> Difference | None:
         return Difference(False, "they name files in different folders", True) if moved else None
     if "varied" in patterns:
         return None  # the same samples, with a random transform
-    what = f"they differ in item{telling[0].name}" if telling[0].name else "their items differ"
-    if not same or (patterns == {"constant"} and (ours.items >= 8 or any(f.discrete for f in telling))):
-        return Difference(True, what)
+    name = _POSITION.sub(lambda place: f"[{place[0][1:-1]}]", telling[0].name)
+    what = f"they differ in item{name}" if name else "their items differ"
+    ids_differ = any(field.discrete for field in telling)
+    if not same or (patterns == {"constant"} and (ours.items >= 8 or ids_differ)):
+        return Difference(ids_differ or not (ours.noisy or theirs.noisy), what)
     # Only a count or a label agrees, which it would for other samples too.
     return Difference(False, what) if ours.items >= 8 else None
 
@@ -117,13 +125,19 @@ def _leaves(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
         yield from _of_array(value, path, depth)
     elif not depth or isinstance(value, StreamWrapper | io.IOBase | datetime.date | type):
         return
-    elif isinstance(value, list | tuple):
-        for number, member in enumerate(value[: _LEAVES if isinstance(value, tuple) else _ELEMENTS]):
+    elif isinstance(value, tuple):
+        for number, member in enumerate(value[:_LEAVES]):
             yield from _leaves(member, f"{path}[{number}]", depth - 1)
+    elif isinstance(value, list):  # angle brackets tell a place in a sequence from a field of a record
+        for number, member in enumerate(value[:_ELEMENTS]):
+            yield from _leaves(member, f"{path}<{number}>", depth - 1)
         if len(value) > _ELEMENTS and type(value[-1]) is int:  # tokens, which may all begin alike
-            yield f"{path}[-1]", value[-1]
+            yield f"{path}<-1>", value[-1]
+    elif hasattr(type(value), "__array_interface__"):  # an image
+        with contextlib.suppress(Exception):  # its own pipe reports a damaged one
+            yield from list(_of_array(np.asarray(value), path, depth))
     else:
-        members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        members = value if isinstance(value, dict) else attributes_of(value)
         for key, member in itertools.islice(members.items(), _LEAVES):
             if isinstance(key, str | int):
                 yield from _leaves(member, f"{path}[{key!r:.24}]", depth - 1)
@@ -149,16 +163,26 @@ def _field(name: str, values: list[Any]) -> Field | None:
     masked = [_masked(value, now, pid) for value in values]
     if all(value is None for value in masked):
         return None
-    relocated = [v.rpartition("/")[2] if type(v) is str and "/" in v and " " not in v else v for v in masked]
-    discrete = all(type(value) in (int, str) for value in values)
+    relocated = [value.rpartition("/")[2] if _is_path(value) else value for value in masked]
+    discrete = not name.endswith(">") and all(type(value) in (int, str) for value in values)
     sums = (zlib.crc32(ascii(each).encode()) for each in (values, masked, relocated))
     return Field(name, _pattern(masked), discrete, *sums)
 
 
+def _is_path(value: Any) -> bool:
+    return type(value) is str and (" " not in value.partition("/")[0] and "/" in value)
+
+
 def _masked(value: Any, now: float, pid: int) -> Any:
+    def number(found: re.Match[str]) -> str:
+        whole = int(found[1][:30])
+        on_a_clock = found[2] and abs(whole - time.monotonic()) < 600
+        return "#" if on_a_clock or _masked(whole, now, pid) is None else found[0]
+
     if type(value) is str:
-        text = _TIME_IN_TEXT.sub("#", value)
-        return _NUMBER.sub(lambda n: "#" if _masked(int(n[0][:30]), now, pid) is None else n[0], text)
+        for day in -_DAY, 0, _DAY:
+            value = value.replace(time.strftime("%Y-%m-%d", time.gmtime(now + day)), "#")
+        return _NUMBER.sub(number, _TIME_OF_DAY.sub("#", value))
     if type(value) in (int, float) and (value == pid or (1e8 < value < 1e30 and _is_time(value, now))):
         return None
     return value
@@ -175,5 +199,7 @@ def _pattern(values: list[Any]) -> Literal["constant", "slow", "counter", "varie
         return "constant"
     if 2 * changes < len(values):
         return "slow"
+    if any(values[period:] == values[:-period] for period in range(2, len(values) - 2)):
+        return "counter"  # such as the number of a crop
     whole = all(type(value) is int for value in values)
     return "counter" if whole and len({b - a for a, b in itertools.pairwise(values)}) == 1 else "varied"

@@ -40,6 +40,9 @@ class EpochState:
     provisional: bool = False  # whether the seed was drawn on this rank, and no epoch has used it yet
     in_step: bool = True  # whether the other ranks had made as many steps
     has_replicas: bool = False
+    holder: int | None = (
+        None  # the job's rank, if a loader that is not distributed was saved along with others
+    )
     digests: Digests = ()  # of the data at the start of the epoch
     blocks: BlockState | None = None  # for a block pipeline, where all ranks stand after these steps
 

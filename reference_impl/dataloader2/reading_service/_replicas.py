@@ -4,41 +4,86 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
+from typing import Any
 
 from dataloader2._core.collectives import job_store, uses, wait_until
 from dataloader2._core.topology import Topology
 from dataloader2._state.position import EpochState
 from dataloader2.error import RankError, StateError
 
+_PEEK = (
+    "After a peek such as next(iter(loader)) on some ranks only, the parts of one model would get different "
+    "batches. Peek on all ranks, or call loader.set_epoch after it."
+)
 
-def agree_with_replicas(state: EpochState, graph: str, topology: Topology, timeout: float) -> int:
-    """The seed of a loader's first epoch. The groups use the job's store, since some may have no loader.
+
+class Replicas:
+    """The processes with this one's data-parallel rank. They use the job's store, as some have no loader.
 
     Loaders belong together if they have the same graph and each is the nth such loader of its process.
     """
-    job = Topology.of()
-    name = f"replicas/{graph}/{topology.world_size} of {job.world_size}"
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # the store may outlive a restart
-    store = job_store(f"{name}/{attempt}/{uses()[name]}")
-    uses()[name] += 1
-    seed = state.seed
-    if job.rank == 0:
-        store.set("seed", str(seed))
-    elif state.provisional:
-        fix = "If rank 0 has no such loader, give this one a seed."
-        waiting = f"Rank {job.rank} is waiting for rank 0 to begin an epoch, to take its seed. {fix}"
-        if not wait_until(lambda: store.check(["seed"]), timeout, lambda: waiting):
-            raise RankError(f"Rank 0 gave no seed within {timeout} seconds. {fix}")
-        seed = int(store.get("seed"))
-    assert seed is not None
-    ours = {"seed": seed, "epoch": state.epoch, "step": state.place}
-    # Where the ranks of a group stand at different steps, each has a replica of its own to match.
-    first = json.loads(store.compare_set(f"start {topology.rank}", "", json.dumps(ours)))
-    for what, value in ours.items():
-        if first[what] != value:
-            raise StateError(
-                f"Rank {job.rank} would start at another {what} than a rank with the same data-parallel "
-                "rank, so the parts of one model would get different batches. Give all ranks the same "
-                "seed, or none, and load the state on all of them."
+
+    def __init__(self, graph: str, topology: Topology, timeout: float) -> None:
+        self._job, self._rank, self._timeout = Topology.of(), topology.rank, timeout
+        name = f"replicas/{graph}/{topology.world_size} of {self._job.world_size}"
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # the store may outlive a restart
+        self._store = job_store(f"{name}/{attempt}/{uses()[name]}")
+        uses()[name] += 1
+        self._epoch: tuple[int, int] | None = None  # the seed and the number of the last one
+        self._count = 0
+
+    def begin_epoch(self, state: EpochState, after_peek: bool) -> int:
+        """The epoch's seed."""
+        seed = self._first_seed(state) if self._epoch is None else state.seed
+        assert seed is not None
+        if self._epoch == (seed, state.epoch):  # again, after Ctrl-C or a peek
+            return seed
+        self._epoch, self._count = (seed, state.epoch), self._count + 1
+        ours = {"seed": seed, "epoch": state.epoch, "step": state.place, "number of workers": state.workers}
+        first = json.loads(self.first_to_say("start", json.dumps(ours)))
+        for what, value in ours.items():
+            if first[what] != value:
+                raise StateError(
+                    f"Rank {self._job.rank} would start with another {what} than a rank with the same "
+                    "data-parallel rank, so the parts of one model would get different batches. Give all "
+                    "ranks the same seed or none, the same num_workers, and the same state."
+                )
+        if after_peek:
+            self._store.set(f"{self._rank}/{self._count - 1}/peeked", "yes")
+        return seed
+
+    def first_to_say(self, key: str, text: str) -> str:
+        try:
+            first: str = self._store.compare_set(f"{self._rank}/{self._count}/{key}", "", text).decode()
+        except RuntimeError:  # the rank that hosts the store has finished
+            return text
+        return first
+
+    def _first_seed(self, state: EpochState) -> int | None:
+        if self._job.rank == 0:
+            self._store.set("seed", str(state.seed))
+        elif state.provisional:
+            fix = "If rank 0 has no such loader, give this one a seed."
+            waiting = (
+                f"Rank {self._job.rank} is waiting for rank 0 to begin an epoch, to take its seed. {fix}"
             )
-    return seed
+            if not wait_until(lambda: self._store.check(["seed"]), self._timeout, lambda: waiting):
+                raise RankError(f"Rank 0 gave no seed within {self._timeout} seconds. {fix}")
+            return int(self._store.get("seed"))
+        return state.seed
+
+    def checked(self, items: Iterator[Any], replayed: int) -> Iterator[Any]:
+        """The steps of the epoch. A replica that peeked cannot wait for the others, so they look."""
+        for step, item in enumerate(items, 1 - replayed):
+            if step > 1 and not step & (step - 1):
+                self._refuse_peek()
+            yield item
+
+    def _refuse_peek(self) -> None:
+        try:
+            peeked = self._store.check([f"{self._rank}/{self._count}/peeked"])
+        except RuntimeError:
+            return
+        if peeked:
+            raise RankError(f"A replica of rank {self._job.rank} left this epoch after one step. {_PEEK}")

@@ -13,7 +13,7 @@ from dataloader2.datapipes.iter.util.distributed import FullSync, Uneven
 from dataloader2.error import StateError
 from dataloader2.random import SeedGenerator
 from dataloader2.reading_service._base import BuiltInService
-from dataloader2.reading_service._replicas import agree_with_replicas
+from dataloader2.reading_service._replicas import Replicas
 from dataloader2.reading_service.interface import GraphFn
 
 _TO_SIGNED = 2**63
@@ -31,7 +31,7 @@ class DistributedReadingService(BuiltInService):
 
     _plannable = True
     process_group: Any = None
-    _graph: str | None = None  # its digest, until the replicas have agreed
+    _replicas: Replicas | None = None
 
     def __init__(self, timeout: float = 1800, *, uneven: Uneven = "drop", process_group: Any = None) -> None:
         check_group(process_group)
@@ -58,7 +58,10 @@ class DistributedReadingService(BuiltInService):
         settings = self._pipe.settings
         self._pipe.ranks = sync.connect(settings.topology)
         if settings.has_replicas:
-            self._graph = Fingerprint.of(self._pipe.source_datapipe, False).digest
+            graph = Fingerprint.of(self._pipe.source_datapipe, False).digest
+            self._replicas = Replicas(graph, settings.topology, self.timeout)
+            self._pipe.agreement.replicas = self._replicas.first_to_say
+            self._pipe.checked = self._replicas.checked
         return sync
 
     def initialize_iteration(
@@ -71,10 +74,9 @@ class DistributedReadingService(BuiltInService):
         rows = ranks.begin_epoch(seed - _TO_SIGNED, epoch, state.place)
         self._refuse_unlike_resumes(rows)
         agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
-        if self._graph is not None:
-            graph, self._graph = self._graph, None
+        if self._replicas is not None:
             start = replace(state, seed=agreed[0], epoch=agreed[1])
-            agreed = agree_with_replicas(start, graph, self._pipe.settings.topology, self.timeout), agreed[1]
+            agreed = self._replicas.begin_epoch(start, self._pipe.after_peek), agreed[1]
         if (seed, epoch) == (state.seed, state.epoch):  # unless an earlier service chose the seed
             self._pipe.state = replace(state, seed=agreed[0], epoch=agreed[1])
         seed_generator._restart(*agreed)

@@ -32,7 +32,7 @@ class MultiprocessExecutor(Executor):
 
     def start(self, epoch: EpochSpec) -> Iterator[Any]:
         # Workers hold copies, so only new ones see a change such as a dataset's own `set_epoch`.
-        if self._closed or (self._pool.serial and self._graph != self._snapshot()):
+        if self._closed or (self._pool.serial and self.stale):
             self.close()
             self._start_workers()
         self._pool.begin(epoch)
@@ -43,6 +43,10 @@ class MultiprocessExecutor(Executor):
     @property
     def as_planned(self) -> bool:
         return self._pool.as_planned
+
+    @property
+    def stale(self) -> bool:
+        return self._graph != self._snapshot()
 
     def has_ready(self, held: int, since: float) -> bool:
         if held >= self._most_held or not self._live:
