@@ -25,3 +25,16 @@ jobs:
         with:
           persist-credentials: false
       - run: .ci/run
+
+  oldest-torch:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    container:
+      image: python:3.11-bookworm
+      options: --init --shm-size 1g
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: python -m pip install tox
+      - run: tox -e dataloader-oldest -- -m "not exhaustive"

@@ -1,5 +1,6 @@
 """The reference DataLoader2: torchdata's API, with even shards, exact resume and a fast transport."""
 
+from dataloader2._frontends.dataloader.loader import DataLoader
 from dataloader2._frontends.dataset.factory import from_dataset
 from dataloader2._loader.iterator import DataLoader2Iterator
 from dataloader2._loader.loader import DataLoader2
@@ -17,6 +18,7 @@ from dataloader2.shuffle_spec import ShuffleSpec
 
 __all__ = [
     "CheckpointableReadingServiceInterface",
+    "DataLoader",
     "DataLoader2",
     "DataLoader2Iterator",
     "DistributedReadingService",

@@ -19,8 +19,14 @@ RANKS = {
     "docs/pretraining.md": 1,
     "docs/reference.md": 2,
 }
-# These are files for a command, which test_commands.py runs, or they belong to the audit's tests.
-ELSEWHERE = {"docs/adapters.md", "docs/audit.md", "docs/benchmarks.md", "docs/checking.md"}
+# These are files for a command, which test_commands.py runs, or they belong to the tests of their subject.
+ELSEWHERE = {
+    "docs/dataloader.md",
+    "docs/adapters.md",
+    "docs/audit.md",
+    "docs/benchmarks.md",
+    "docs/checking.md",
+}
 
 
 def run(page):

@@ -25,6 +25,7 @@ _HUB_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 BUILT_IN = {
     "reference": BuiltIn(f"{__name__}.reference:Reference", "loaderproof"),
     "reference-dataset": BuiltIn(f"{__name__}.reference_dataset:ReferenceDataset", "loaderproof"),
+    "reference-dataloader": BuiltIn(f"{__name__}.reference_dataloader:ReferenceDataLoader", "loaderproof"),
     "torch": BuiltIn(f"{__name__}.torch_map:TorchMap", "torch"),
     "torch-datapipe": BuiltIn(f"{__name__}.torch_datapipe:TorchDataPipe", "torch"),
     "torchdata-dl2": BuiltIn(f"{__name__}.torchdata_dl2:TorchdataDL2", "torchdata", ("torchdata==0.9.0",)),

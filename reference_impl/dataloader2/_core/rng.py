@@ -52,6 +52,11 @@ def is_global(generator: Any) -> bool:
     return any(generator is each for each in globals_)
 
 
+def spare_normal() -> Any:
+    """The unused one of a pair of normal variates, as the `has_gauss` and `gauss` of a NumPy state."""
+    return _with_stand_in(np.random.mtrand._rand.get_state, False)
+
+
 class _States(NamedTuple):
     """NumPy's bit generator is exchanged, which is fifty times cheaper than copying its state."""
 
@@ -63,8 +68,7 @@ class _States(NamedTuple):
     @classmethod
     def current(cls) -> _States:
         bits = np.random.mtrand.get_bit_generator()
-        spare = _with_stand_in(np.random.mtrand._rand.get_state, False)
-        return cls(random.getstate(), torch.default_generator.get_state(), bits, spare)
+        return cls(random.getstate(), torch.default_generator.get_state(), bits, spare_normal())
 
     def install(self) -> None:
         random.setstate(self.python)

@@ -34,3 +34,4 @@ from torch.utils.data.datapipes.map import SequenceWrapper
 from torch.utils.data.datapipes.map import Shuffler as MapShuffler
 from torch.utils.data.datapipes.utils.common import StreamWrapper, validate_input_col
 from torch.utils.data.graph import DataPipe, DataPipeGraph, traverse_dps
+from torch.utils.data.graph_settings import apply_random_seed, apply_sharding

@@ -13,6 +13,13 @@ from dataloader2._state.position import EpochState
 from dataloader2.error import StateError
 
 
+def calling_fit_loop() -> Any:
+    """The Trainer's training loop, if it is setting up its data just now."""
+    imported = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
+    loops = (frame.f_locals.get("self") for frame in (calling_frames("setup_data") if imported else ()))
+    return next((loop for loop in loops if hasattr(loop, "_combined_loader_states_to_load")), None)
+
+
 class Lightning:
     """Inactive, and so a plain loop's rules, until the user asks for it or the Trainer calls `iter`."""
 
@@ -22,11 +29,8 @@ class Lightning:
         self._announced = False
 
     def notice_trainer(self) -> None:
-        if "lightning" not in sys.modules and "pytorch_lightning" not in sys.modules:
-            return
-        for frame in calling_frames("setup_data"):
-            if hasattr(loop := frame.f_locals.get("self"), "_combined_loader_states_to_load"):
-                self.active, self._fit_loop, self._announced = True, weakref.ref(loop), False
+        if (loop := calling_fit_loop()) is not None:
+            self.active, self._fit_loop, self._announced = True, weakref.ref(loop), False
 
     def batch_sampler(self, loader: Any) -> Any:
         """Lightning announces each epoch to this object's `sampler.set_epoch`."""

@@ -53,6 +53,7 @@ class DataLoader2(Generic[T_co]):
     it loads a state, ends an epoch after `len(loader)` steps without asking for more, and counts the epochs.
     """
 
+    dataset: Any  # only of a loader that `from_dataset` has made
     _closed = True  # until the constructor has run
 
     def __init__(

@@ -9,7 +9,7 @@ from typing import Any
 from dataloader2._core.graph import walk
 from dataloader2._core.objects import snapshot
 from dataloader2._executors.base import Executor
-from dataloader2._executors.multiprocess.pool import Credit, End, Pool, WorkerQueue
+from dataloader2._executors.multiprocess.pool import BranchPool, Credit, End, Pool, WorkerQueue
 from dataloader2._executors.transport.codec import decode
 from dataloader2._plan.placement import Branch
 from dataloader2._plan.settings import Settings
@@ -66,7 +66,7 @@ class MultiprocessExecutor(Executor):
         self._pool.forget_error()
 
     def _start_workers(self) -> None:
-        self._pool = Pool(self._branch, self._settings, self._report)
+        self._pool = BranchPool(self._branch, self._settings, self._report)
         self._graph, self._closed = self._snapshot(), False
 
     def _snapshot(self) -> list[Any]:

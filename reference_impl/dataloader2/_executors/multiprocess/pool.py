@@ -8,6 +8,7 @@ import select
 import socket
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,14 +65,14 @@ class WorkerQueue:
 
 
 class Pool:
-    """The workers of one branch, and its dispatcher if it has one."""
+    """Workers that push their items, whatever they run."""
 
-    def __init__(self, branch: Branch, settings: Settings, report: Reporter) -> None:
+    def __init__(self, timeout: float | None, report: Reporter) -> None:
         self._report = report
         self.queues: list[WorkerQueue] = []
         self.serial = 0
         self.as_planned = True
-        self._timeout = settings.timeout
+        self._timeout = timeout
         self._children: list[Child] = []
         self._deadlock: tuple[int | None, list[int]] = (None, [])
         self._error: Exception | None = None
@@ -82,21 +83,19 @@ class Pool:
         self.close = multiprocessing.util.Finalize(
             self, _close, (self._children, self.queues), exitpriority=10
         )
-        try:
-            self._start(branch, settings)
-        except BaseException:
-            self.close()
-            raise
 
-    def begin(self, epoch: EpochSpec) -> None:
+    def add_worker(self, context: Any, serve: Callable[..., None], job: Any, *handles: Any) -> None:
+        memory = create_file()
+        child = Child(context, f"worker process {len(self.queues)}", serve, job, memory, *handles)
+        keep_from_children(memory)
+        self._watch(child, WorkerQueue(child, Leases(memory)))
+
+    def restart(self, epochs: Sequence[Any]) -> None:
+        """Leave the last epoch, and send each child its description of the next."""
         self.serial += 1
         self._deadlock = (None, [])
-        for number, child in enumerate(self._children):
-            behind_dispatcher = number < len(self.queues) < len(self._children)
-            seeds = epoch.seeds._for_part(epoch.seeds._part + 2 * behind_dispatcher)
-            reset = epoch.iter_reset_fn if number < len(self.queues) else None
-            mine = replace(epoch, seeds=seeds, iter_reset_fn=reset)
-            child.channel.post(Kind.START, self.serial, process.dumps(mine))
+        for child, epoch in zip(self._children, epochs, strict=True):
+            child.channel.post(Kind.START, self.serial, process.dumps(epoch))
         for queue in self.queues:
             queue.discard(queue.entries)
             queue.entries.clear()
@@ -112,10 +111,10 @@ class Pool:
         """Once raised, an error refers to the consumer's frames and to the batches in them."""
         self._error = WorkerError("The loader has been shut down.")
 
-    def wait_for(self, queue: WorkerQueue) -> None:
-        """Block until the queue has an entry, or raise what keeps it from getting one."""
+    def wait_for(self, queue: WorkerQueue, *others: WorkerQueue) -> None:
+        """Block until one of the queues has an entry, or raise what keeps the first from getting one."""
         since = time.monotonic()
-        while not queue.entries:
+        while not (queue.entries or (others and any(other.entries for other in others))):
             if self._error is not None:
                 self.listen(0)  # what a worker sent before its end is delivered first
                 if not queue.entries:
@@ -156,42 +155,6 @@ class Pool:
             except EOFError:
                 self._lose(child, descriptor)
         return bool(events)
-
-    def _start(self, branch: Branch, settings: Settings) -> None:
-        context = multiprocessing.get_context(settings.start_method)
-        pipe, dispatched = branch.sink, None
-        links: list[tuple[socket.socket, socket.socket]] = []
-        try:
-            if branch.dispatched is not None:
-                dispatched = dispatcher.DispatchedItems()
-                pipe = replace_pipe(pipe, branch.dispatched, dispatched)
-                links.extend(socket.socketpair() for _ in range(settings.workers))
-            for number in range(settings.workers):
-                mine = settings.topology.of_worker(number, settings.workers)
-                job = worker.WorkerJob(
-                    pipe, dispatched, mine, settings.init_fn, settings.reset_fn, settings.window
-                )
-                memory, link = create_file(), links[number][0] if links else None
-                child = Child(context, f"worker process {number}", worker.serve, job, memory, link)
-                keep_from_children(memory)
-                self._watch(child, WorkerQueue(child, Leases(memory)))
-            if branch.dispatched is not None:
-                once = dispatcher.DispatcherJob(
-                    branch.dispatched,
-                    settings.topology.of_worker(0, settings.workers),
-                    settings.reset_fn,
-                    not settings.window,
-                )
-                ends = [end for _, end in links]
-                self._watch(Child(context, "dispatching process", dispatcher.serve, once, *ends), None)
-        finally:
-            if (
-                dispatched is not None
-            ):  # the children have their copies, and a later pool needs the graph whole
-                replace_pipe(pipe, dispatched, branch.dispatched)
-            for ours, theirs in links:
-                ours.close()
-                theirs.close()
 
     def _watch(self, child: Child, queue: WorkerQueue | None) -> None:
         self._children.append(child)
@@ -251,6 +214,60 @@ class Pool:
         return TimeoutError(
             f"DataLoader2 timed out: {queue.child.name} gave no item for {self._timeout} seconds.\n{stacks}"
         )
+
+
+class BranchPool(Pool):
+    """The workers of one branch of a graph, and its dispatcher if it has one."""
+
+    def __init__(self, branch: Branch, settings: Settings, report: Reporter) -> None:
+        super().__init__(settings.timeout, report)
+        try:
+            self._start(branch, settings)
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self, epoch: EpochSpec) -> None:
+        epochs = []
+        for number in range(len(self._children)):
+            behind_dispatcher = number < len(self.queues) < len(self._children)
+            seeds = epoch.seeds._for_part(epoch.seeds._part + 2 * behind_dispatcher)
+            reset = epoch.iter_reset_fn if number < len(self.queues) else None
+            epochs.append(replace(epoch, seeds=seeds, iter_reset_fn=reset))
+        self.restart(epochs)
+
+    def _start(self, branch: Branch, settings: Settings) -> None:
+        context = multiprocessing.get_context(settings.start_method)
+        pipe, dispatched = branch.sink, None
+        links: list[tuple[socket.socket, socket.socket]] = []
+        try:
+            if branch.dispatched is not None:
+                dispatched = dispatcher.DispatchedItems()
+                pipe = replace_pipe(pipe, branch.dispatched, dispatched)
+                links.extend(socket.socketpair() for _ in range(settings.workers))
+            for number in range(settings.workers):
+                mine = settings.topology.of_worker(number, settings.workers)
+                job = worker.WorkerJob(
+                    pipe, dispatched, mine, settings.init_fn, settings.reset_fn, settings.window
+                )
+                self.add_worker(context, worker.serve, job, links[number][0] if links else None)
+            if branch.dispatched is not None:
+                once = dispatcher.DispatcherJob(
+                    branch.dispatched,
+                    settings.topology.of_worker(0, settings.workers),
+                    settings.reset_fn,
+                    not settings.window,
+                )
+                ends = [end for _, end in links]
+                self._watch(Child(context, "dispatching process", dispatcher.serve, once, *ends), None)
+        finally:
+            if (
+                dispatched is not None
+            ):  # the children have their copies, and a later pool needs the graph whole
+                replace_pipe(pipe, dispatched, branch.dispatched)
+            for ours, theirs in links:
+                ours.close()
+                theirs.close()
 
 
 def _close(children: list[Child], queues: list[WorkerQueue]) -> None:

@@ -84,7 +84,7 @@ class _Job:
             self.pickled = dumps(self.job)
         except Exception as error:
             error.add_note(
-                "The graph and the worker callbacks must be picklable under spawn and forkserver. "
+                "The graph or dataset and its callbacks must be picklable under spawn and forkserver. "
                 "Open files and make locks inside the worker, or use multiprocessing_context='fork'."
             )
             raise

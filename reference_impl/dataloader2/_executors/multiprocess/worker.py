@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import pickle
 import socket
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,13 +17,10 @@ from dataloader2._core.protocols import Seeded, implements, set_paused
 from dataloader2._core.topology import Topology
 from dataloader2._core.torch_imports import worker_module
 from dataloader2._executors.multiprocess.dispatcher import DispatchedItems
+from dataloader2._executors.multiprocess.pusher import Pusher
 from dataloader2._executors.transport.channel import Channel, Kind, Message
-from dataloader2._executors.transport.codec import Encoder
 from dataloader2._executors.transport.collate import collate_into
-from dataloader2._executors.transport.failure import Failure
 from dataloader2._executors.transport.memory import Blocks
-from dataloader2._executors.transport.outbox import Outbox
-from dataloader2._executors.transport.window import Window
 from dataloader2._plan.diagnostics import unsplit_warning
 from dataloader2._plan.sharding import WORKERS, shard_over_workers, unsplit_sources, worker_filters
 from dataloader2._runtime.runner import EpochSpec, Runner
@@ -53,57 +48,31 @@ def serve(
     _Worker(job, channel, Blocks(memory)).run(messages)
 
 
-class _Worker:
+class _Worker(Pusher):
     def __init__(self, job: WorkerJob, channel: Channel, blocks: Blocks) -> None:
+        super().__init__(channel, blocks, job.topology.worker, job.window)
         self._job = job
-        self._channel = channel
-        self._blocks = blocks
-        self._outbox = Outbox(channel, Encoder(blocks))
-        self._window = Window(job.window)
         self._runner: Runner | None = None
-        self._items: Iterator[Any] | None = None
-        self._serial = 0
         self._paused = False
-        self._chunks = 0
+        self._idle_at: tuple[int, int] | None = None
         self._collate_last = collate_into(blocks)
 
-    def run(self, messages: list[Message]) -> None:
-        """Ends with EOFError when the owner hangs up."""
-        outbox, idle_at = self._outbox, None
-        while True:
-            for message in messages:
-                self._handle(*message)
-            items = None if self._paused else self._items
-            room = 0 if items is None else self._window.room(outbox.made, outbox.made_bytes)
-            if items is not None and room:
-                self._make_chunk(items, room)
-            elif (
-                items is not None
-                and self._job.dispatched
-                and idle_at != (self._serial, self._window.delivered)
-            ):
-                idle_at = self._serial, self._window.delivered
-                outbox.send(Kind.IDLE, self._window.delivered)
-            del items
-            messages = self._channel.receive(wait=not room)
+    def _room(self) -> int:
+        if self._paused:
+            return 0
+        room, place = super()._room(), (self._serial, self._window.delivered)
+        if not room and self._job.dispatched and self._idle_at != place:
+            self._idle_at = place
+            self._outbox.send(Kind.IDLE, self._window.delivered)
+        return room
 
     def _handle(self, kind: int, serial: int, *fields: Any) -> None:
-        if kind == Kind.CREDIT:
-            delivered, delivered_bytes, released = fields
-            self._blocks.released.extend(released)
-            if serial == self._serial:
-                self._window.delivered, self._window.delivered_bytes = delivered, delivered_bytes
-        elif kind == Kind.START:
-            self._serial, self._items, self._paused = serial, None, False
-            self._window.delivered = self._window.delivered_bytes = 0
-            self._outbox.begin(serial)
-            try:
-                self._items = self._open(pickle.loads(fields[0]))
-            except Exception as error:
-                self._end(error)
+        if kind == Kind.START:
+            self._paused = False
         elif kind == Kind.PAUSE and self._runner is not None:
             self._paused = fields[0]
             set_paused(walk(self._runner.pipe), self._paused)
+        super()._handle(kind, serial, *fields)
 
     def _open(self, epoch: EpochSpec) -> Iterator[Any]:
         job = self._job
@@ -148,27 +117,11 @@ class _Worker:
             id=topology.worker, num_workers=topology.workers, seed=torch.initial_seed(), dataset=pipe
         )
 
-    def _make_chunk(self, items: Iterator[Any], room: int) -> None:
-        outbox = self._outbox
-        made, made_bytes, began = outbox.made, outbox.made_bytes, time.perf_counter()
-        try:
-            more = outbox.fill(items, room)
-        except Exception as error:
-            self._end(error)
-            return
-        seconds = time.perf_counter() - began
-        self._chunks += 1
-        if self._runner is not None and not self._chunks & (self._chunks - 1):  # ever more seldom
+    def _inspect(self) -> None:
+        if self._runner is not None:
             self._runner.monitor.check_generators()
-        outbox.flush()
-        self._window.observe(outbox.made - made, seconds, outbox.made_bytes - made_bytes)
-        if not more:
-            self._end(None)
 
     def _end(self, error: Exception | None) -> None:
-        self._items = None
-        self._outbox.flush()
-        where = f"worker process {self._job.topology.worker}"
-        self._outbox.send(Kind.END, None if error is None else Failure.of(error, where))
+        super()._end(error)
         if self._job.dispatched is not None:
             self._job.dispatched.decline(self._serial)

@@ -21,9 +21,10 @@ class Kind(IntEnum):
 
     # From the main process.
     JOB = 0  # the pickled job, unless the process was forked with it
-    START = 1  # the pickled EpochSpec
+    START = 1  # the pickled description of an epoch
     CREDIT = 2  # items and bytes delivered so far, blocks of shared memory given back
     PAUSE = 3  # whether to pause or to resume
+    TASKS = 12  # what a DataLoader's worker is to load next, blocks of shared memory given back
     # To the main process.
     READY = 4
     ITEMS = 5  # entries, items and bytes made so far

@@ -50,10 +50,17 @@ def tensor_on(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
 
 
 def _rebuild_tensor(buffer: Any, dtype_number: int, shape: tuple[int, ...]) -> torch.Tensor:
-    tensor = tensor_on(buffer, _DTYPES[dtype_number], shape)
+    dtype = _DTYPES[dtype_number]
+    tensor = tensor_on(buffer, dtype, shape)
+    if type(buffer) is bytearray and dtype.is_floating_point:
+        return tensor.clone()  # aligned as torch's own, since a BLAS may round otherwise on unaligned input
     # `share_memory_` and queues move a storage to other memory, while NumPy and DLPack views of it stay here.
     tensor.untyped_storage()._buffer = buffer  # type: ignore[attr-defined]
     return tensor
+
+
+def _permuted(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    return tensor.permute([order.index(axis) for axis in range(len(order))])
 
 
 def _reduce_as_torch(tensor: torch.Tensor) -> Any:
@@ -101,7 +108,7 @@ class Encoder:
             self._abandon()
             error.add_note(
                 f"An item of type {type(item).__name__} could not be sent to another process. Items must be "
-                "picklable: read open files, and drop locks and lambdas, before the end of the graph."
+                "picklable: read open files, and drop locks and lambdas, before the item leaves its worker."
             )
             raise
         finally:
@@ -166,6 +173,10 @@ class Encoder:
             return _reduce_as_torch(tensor)
         layout = _DTYPE_NUMBERS[tensor.dtype], tuple(tensor.shape)
         if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
+            # A layout such as channels_last decides which kernels run, so it is kept.
+            order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+            if not tensor.is_contiguous() and (dense := tensor.permute(order)).is_contiguous():
+                return _permuted, (dense, order)
             tensor = tensor.resolve_conj().resolve_neg().contiguous()
         claim = self._blocks.claim(tensor.data_ptr()) if self._blocks is not None else None
         if claim is not None:

@@ -26,8 +26,10 @@ _LAYOUT = attrgetter("__class__", "dtype", "shape")
 class Stacker:
     """Gives what torch's own functions give. In a worker, those would make a file in /dev/shm a batch."""
 
-    def __init__(self, blocks: Blocks | None) -> None:
+    def __init__(self, blocks: Blocks | None, promotes: bool = True) -> None:
+        """Without `promotes`, a batch is contiguous and of its first sample's type, as in a torch worker."""
         self._blocks = blocks
+        self._promotes = promotes
 
     def tensors(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         tensors, first = list.copy(batch) if isinstance(batch, list) else list(batch), batch[0]
@@ -35,12 +37,20 @@ class Stacker:
             return collate_tensor_fn(batch)  # for its error
         length, dtype = first.nbytes * len(batch), first.dtype
         if self._blocks is None or length < SHARED_FROM or not is_plain(first):
-            return torch.stack(tensors)
+            return self._stacked(tensors)
         for tensor in tensors:
             if type(tensor) is not torch.Tensor or tensor.dtype is not dtype or tensor.requires_grad:
-                return torch.stack(tensors)
+                return self._stacked(tensors)
         out = tensor_on(self._blocks.lend(length).data, dtype, (len(batch), *first.shape))
         return torch.stack(tensors, out=out)
+
+    def _stacked(self, tensors: list[Any]) -> Any:
+        stacked = torch.stack(tensors)
+        if self._promotes:
+            return stacked
+        if stacked.dtype is not tensors[0].dtype:  # torch casts or refuses
+            return torch.stack(tensors, out=tensors[0].new_empty(stacked.shape))
+        return stacked.contiguous()
 
     def arrays(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         """One copy for the batch, where torch first makes a tensor of each array."""
@@ -77,13 +87,13 @@ def collate_to_send(batch: Any) -> Any:
     return default_collate(batch)
 
 
-def collate_into(blocks: Blocks | None) -> Callable[[Any], Any]:
+def collate_into(blocks: Blocks | None, promotes: bool = True) -> Callable[[Any], Any]:
     """For this whole process, and only where the user has not put in functions of their own.
 
     Returns what may stand for `default_collate` at the very end of a worker's graph.
     """
     if default_collate_fn_map.get(torch.Tensor) is collate_tensor_fn:
-        stacker = Stacker(blocks)
+        stacker = Stacker(blocks, promotes)
         default_collate_fn_map[torch.Tensor] = stacker.tensors
         if default_collate_fn_map.get(np.ndarray) is collate_numpy_array_fn:
             default_collate_fn_map[np.ndarray] = stacker.arrays

@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, default_collate, default_convert
 
 from dataloader2._core.graph import GENERATORS
 from dataloader2._core.pinning import why_not_pinned
+from dataloader2._core.topology import group_exists
 from dataloader2._core.torch_imports import (
     Batcher,
     Collator,
@@ -24,6 +25,7 @@ from dataloader2._core.torch_imports import (
 )
 from dataloader2._frontends.dataset.handle import DatasetHandle
 from dataloader2._frontends.dataset.indices import Indices, RankBatcher
+from dataloader2._frontends.dataset.sampled import Sampled
 from dataloader2._frontends.dataset.service import AutoDistributedService
 from dataloader2._frontends.dataset.stream import DividedStream, Stream
 from dataloader2._loader.loader import DataLoader2
@@ -45,6 +47,8 @@ def from_dataset(
     batch_size: int | None = 1,
     shuffle: bool | None = False,
     *,
+    sampler: Iterable[Any] | None = None,
+    batch_sampler: Iterable[Any] | None = None,
     num_workers: int = 0,
     collate_fn: Callable[[Any], Any] | None = None,
     drop_last: bool = False,
@@ -64,7 +68,9 @@ def from_dataset(
 
     The arguments up to `timeout` are those of torch's DataLoader; docs/from-dataloader.md has the others.
     """
-    _check(dataset, batch_size, drop_last, divides_itself)
+    order = sampler if batch_sampler is None else batch_sampler
+    _check(dataset, batch_size, drop_last, divides_itself, sized=order is None)
+    _check_samplers(dataset, batch_size, shuffle, drop_last, sampler, batch_sampler)
     checked_count("num_workers", num_workers)
     handle = DatasetHandle(dataset, worker_init_fn if num_workers else None)
     pipe: Any
@@ -75,11 +81,12 @@ def from_dataset(
         pipe = pipe if divides_itself == "workers and ranks" else ShardingFilter(pipe)
         if batch_size is not None:  # a plain list, as torch gives to a collate_fn
             pipe = Batcher(pipe, batch_size, drop_last, wrapper_class=list)  # type: ignore[arg-type]
-    elif batch_size is None:
-        pipe = Mapper(ShardingFilter(Indices(handle, bool(shuffle))), handle.sample)
     else:
-        batches = RankBatcher(Indices(handle, bool(shuffle)), batch_size, drop_last)
-        pipe = Mapper(ShardingFilter(batches), handle.samples)
+        whole = distributed is not False and group_exists()
+        pipe = Indices(handle, bool(shuffle)) if order is None else Sampled(handle, order, whole)
+        if batch_size is not None and batch_sampler is None:
+            pipe = RankBatcher(pipe, batch_size, drop_last)
+        pipe = Mapper(ShardingFilter(pipe), handle.sample if batch_size is None else handle.samples)
     if collate_fn is None and batch_size is not None:
         pipe = Collator(pipe, default_collate)
     else:
@@ -99,6 +106,7 @@ def from_dataset(
     loader: DataLoader2[Any] = DataLoader2(
         pipe, None, service, include_graph=False, for_lightning=for_lightning
     )
+    loader.dataset = dataset
     if seed is None:
         loader._position.seed(draw_seed(advance=True), provisional=True)
     else:
@@ -126,13 +134,33 @@ def _warn_of_kept_generators(dataset: Any) -> None:
             )
 
 
-def _check(dataset: Any, batch_size: int | None, drop_last: bool, divides_itself: str | None) -> None:
+def _check_samplers(
+    dataset: Any, batch_size: int | None, shuffle: bool | None, drop_last: bool, sampler: Any, batches: Any
+) -> None:
+    for name, value in (("sampler", sampler), ("batch_sampler", batches)):
+        if value is None:
+            continue
+        if _is_stream(dataset):
+            raise ValueError(f"A {name} gives indices, but {type(dataset).__name__} is not read by index.")
+        if isinstance(value, Iterator):
+            raise TypeError(f"This {name} can be read only once. Pass one whose __iter__ starts anew.")
+        if shuffle:
+            raise ValueError(f"The {name} decides the order, so leave out shuffle.")
+    if batches is not None and (sampler is not None or batch_size != 1 or drop_last):
+        raise ValueError("With a batch_sampler, leave out sampler, batch_size and drop_last.")
+
+
+def _check(
+    dataset: Any, batch_size: int | None, drop_last: bool, divides_itself: str | None, sized: bool
+) -> None:
     name = type(dataset).__name__
     if isinstance(dataset, IterDataPipe):
         raise TypeError(f"{name} is a DataPipe, which may shard itself already. Give it to DataLoader2.")
     if isinstance(dataset, Iterator) and not isinstance(dataset, IterableDataset):
         raise TypeError(f"A {name} can be read only once. Pass a dataset whose __iter__ starts anew.")
-    if not (isinstance(dataset, Iterable) if _is_stream(dataset) else hasattr(dataset, "__len__")):
+    if not (
+        isinstance(dataset, Iterable) if _is_stream(dataset) else hasattr(dataset, "__len__") or not sized
+    ):
         raise TypeError(f"A dataset needs __getitem__ and __len__, or __iter__, but {name} has not.")
     if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
         raise ValueError(f"batch_size must be None or a positive whole number, but got {batch_size!r}.")
