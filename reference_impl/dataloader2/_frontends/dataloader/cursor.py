@@ -125,7 +125,7 @@ class Cursor:
 def _same_place(state: bytes, start: Any) -> bool:
     """Whether the first batch has changed nothing, or only the number of the epoch."""
     if start is None or state == start:
-        return state == start
+        return bool(state == start)
     after, before = pickle.loads(state), pickle.loads(start)
     own = after.get("source")
     if after.keys() == before.keys() == {"source"} and isinstance(own, dict) and "epoch" in own:
