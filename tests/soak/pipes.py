@@ -9,7 +9,8 @@ from torch.utils.data import IterDataPipe
 
 from dataloader2.datapipes.iter import IterableWrapper
 from dataloader2.datapipes.map import SequenceWrapper
-from tests.soak.plan import SECOND_SOURCE, kept_after, kept_before
+from tests.soak import blocks
+from tests.soak.plan import SECOND_SOURCE, BlockGraph, kept_after, kept_before
 
 
 class Stream(IterDataPipe):
@@ -32,6 +33,8 @@ class InMain(IterDataPipe):
 
 
 def build(graph):
+    if isinstance(graph, BlockGraph):
+        return blocks.build(graph, _loaded)
     pipe = _before_split(graph)
     # After a shuffle the filter goes by position, so that the model knows how many samples each shard keeps.
     by_position = graph.filter_after and graph.shuffle_before

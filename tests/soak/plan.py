@@ -41,6 +41,23 @@ class Graph(Brief):
 
 
 @dataclass(frozen=True, repr=False)
+class BlockGraph(Brief):
+    """A block pipeline over documents of up to four samples."""
+
+    size: int = 0
+    block: int = 1
+    shuffle: bool = False
+    second: int = 0  # the documents of a second source, which is a file
+    filter: bool = False
+    buffer: int = 0
+    pack: str = ""  # the strategy
+    array: int = 0
+    prefetch_after: int = 0
+
+    elastic = True
+
+
+@dataclass(frozen=True, repr=False)
 class Layout(Brief):
     ranks: int = 1
     workers: int = 0
@@ -54,7 +71,7 @@ class Layout(Brief):
 
 @dataclass(frozen=True, repr=False)
 class Sequence(Brief):
-    graph: Graph = Graph()
+    graph: Graph | BlockGraph = Graph()
     layout: Layout = Layout()
     uneven: str = "drop"
     seed: int | None = None
@@ -73,13 +90,15 @@ def kept_after(modulus, key):
 def generate(seed):
     dice = random.Random(seed)
     graph, most_ranks = _graph(dice), 3 if dice.random() < 0.25 else 1
+    if blocks := seed % 5 == 4:
+        graph, most_ranks = _block_graph(dice), dice.choice([1, 3])
     steps = []
     for _ in range(dice.randint(3, 12)):
         step = _step(dice, graph, most_ranks)
         if step[0] in ("save", "resize") and dice.random() < 0.7:  # or few would fall in mid-epoch
             steps.append(("iterate", dice.randint(1, 3)))
         steps.append(step)
-    uneven = dice.choice(["drop", "pad", "keep"]) if most_ranks > 1 else "drop"
+    uneven = dice.choice(["drop", "pad", "keep"]) if most_ranks > 1 and not blocks else "drop"
     return Sequence(graph, _layout(dice, most_ranks), uneven, dice.choice([None, 1, 1, 2]), tuple(steps))
 
 
@@ -107,6 +126,20 @@ def _graph(dice):
         collate=sometimes(0.5 * (not batch_before and not join), True),
         prefetch_after=sometimes(0.25 * wild, 1, 6),
         ends_in_main=sometimes(0.2 * wild, True),
+    )
+
+
+def _block_graph(dice):
+    return BlockGraph(
+        size=dice.choice([0, 2, 9, 23, 60]),
+        block=dice.choice([1, 3, 8, 100]),
+        shuffle=dice.random() < 0.7,
+        second=dice.choice([0, 5, 40]),
+        filter=dice.random() < 0.4,
+        buffer=dice.choice([0, 0, 4]),
+        pack=dice.choice(["", "concat", "concat", "best_fit"]),
+        array=dice.choice([0, 0, 8, 20_000]),
+        prefetch_after=dice.choice([0, 0, 0, 6]),
     )
 
 

@@ -25,7 +25,8 @@ from dataloader2.error import StateError
 from loaderproof._probes.touches import wait_until
 from loaderproof._remote.stacks import enable_stack_dumps
 from tests.reference.ctrl_c import Interrupter
-from tests.soak import pipes
+from tests.soak import blocks, pipes
+from tests.soak.plan import BlockGraph
 
 LEAK_SECONDS = 10.0
 
@@ -41,6 +42,8 @@ def serve(connection, loader_class, sequence, layout, index, store):
     if replicas > 1:
         groups = [dist.new_group(list(range(first, size, replicas))) for first in range(replicas)]
         group = groups[index % replicas]
+    if isinstance(sequence.graph, BlockGraph):
+        blocks.write_file(sequence.graph)
     rank = Rank(loader_class, sequence, group)
     while True:
         method, arguments = connection.recv()

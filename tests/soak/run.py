@@ -3,8 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
+from tests.soak import blocks
 from tests.soak.job import Job
 from tests.soak.model import Failure, Ledger, Position, streams
+from tests.soak.plan import BlockGraph
 
 
 def play(loader_class, sequence, patience):
@@ -30,7 +32,9 @@ class Run:
 
     def __init__(self, loader_class, sequence, patience):
         self.loader_class, self.sequence, self.patience = loader_class, sequence, patience
-        self.ledger, self.tally = Ledger(sequence.graph), Counter()
+        self.has_blocks = isinstance(sequence.graph, BlockGraph)
+        self.ledger = (blocks.Ledger if self.has_blocks else Ledger)(sequence.graph)
+        self.tally = Counter({"block pipelines": int(self.has_blocks)})
         self.job = self.checkpoint = None
 
     def iterate(self, count):
@@ -55,10 +59,11 @@ class Run:
         self._open()
         start = self.position
         self._read(1)
-        if not any(self.position.ended):
+        if not any(self.position.ended) and start.next_seed is None:  # a new seed begins another epoch
             self.job.call("set_epoch", start.epoch)
             self.job.call("begin")
             self.position = start
+            self._read(1)  # or the next `iter` would give this epoch again
             self.tally["peeks undone"] += 1
 
     def interrupt(self, call):
@@ -67,7 +72,7 @@ class Run:
         if self.position.layout.ranks == 1:
             self.job.call("plan_interrupt", call)
         elif self.sequence.uneven != "keep":
-            self.job.call("plan_interrupt", 1, "_in_step")
+            self.job.call("plan_interrupt", 1, "in_step" if self.has_blocks else "_in_step")
         self._read(min(call, self._left() + 1))
         self.tally["interrupts"] += sum(self.job.call("plan_interrupt").values())
 
@@ -179,7 +184,10 @@ class Run:
     def _enter_epoch(self):
         position = self.position.next_epoch() if self.begun else self.position
         self.position = replace(position, seed=object()) if position.seed is None else position
-        self.streams = streams(self.sequence.graph, self.sequence.uneven, self.position)
+        if self.has_blocks:
+            self.streams = blocks.streams(self.sequence.graph, self.position)
+        else:
+            self.streams = streams(self.sequence.graph, self.sequence.uneven, self.position)
         self.begun, self.open, self.paused, self.limited = True, True, False, None
 
     def _lift(self):

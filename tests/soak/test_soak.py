@@ -41,7 +41,15 @@ def test_the_reference_survives():
     done = python("-m", "tests.soak", "--sequences", "36")
     assert done.returncode == 0, done.stdout + done.stderr
     events = "samples", "kills that raised", "resizes in mid-epoch", "jobs of several ranks"
-    for event in (*events, "jobs with replicas", "peeks undone", "interrupts", "keep", "fork"):
+    for event in (
+        *events,
+        "jobs with replicas",
+        "peeks undone",
+        "interrupts",
+        "keep",
+        "fork",
+        "block pipelines",
+    ):
         assert re.search(f"{event}: [1-9]", done.stdout)
 
 

@@ -80,6 +80,8 @@ class ExecutorPipe(Unhooked, Pipe):
         for executor in self._executors:
             executor.close()
         end_passes(pipes)
+        if self.blocks is not None:
+            self.blocks.release()
 
     def close(self) -> None:
         self.stop()

@@ -94,12 +94,7 @@ def plan_blocks(sink: Any) -> BlockPlan | None:
     head, pipes = _chain(before_fullsync(sink))
     ahead = next((n for n in range(len(pipes)) if _reads_steps_ahead(pipes[:n], pipes[n:])), len(pipes))
     pipes, prefetchers = pipes[:ahead], pipes[ahead:]
-    cut = next((n for n in range(len(pipes)) if _is_concat(pipes[n])), None)
-    if cut is None:
-        starts = (
-            n for n in range(len(pipes)) if _begins_steps(pipes[n]) and all(map(_holds_nothing, pipes[n:]))
-        )
-        cut = next(starts, len(pipes))
+    cut = _first_across_blocks(pipes)
     shared, steps = pipes[:cut], pipes[cut:]
     packer = steps.pop(0) if steps and _is_concat(steps[0]) else None
     for pipe in steps:
@@ -110,6 +105,18 @@ def plan_blocks(sink: Any) -> BlockPlan | None:
                 "may. Move it before pack; to end an epoch early, leave the loop",
             )
     return BlockPlan(_sources(head, shared), packer, steps, prefetchers)
+
+
+def _first_across_blocks(pipes: list[Any]) -> int:
+    for number, pipe in enumerate(pipes):
+        if _is_concat(pipe):
+            return number
+    for number, pipe in enumerate(pipes):
+        # Rows of a best fit are mixed as they are, since a later pipe may hide how many tokens they hold.
+        begins = _begins_steps(pipe) or (number and isinstance(pipes[number - 1], Packer))
+        if begins and all(map(_holds_nothing, pipes[number:])):
+            return number
+    return len(pipes)
 
 
 def _sources(head: Any, shared: list[Any]) -> list[SourcePlan]:

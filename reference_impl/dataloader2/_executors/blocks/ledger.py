@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataloader2._state.blocks import BlockState, Cursor
+from dataloader2._state.position import EpochState
 
 # A trainer may save a step or two behind the last one that it took.
 _KEPT_STEPS = 8
@@ -38,11 +39,11 @@ def progress_of(state: BlockState, taken: BlockState | None = None) -> dict[str,
 class Ledger:
     """A table has a row for each rank, which holds that rank's `Record`."""
 
-    def __init__(self, start: BlockState, steps: int) -> None:
-        self._start = start
+    def __init__(self, start: BlockState, loaded: EpochState) -> None:
+        self._start, self._loaded = start, loaded
         active = [each.cursors for each in start if each.rule.weight]
         self.table: Any = np.array(active, np.int64).transpose(1, 0, 2).reshape(len(active[0]), -1)
-        self._tables = deque([(steps, self.table)], _KEPT_STEPS)
+        self._tables = deque([(loaded.steps, self.table)], _KEPT_STEPS)
         self._taken: Any = None
 
     @property
@@ -58,7 +59,9 @@ class Ledger:
     def finish(self, taken: Any) -> None:
         self._taken = taken
 
-    def state_at(self, steps: int) -> BlockState:
+    def state_at(self, steps: int) -> BlockState | None:
+        if steps == self._loaded.steps:  # a job that took no step leaves the blocks dealt as they were
+            return self._loaded.blocks
         return self._state(dict(self._tables)[steps])
 
     def progress(self) -> dict[str, SourceProgress]:

@@ -70,6 +70,8 @@ class BlockPipeline:
         if settings.local_prefetch:
             self.sink = Prefetcher(self.sink, settings.local_prefetch)
         self.ledger: Ledger | None = None
+        self._stream: Stream | None = None
+        self._records = deque[Record]()
 
     def open(self, state: EpochState, seeds: SeedGenerator) -> Iterator[Any]:
         """This rank's steps. With several ranks, they must go through `in_step`."""
@@ -87,24 +89,29 @@ class BlockPipeline:
         fetcher = Fetcher(self.executor, workers, epoch, supplies)
         fetcher.begin()
         self._stream = stream = Stream(sources, rank, fetcher, self._plan.packer)
-        self._records, self.ledger = deque[Record](), Ledger(start, state.steps)
+        self._records, self.ledger = deque[Record](), Ledger(start, state)
         self._mixed.items = iter(stream)
         seeded = self._plan.steps and not self._threaded
         steps = _recorded(self._fuser.open(self._stepper), stream, self._records, rng.mix(seed, rank), seeded)
         self._steps.items = rng.PrivateRNG(exclusive=True).around(steps) if seeded else steps
         items: Iterator[Any] = iter(self.sink)
-        return items if self.world_size > 1 else self._alone(items, self.ledger)
+        return items if self.world_size > 1 else self._alone(items, stream, self.ledger)
 
     def in_step(self, items: Iterator[Any], ranks: Ranks, sync: FullSync) -> Iterator[Any]:
         assert self.ledger is not None
+        assert self._stream is not None
         yield from Lockstep(items, self._records, self.ledger, ranks, sync).steps(self._stream.record)
         self._report_remainder(self.ledger)
 
-    def _alone(self, items: Iterator[Any], ledger: Ledger) -> Iterator[Any]:
+    def release(self) -> None:
+        """Let go of the blocks in hand, which may lie in the workers' memory. The ledger stays."""
+        self._stream, self._mixed.items, self._steps.items = None, iter(()), iter(())
+
+    def _alone(self, items: Iterator[Any], stream: Stream, ledger: Ledger) -> Iterator[Any]:
         for item in items:
             ledger.add_step(np.array([self._records.popleft()], np.int64))
             yield item
-        ledger.finish(np.array([self._stream.record()], np.int64))
+        ledger.finish(np.array([stream.record()], np.int64))
         self._report_remainder(ledger)
 
     def _report_remainder(self, ledger: Ledger) -> None:
