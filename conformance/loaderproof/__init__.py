@@ -7,13 +7,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from loaderproof._adapters.loading import load_adapter
-from loaderproof._contract import Adapter, Promises, Reader, Setup, Unsupported
+from loaderproof._contract import Adapter, Packing, Promises, Reader, Setup, Unsupported
 
 if TYPE_CHECKING:
     from loaderproof._audit.asserting import assert_sound
     from loaderproof._remote.audit.recording.wrapper import record
 
-__all__ = ["Adapter", "Promises", "Reader", "Setup", "Unsupported", "assert_sound", "load_adapter", "record"]
+__all__ = [
+    "Adapter",
+    "Packing",
+    "Promises",
+    "Reader",
+    "Setup",
+    "Unsupported",
+    "assert_sound",
+    "load_adapter",
+    "record",
+]
 
 _ON_FIRST_USE = {"assert_sound": "_audit.asserting", "record": "_remote.audit.recording.wrapper"}
 

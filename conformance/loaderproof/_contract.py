@@ -26,6 +26,16 @@ def _unchanged(sample: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Packing:
+    """Corpora to mix, and the rows to pack their tokens into."""
+
+    corpora: tuple[Source, ...]
+    weights: tuple[float, ...]
+    """Each corpus's share of the documents, or of the tokens with `Setup.token_shares`. They add up to 1."""
+    length: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Setup:
     """The loader that one rank is to build."""
 
@@ -79,6 +89,10 @@ class Setup:
     """The consumer may read one batch, and then open the epoch of the same number again."""
     mesh: tuple[tuple[str, int], ...] | None = field(default=None, metadata=_FEATURE)
     """The job's device mesh as names and sizes, outermost first. `rank` and `world_size` are along "dp"."""
+    packing: Packing | None = field(default=None, metadata=_FEATURE)
+    """Mix these corpora in place of `source`. `transform` gives a document's tokens; pack them into rows."""
+    token_shares: bool = field(default=False, metadata=_FEATURE)
+    """With `packing`: the weights are shares of the tokens, and not of the documents."""
     tuned: bool = field(default=False, metadata=_FEATURE)
     """Use the library's fastest settings, for a benchmark."""
     threads: int | None = field(default=None, metadata=_FEATURE)

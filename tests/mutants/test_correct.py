@@ -9,7 +9,7 @@ from loaderproof._suite.cases import catalogue
 
 
 @pytest.mark.parametrize("extent", ["quick", pytest.param("whole", marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("loader", ["processes:ProcessLoader", "threads:ThreadLoader"])
+@pytest.mark.parametrize("loader", ["processes:ProcessLoader", "threads:ThreadLoader", "packing:TokenLoader"])
 def test_correct_loader_is_not_accused(loader, extent):
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
     with Harness(Target(f"tests.mutants.correct.{loader}", env=env)) as harness:
@@ -19,4 +19,5 @@ def test_correct_loader_is_not_accused(loader, extent):
     wrong = [f"{r.id}: {r.outcome}, {r.message}" for r in results if r.outcome not in ("pass", "unsupported")]
     assert not wrong, "\n".join(wrong)
     passed = {result.requirement.partition("-")[0] for result in results if result.outcome == "pass"}
-    assert passed == {case.requirement.area for case in cases} - {"PARITY", "API"}
+    others = {case.requirement.area for case in cases} - {"PARITY", "API", "PACK"}
+    assert passed == ({"PACK"} if "Token" in loader else others)

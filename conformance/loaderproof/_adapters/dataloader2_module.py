@@ -73,12 +73,15 @@ class DataLoader2Module(Adapter):
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> DataLoader2Reader:
         options = {"seed_per_item": True} if setup.any_layout else {}
-        loader = self.api.DataLoader2(build_pipeline(setup), reading_service=self.service(setup), **options)
+        loader = self.api.DataLoader2(self.graph(setup), reading_service=self.service(setup), **options)
         if setup.seed is not None:
             loader.seed(setup.seed)
         if states is not None:
             loader.load_state_dict(self.state_to_load(setup, states))
         return DataLoader2Reader(loader, is_chunked(setup))
+
+    def graph(self, setup: Setup) -> Any:
+        return build_pipeline(setup)
 
     def state_to_load(self, setup: Setup, states: Sequence[Any]) -> Any:
         return own_state(setup, states)

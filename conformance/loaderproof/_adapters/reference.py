@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from loaderproof._adapters import reference_version
+from loaderproof._adapters.corpora import write_json_lines
 from loaderproof._adapters.dataloader2_module import DataLoader2Module, DataLoader2Reader
 from loaderproof._adapters.mesh import data_parallel_mesh
+from loaderproof._adapters.reference_packing import packed_pipeline
 from loaderproof._adapters.torch_map import tell_source
 from loaderproof._adapters.tuning import is_chunked
 from loaderproof._contract import Promises, Setup
@@ -34,18 +36,26 @@ class Reference(DataLoader2Module):
         super().__init__("dataloader2")
         self.name = "reference"
         self.version = reference_version()
-        self.features |= LOOP_FEATURES
+        self.features |= LOOP_FEATURES | {"packing", "token_shares"}
 
     def promises(self, setup: Setup) -> Promises:
         item = (setup.batch_size or 1) if setup.any_layout else 1
         return replace(
             super().promises(setup),
             tail_bound=((setup.world_size or 1) - 1) * item,
-            guarantees=dict.fromkeys(REQUIREMENTS, "docs/reference.md"),
+            guarantees=dict.fromkeys(
+                REQUIREMENTS, "docs/pretraining.md" if setup.packing else "docs/reference.md"
+            ),
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> ReferenceReader:
         return ReferenceReader(super().open(setup, states).loader, setup)
+
+    def prepare(self, setup: Setup) -> None:
+        (write_json_lines if setup.packing else super().prepare)(setup)
+
+    def graph(self, setup: Setup) -> Any:
+        return packed_pipeline(setup) if setup.packing else super().graph(setup)
 
     def distributed_options(self, setup: Setup) -> dict[str, Any]:
         group = {"process_group": data_parallel_mesh(setup)} if setup.mesh else {}

@@ -17,6 +17,7 @@ PROFILE_OF_AREA = {
     "CKPT": "checkpoint",
     "ELASTIC": "elastic",
     "MESH": "model-parallel",
+    "PACK": "pretraining",
 }
 
 
