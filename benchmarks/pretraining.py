@@ -29,11 +29,12 @@ SAMPLE_TOKENS = 2_000_000
 WARM_UP_SECONDS = 1.0
 # Zephon's runner, its tokenising operator, and its chunk size. The fastest of them is timed.
 ZEPHON_TUNINGS = [
-    ("threads", "tokenize", 512),
-    ("threads", "tokenize", 16384),
-    ("inline", "tokenize", 512),
-    ("process", "tokenize", 512),
-    ("process", "map_transform", 512),
+    ("inline", "tokenize", 64),
+    ("threads", "tokenize", 64),
+    ("threads", "tokenize", 256),
+    ("process", "tokenize", 64),
+    ("process", "map_transform", 64),
+    ("process", "map_transform", 256),
 ]
 
 
@@ -142,7 +143,7 @@ def first_batch(weights: dict[str, float], state: Any) -> float:
         return time.perf_counter() - began
 
 
-def apart(function: Callable[..., Any], *arguments: Any, patience: float | None = 60) -> Any:
+def apart(function: Callable[..., Any], *arguments: Any, patience: float | None = 30) -> Any:
     """The result from a new process, which then ends with all that it started. NaN if it hangs or dies."""
     ours, theirs = multiprocessing.Pipe()
 
@@ -170,7 +171,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("corpora", type=pretrain.corpus, nargs="+", metavar="GLOB=WEIGHT")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5, help="of each timing")
     options = parser.parse_args()
     weights, folder, seconds = dict(options.corpora), options.folder, options.seconds

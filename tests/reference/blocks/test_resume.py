@@ -302,7 +302,7 @@ def test_replicas_of_a_model_get_the_same_batches(corpus):
         group = [dist.new_group([0, 2]), dist.new_group([1, 3])][rank % 2]
         weights = {corpus / name / "*": weight for name, weight in WEIGHTS.items()}
         options = {"length": LENGTH, "batch_size": BATCH, "seed": 0, "endless": False, "process_group": group}
-        with make_loader(weights, tokenize, num_workers=rank % 2, **options) as loader:
+        with make_loader(weights, tokenize, num_workers=rank // 2, **options) as loader:
             return flat([plain(batch) for batch in loader])
 
     ranks = on_ranks(4, job)
