@@ -17,6 +17,7 @@ PAYLOADS = {
     "large array": lambda i: np.full((3, 900), i, np.float32),
     "channels last": lambda i: (torch.arange(24.0).reshape(2, 4, 3) + i).permute(2, 0, 1),
     "mixed types": lambda i: torch.tensor([i / 3], dtype=torch.float64 if i % 2 else torch.float32),
+    "tuple": lambda i: (torch.full((600,), i / 2), np.arange(3) + i, i, "label", torch.tensor(i)),
     "nested": lambda i: {"a": Pair(np.float32(i), [i, 0.5]), "b": (torch.tensor(i).bfloat16(), b"x", True)},
 }
 DRAWS = {

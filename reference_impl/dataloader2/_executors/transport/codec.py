@@ -75,11 +75,11 @@ def _reduce_as_torch(tensor: torch.Tensor) -> Any:
 
 
 class Stack:
-    """Arrays of one shape and dtype, which the encoder stacks as it sends them. They arrive as a tensor."""
+    """Arrays or tensors of one shape and dtype, which the encoder stacks as it sends them, into a tensor."""
 
     __slots__ = ("arrays",)
 
-    def __init__(self, arrays: list[Any]) -> None:
+    def __init__(self, arrays: Any) -> None:
         self.arrays = arrays
 
 
@@ -156,17 +156,21 @@ class Encoder:
     def _reduce_stack(self, stack: Stack) -> Any:
         arrays = stack.arrays
         first, count = arrays[0], len(arrays)
-        length, dtype, shape = first.nbytes * count, first.dtype, first.shape
-        joined = (count * shape[0], *shape[1:])
+        of_torch = type(first) is torch.Tensor
+        dtype = NUMPY_TYPES[first.dtype] if of_torch else first.dtype
+        length, shape = first.nbytes * count, (count, *first.shape)
         if length < SHARED_FROM or self._blocks is None:
-            out: Any = np.empty(joined, dtype)
+            out: Any = np.empty(shape, dtype)
             buffer = pickle.PickleBuffer(out)
         else:
             offset, view = self._blocks.reserve(length)
             self._spans.append((offset, length))
-            out, buffer = np.ndarray(joined, dtype, view), _IN_SHARED_MEMORY
-        np.concatenate(arrays, out=out)
-        return _rebuild_tensor, (buffer, TENSOR_TYPES[dtype], (count, *shape))
+            out, buffer = np.ndarray(shape, dtype, view), _IN_SHARED_MEMORY
+        if of_torch:
+            torch.stack(arrays, out=torch.from_numpy(out))
+        else:
+            np.concatenate(arrays, out=out.reshape(-1, *shape[2:]))
+        return _rebuild_tensor, (buffer, TENSOR_TYPES[dtype], shape)
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         if not is_plain(tensor) or not tensor.numel() or vars(tensor):

@@ -17,10 +17,18 @@ from dataloader2._core.torch_imports import (
     collate_tensor_fn,
     default_collate_fn_map,
 )
-from dataloader2._executors.transport.codec import SHARED_FROM, TENSOR_TYPES, Stack, is_plain, tensor_on
+from dataloader2._executors.transport.codec import (
+    NUMPY_TYPES,
+    SHARED_FROM,
+    TENSOR_TYPES,
+    Stack,
+    is_plain,
+    tensor_on,
+)
 from dataloader2._executors.transport.memory import Blocks
 
 _LAYOUT = attrgetter("__class__", "dtype", "shape")
+_TENSOR_LAYOUT = attrgetter("__class__", "dtype", "shape", "requires_grad", "layout")
 
 
 class Stacker:
@@ -71,20 +79,30 @@ class Stacker:
 
 def collate_to_send(batch: Any) -> Any:
     """`default_collate` for a batch that goes straight to the encoder, which then needs no tensor here."""
-    if not isinstance(batch, list) or not batch:
+    if not isinstance(batch, list | tuple) or not batch:
         return default_collate(batch)
     samples = list.copy(batch) if type(batch) is DataChunk else batch  # it iterates in Python
     first = samples[0]
     kind = type(first)
     if kind is dict:
         return {key: collate_to_send([sample[key] for sample in samples]) for key in first}
-    if kind is np.ndarray and first.ndim and first.size and first.dtype in TENSOR_TYPES:
-        try:
-            if len(set(map(_LAYOUT, samples))) == 1:
-                return Stack(samples)
-        except AttributeError:
-            pass
-    return default_collate(batch)
+    if kind is tuple and _alike(samples, len):
+        return [collate_to_send(column) for column in zip(*samples, strict=True)]
+    if kind is np.ndarray:
+        stacks = first.ndim and first.size and first.dtype in TENSOR_TYPES and _alike(samples, _LAYOUT)
+    elif kind is torch.Tensor:
+        plain = is_plain(first) and first.numel() and first.dtype in NUMPY_TYPES
+        stacks = plain and _alike(samples, _TENSOR_LAYOUT)
+    else:
+        stacks = False
+    return Stack(samples) if stacks else default_collate(batch)
+
+
+def _alike(samples: Any, trait: Callable[[Any], Any]) -> bool:
+    try:
+        return len(set(map(trait, samples))) == 1
+    except (AttributeError, TypeError, RuntimeError):  # torch says what is wrong
+        return False
 
 
 def collate_into(blocks: Blocks | None, promotes: bool = True) -> Callable[[Any], Any]:

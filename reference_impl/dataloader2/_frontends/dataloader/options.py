@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -83,7 +84,8 @@ class Options:
         setup: dict[str, Any] = {"an iterable dataset": self.recipe.iterable}
         if self.recipe.iterable:
             return setup
-        setup["samples"] = len(dataset) if isinstance(dataset, Sized) else None
+        with contextlib.suppress(TypeError, NotImplementedError):  # a sampler needs no length
+            setup["samples"] = len(dataset)
         setup["sampler"] = type(self.sampler).__name__
         of_torch = isinstance(self.sampler, DistributedSampler) or type(self.sampler).__module__.startswith(
             "torch."
