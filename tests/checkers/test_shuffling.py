@@ -19,7 +19,7 @@ def through_a_buffer(buffer, seed):
 def verdict(*orders, stated=None):
     return said(
         mixes_well(
-            history(*([[order]] for order in orders), size=SIZE, promises=Promises(shuffle_buffer=stated))
+            history(*([order] for order in orders), size=SIZE, promises=Promises(shuffle_buffer=stated))
         )
     )
 
@@ -32,6 +32,11 @@ def test_a_buffer_is_held_to_its_stated_size(buffer):
 def test_a_smaller_buffer_than_is_stated_fails():
     assert "no shuffle buffer, so a whole shuffle" in verdict(through_a_buffer(100, 0))
     assert "a shuffle buffer of 1,000" in verdict(through_a_buffer(50, 0), stated=1000)
+
+
+def test_a_batch_may_be_sorted():
+    batches = np.sort(np.reshape(through_a_buffer(SIZE, 0), (-1, 100))).tolist()
+    assert said(mixes_well(history([batches], size=SIZE))) is None
 
 
 def test_an_epoch_must_not_keep_the_neighbours_of_the_one_before():

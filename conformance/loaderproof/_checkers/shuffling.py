@@ -7,7 +7,7 @@ import numpy as np
 
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
-from loaderproof._history.epochs import Keys
+from loaderproof._history.epochs import Keys, RankEpoch
 from loaderproof._scenarios.base import Scenario
 
 CLASSES = 10
@@ -46,12 +46,18 @@ class Mixing:
         )
 
 
+def batch_order(epoch: RankEpoch) -> Keys:
+    """The order within a batch means nothing to training, and a loader may sort it. So it is made random."""
+    steps = np.repeat(np.arange(len(epoch.sizes)), epoch.sizes)
+    return epoch.keys[np.lexsort((np.random.default_rng(0).random(len(steps)), steps))]
+
+
 def mixes_well(history: History[Scenario]) -> Findings:
     """Assumes one rank, and whole epochs."""
     size, stated = history.scenario.size, history.promises.shuffle_buffer
     reach = min(size, stated or size)
     for epoch in history.epochs:
-        found = Mixing.of(epoch.keys, size)
+        found = Mixing.of(batch_order(epoch), size)
         near = min(found.moved, found.apart) < reach // _LEAST_PART
         if near or (reach == size and found.classes < _LEAST_CLASSES):
             claim = f"a shuffle buffer of {stated:,}" if stated else "no shuffle buffer, so a whole shuffle"
@@ -59,7 +65,7 @@ def mixes_well(history: History[Scenario]) -> Findings:
             yield Finding(f"{message} {where(history.scenario, epoch.number)}", asdict(found))
     # One good shuffle may be used for ever, with only its batches moved or its start.
     for earlier, later in pairwise(history.epochs):
-        places = np.argsort(earlier.keys)[later.keys]
+        places = np.argsort(earlier.keys)[batch_order(later)]
         if (apart := Mixing.of(places, size).apart) < reach // _LEAST_PART:
             message = f"of {size:,} samples, two in a row lay only {apart:,} apart in the epoch before"
             yield Finding(f"{message} {where(history.scenario, later.number)}", {"apart": apart})

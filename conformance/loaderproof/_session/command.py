@@ -100,7 +100,9 @@ class CheckCommand:
             self.out, harness.description | {"name": name}, self.selection.as_stored(), cases
         )
         self._done.append((written, session.stale))
-        subject = written.result.exploration or count(len(cases), "case")
+        subject = count(len(cases), "case")
+        if (selection := self.selection).explore:
+            subject = f"{count(selection.explore, 'random setup')} from seed {selection.seed}"
         note(f"Checking {written.result.implementation} on {subject}", "bold")
         progress = CaseProgress(cases)
 
@@ -110,7 +112,7 @@ class CheckCommand:
 
         session.on_result = keep
         try:
-            if (selection := self.selection).explore:
+            if selection.explore:
                 Exploration(session, selection.requirements(), selection.quick).run(
                     selection.explore, selection.seed
                 )

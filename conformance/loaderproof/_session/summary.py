@@ -30,6 +30,10 @@ def show_result(result: ConformanceResult) -> None:
         _show_profiles(result)
     if result.largest_job:
         say(f"Largest job tested: {job_in_words(result.largest_job)}.")
+    measured = [case for case in result.cases if case.outcome == "pass" and case.message]
+    by_size = sorted(measured, key=lambda case: case.job.get("samples", 0))
+    for id, case in {case.requirement: case for case in by_size}.items():
+        say(f"Measured for {id}: {case.message}.")
     for finding in sorted(findings(result), key=lambda finding: finding.standing is Standing.FLAKY):
         _show_finding(finding)
     checked = any(case.outcome in ("pass", "fail") for case in result.cases)

@@ -202,7 +202,8 @@ def test_the_shuffle_mixes(harness: Harness, scenario: Scenario) -> str:
     history = harness.run(scenario)
     assume(streams.holds(delivery.whole_epochs(history)), "the epochs are not whole")
     expect(shuffling.mixes_well(history))
-    return f"of {scenario.size:,} samples, {shuffling.Mixing.of(history.epochs[0].keys, scenario.size)}"
+    figures = shuffling.Mixing.of(shuffling.batch_order(history.epochs[0]), scenario.size)
+    return f"of {scenario.size:,} samples, {figures}"
 
 
 @requirement(

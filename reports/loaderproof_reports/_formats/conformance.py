@@ -108,8 +108,10 @@ class ConformanceResult(StoredResult):
     @property
     def exploration(self) -> str:
         """As in "300 random setups from seed 5", and empty if the cases are the fixed ones."""
-        setups = self.selection.get("explore")
-        return f"{count(setups, 'random setup')} from seed {self.selection.get('seed')}" if setups else ""
+        if not (setups := self.selection.get("explore")):
+            return ""
+        part = "" if self.complete else "part of "
+        return f"{part}{count(setups, 'random setup')} from seed {self.selection.get('seed')}"
 
     @property
     def scope(self) -> str:

@@ -89,7 +89,7 @@ class ShufflesBlocksOfAHundred(ProcessLoader):
         return sorted(order, key=lambda index: blocks[index // 100])
 
 
-@mutant("SEED-15", says="of 132,101 samples, samples move by 0 places", first="132101")
+@mutant("SEED-15", says="of 132,101 samples, samples move by ... places", first="132101")
 class ShufflesOnlyTheFirstPartOfLargeData(ProcessLoader):
     def order(self, epoch):
         return [index for index in super().order(epoch) if index < 2**16] + self.indices()[2**16 :]
@@ -104,7 +104,7 @@ class HasASmallerBufferThanItStates(ProcessLoader):
         return sorted(super().order(epoch), key=lambda index: index // 50)
 
 
-@mutant("SEED-15", says="two in a row lay only 1 apart in the epoch before")
+@mutant("SEED-15", says="two in a row lay only .. apart in the epoch before")
 class RotatesOneShuffle(ProcessLoader):
     def order(self, epoch):
         return np.roll(super().order(0), 101 * epoch).tolist()
@@ -125,7 +125,9 @@ class CachesTheShuffleOfLargeData(ProcessLoader):
 @mutant("SEED-07", says="got the same 25001 samples", first="100003")
 class SplitsLargeDataOnlyOnce(ProcessLoader):
     def order(self, epoch):
-        return super().order(epoch if len(self.setup.source) < 100_000 else 0)
+        order = super().order(epoch)
+        ranks = np.argsort(super().order(0)) // -(-len(order) // self.setup.world_size)
+        return order if len(order) < 100_000 else sorted(order, key=ranks.__getitem__)
 
 
 @mutant("SEED-16", says="Seed must be between")
