@@ -79,7 +79,8 @@ class WaitsInGlooAtEachEpoch(ProcessLoader):
     """Python cannot handle a signal while gloo waits."""
 
     def epoch(self, number):
-        dist.barrier()
+        if dist.is_initialized():
+            dist.barrier()
         return super().epoch(number)
 
 
