@@ -1,6 +1,7 @@
 """States of the user's own, other numbers of ranks and workers, and what is refused."""
 
 import copy
+import multiprocessing
 import pickle
 import random
 import time
@@ -321,6 +322,18 @@ def test_a_free_order_resumes_with_the_unseen_samples(dataset):
         seen += ids(islice(resumed(loader, state) if state else loader, steps))
         state = loader.state_dict()
     assert sorted(seen) == list(range(30))
+
+
+def test_gaps_are_not_resumed_in_order():
+    released = multiprocessing.Event()
+    options = {"batch_size": None, "collate_fn": lambda index: index or (released.wait() and 0)}
+    loader = DataLoader(range(9), num_workers=2, in_order=False, **options)
+    assert list(islice(batches := iter(loader), 3)) == [1, 3, 4]
+    state = loader.state_dict()
+    released.set()
+    assert sorted(batches) == sorted(resumed(loader, state)) == [0, 2, 5, 6, 7, 8]
+    with pytest.raises(StateError, match="Resume with in_order=False"):
+        DataLoader(range(9), **options).load_state_dict(state)
 
 
 class OwnOrder(data.Streamed):

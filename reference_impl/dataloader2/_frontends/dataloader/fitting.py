@@ -38,6 +38,12 @@ def fit(saved: Sequence[Position], options: Options) -> Position:
         _for_another_rank(position, options, here)
     if position.workers != options.workers:
         _for_other_workers(position, options)
+    if position.under_way and position.beyond and options.in_order:
+        raise StateError(
+            "The state was saved with in_order=False, and the delivered batches have gaps. Resume with "
+            f"in_order=False and at least one worker, {_OR_BEGIN}."
+        )
+    position.beyond = None if options.in_order else position.beyond or []
     return position
 
 

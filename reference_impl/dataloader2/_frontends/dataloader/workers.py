@@ -73,20 +73,27 @@ class Workers:
     def give(self, number: int, tasks: list[Any]) -> None:
         queue = self._queues[number]
         message = self._encode(tasks), queue.leases.take_released()
-        queue.child.channel.post(Kind.TASKS, self._pool.serial, *message)
+        try:
+            queue.child.channel.post(Kind.TASKS, self._pool.serial, *message)
+        except KeyboardInterrupt as error:
+            self._give_up(error)
+            raise
 
     def take(self, number: int) -> Any:
         """This worker's next batch, `Failure` or `END`. It raises only if there is none to be had."""
-        if self._pinner is not None:
+        try:
+            while self._pinner is None:
+                if not self._queues[number].entries:
+                    self._await(number)
+                if type(item := self._pop(number)) is not Update:
+                    return item
+                vars(self.places[number]).update(item.changes)
+                if item.item is not Signal.NOTHING:
+                    return item.item
             return self._take_pinned(number)
-        while True:
-            if not self._queues[number].entries:
-                self._await(number)
-            if type(item := self._pop(number)) is not Update:
-                return item
-            vars(self.places[number]).update(item.changes)
-            if item.item is not Signal.NOTHING:
-                return item.item
+        except KeyboardInterrupt as error:
+            self._give_up(error)
+            raise
 
     def first_ready(self, numbers: Sequence[int]) -> int:
         """The first of these workers that has something for `take`."""
@@ -130,15 +137,20 @@ class Workers:
             raise RuntimeError(f"This epoch cannot go on, since {self.failure}. Begin a new one.")
         try:
             self._pool.wait_for(*[self._queues[number] for number in numbers])
-        except TimeoutError as error:  # torch's is a RuntimeError, after which `next` may be tried again
-            stacks = str(error).partition("\n")[2]
-            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds.\n{stacks}") from None
-        except BaseException as error:  # Ctrl-C may have cut a message in two
-            self.failure = f"the wait for a worker ended in {type(error).__name__}"
-            self.close()
+        except BaseException as error:
+            heading, _, stacks = str(error).partition("\n")
+            if type(error) is TimeoutError and heading.startswith("DataLoader2 timed out"):
+                # torch's is a RuntimeError, after which `next` may be tried again.
+                raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds.\n{stacks}") from None
+            self._give_up(error)
             raise
         if self._claims:
             self.give_warnings()
+
+    def _give_up(self, error: BaseException) -> None:
+        """A worker has died, or an interrupt may have cut a message in two."""
+        self.failure = f"it was cut short by a {type(error).__name__}"
+        self.close()
 
     def _pop(self, number: int) -> Any:
         queue = self._queues[number]
