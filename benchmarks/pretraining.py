@@ -11,6 +11,7 @@ import argparse
 import functools
 import itertools
 import json
+import logging
 import multiprocessing
 import os
 import signal
@@ -26,10 +27,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 LENGTH, BATCH_SIZE, CORES = 1024, 8, 2
 POSITIONS = 10_000_000, 100_000_000
 SAMPLE_TOKENS = 2_000_000
-WARM_UP_SECONDS = 1.0
+# Zephon reads over a million tokens ahead before its first batch, which must not count as speed.
+WARM_UP_SECONDS, ZEPHON_WARM_UP_SECONDS = 1.0, 3.0
 # Zephon's runner, its tokenising operator, and its chunk size. The fastest of them is timed.
 ZEPHON_TUNINGS = [
-    ("inline", "tokenize", 64),
+    ("threads", "map_transform", 64),
     ("threads", "tokenize", 64),
     ("threads", "tokenize", 256),
     ("process", "tokenize", 64),
@@ -46,7 +48,7 @@ def tokenizer() -> Any:
 
 
 def tokenize(row: dict[str, Any]) -> list[int]:
-    return [*tokenizer().encode(row["text"]).ids, 50256]
+    return [*tokenizer().encode_batch_fast([row["text"]])[0].ids, 50256]
 
 
 def as_input_ids(row: dict[str, Any]) -> dict[str, list[int]]:
@@ -89,10 +91,10 @@ def prepare(folder: Path, weights: dict[str, float]) -> None:
     )
 
 
-def rate(counts: Iterator[int], seconds: float) -> float:
+def rate(counts: Iterator[int], seconds: float, warm_up: float = WARM_UP_SECONDS) -> float:
     """Tokens a second, once what was read ahead during the start is used up."""
     next(counts)
-    for span in WARM_UP_SECONDS, seconds:
+    for span in warm_up, seconds:
         began, tokens = time.perf_counter(), 0
         while time.perf_counter() - began < span:
             tokens += next(counts)
@@ -118,13 +120,14 @@ def zephon(folder: Path, documents: list[float], tuning: tuple[str, str, int], s
     from zephon.io import Dataset
     from zephon.work import StaticMixtureWorkSource
 
+    logging.disable(logging.WARNING)  # of every incomplete row that it drops
     runner, operator, chunk_size = tuning
     shares = {str(number): share / sum(documents) for number, share in enumerate(documents)}
     datasets = [Dataset.from_path(name, str(folder / name)) for name in shares]
     source = StaticMixtureWorkSource(
         datasets, shares, chunk_size, shuffle_within_shard=True, exhausted_policy="repeat"
     )
-    pipeline, parallelism = Pipeline(source), 1 if runner == "inline" else CORES
+    pipeline, parallelism = Pipeline(source), CORES
     if operator == "tokenize":
         options = {"add_attention_mask": False, "special_tokens": "eos", "parallelism": parallelism}
         pipeline = pipeline.tokenize(tokenizer_id="openai-community/gpt2", field="text", **options)
@@ -132,7 +135,9 @@ def zephon(folder: Path, documents: list[float], tuning: tuple[str, str, int], s
         pipeline = pipeline.map_transform(as_input_ids, parallelism=parallelism)
     pipeline = pipeline.pack_flat(LENGTH, algorithm="wrap").batch(BATCH_SIZE)
     pipeline = pipeline.options(runner=runner, mp_context=multiprocessing.get_context("fork"))
-    return rate((batch.to_training()["input_ids"].numel() for batch in pipeline), seconds)
+    return rate(
+        (batch.to_training()["input_ids"].numel() for batch in pipeline), seconds, ZEPHON_WARM_UP_SECONDS
+    )
 
 
 def first_batch(weights: dict[str, float], state: Any) -> float:
@@ -172,7 +177,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("corpora", type=pretrain.corpus, nargs="+", metavar="GLOB=WEIGHT")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=5, help="of each timing")
+    parser.add_argument("--seconds", type=float, default=6, help="of each timing")
     options = parser.parse_args()
     weights, folder, seconds = dict(options.corpora), options.folder, options.seconds
     tokenizer()
@@ -182,7 +187,7 @@ def main() -> None:
 
     tried = {}
     for tuning in ZEPHON_TUNINGS:
-        tried[tuning] = apart(zephon, folder, prepared["documents"], tuning, seconds)
+        tried[tuning] = apart(zephon, folder, prepared["documents"], tuning, seconds / 2)
         print(f"Zephon with {tuning}: {tried[tuning]:,.0f} tokens/s", flush=True)
     best = max((tuning for tuning in tried if tried[tuning] > 0), key=tried.__getitem__)
     measurements: dict[str, tuple[Any, ...]] = {

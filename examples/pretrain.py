@@ -83,7 +83,8 @@ class Tokenize:
         )
 
     def __call__(self, row: dict[str, Any]) -> list[int]:
-        return [*self.backend.encode(row["text"]).ids, self.eos]
+        (encoding,) = self.backend.encode_batch_fast([row["text"]])  # which computes no offsets
+        return [*encoding.ids, self.eos]
 
 
 def train(options: argparse.Namespace) -> None:

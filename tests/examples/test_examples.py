@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.reference.blocks.corpora import write
+
 ROOT = Path(__file__).parents[2]
 TORCHRUN = [
     *("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"),
@@ -100,3 +102,26 @@ def test_buckets_keep_every_line_and_save_most_of_the_padding(running):
     assert list(padding) == ["batch", "bucketbatch", "max_token_bucketize"]
     plain, *bucketed = map(int, padding.values())
     assert max(bucketed) < plain / 4
+
+
+@pytest.mark.exhaustive
+def test_pretraining_survives_a_crash_and_goes_on_with_three_ranks(running, tmp_path):
+    pages = [{"id": n, "text": page.read_text()} for n, page in enumerate(sorted(ROOT.glob("docs/*.md")))]
+    for suffix in "parquet", "jsonl.gz", "tar":
+        write(tmp_path / f"pages.{suffix}", pages)
+
+    def train(folder, *arguments, ranks=2):
+        launcher = [*TORCHRUN, f"--nproc-per-node={ranks}", "--max-restarts=3"]
+        with running(
+            "pretrain.py", folder, "*.parquet=5", "*.gz=3", "*.tar=2", *arguments, launcher=launcher
+        ) as job:
+            return (output := job()), dict(re.findall(r"step (\d+): loss (\S+)", output))
+
+    _, calm = train("calm", "--steps=15")
+    output, rough = train("rough", "--steps=15", "--crash-at=7")
+    assert "resuming after step 5 on 2 ranks" in output
+    assert rough == calm
+    assert float(calm["15"]) < float(calm["5"])
+    output, _ = train("rough", "--steps=20", ranks=3)
+    assert "resuming after step 15 on 3 ranks" in output
+    assert sum(map(int, re.findall(r"(\d+) tokens, ", output))) == (15 * 2 + 5 * 3) * 2 * 128

@@ -95,8 +95,7 @@ class Ledger:
         if any(_leads_to(other[0], place.name[0]) for other in seen_at - {place.name}):
             raise Failure("wrong sample", f"sample {sample_id} came twice in one epoch")
         seen_at.add(place.name)
-        threaded = self.graph.prefetch_after or (position.layout.prefetch and not position.layout.workers)
-        if not threaded and draws.setdefault(place.name, draw) != draw:
+        if draws.setdefault(place.name, draw) != draw:
             raise Failure("wrong draw", f"sample {sample_id} got another random draw than before")
 
 

@@ -131,6 +131,7 @@ class ExecutorPipe(Unhooked, Pipe):
                 [self.blocks.executor],
                 _Outputs(),
             )
+            self._outputs.graph = self.blocks.pipes
             return self._outputs
         shard_over_ranks(sink, settings.topology)
         for pipe in walk(sink):

@@ -21,7 +21,7 @@ def fitted(plan: BlockPlan, saved: BlockState | None, world_size: int) -> BlockS
     states, added = [], []
     for source in plan.active:
         identity = plan.identity(source)
-        moved = next((name for name in gone if old[name].identity.data == identity.data), None)
+        moved = next((name for name in gone if old[name].identity[:2] == identity[:2]), None)
         if source.name not in old and moved is not None and identity.stamps:  # as when names are paths
             gone.remove(moved)
             old[source.name] = replace(old.pop(moved), name=source.name)
@@ -30,6 +30,12 @@ def fitted(plan: BlockPlan, saved: BlockState | None, world_size: int) -> BlockS
             key = zlib.crc32(ascii(source.name).encode())
             state = SourceState(source.name, key, identity, source.rule, (Cursor(),) * world_size)
         _check(state, identity)
+        if identity.blocks < world_size and (len(plan.active) > 1 or source.rule.on_exhausted == "repeat"):
+            warnings.warn(
+                f"{source.name!r} has {identity.blocks} blocks for {world_size} ranks, so ranks repeat it at "
+                "the same time, or go on without it and miss its share. Give it smaller blocks.",
+                stacklevel=2,
+            )
         states.append((replace(state, identity=identity), source.rule))
     if added and (lost := [name for name in gone if old[name].rule.weight]):
         raise StateError(

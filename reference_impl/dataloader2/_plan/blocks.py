@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+from torch.utils.data import default_collate
 
 from dataloader2._core.graph import copy_graph, inputs, name_of, rewire, walk
 from dataloader2._core.protocols import (
@@ -31,9 +35,10 @@ from dataloader2._plan.seeking import inputs_per_output
 from dataloader2._state.blocks import Identity, Rule
 from dataloader2._state.fingerprint import Fingerprint
 from dataloader2.datapipes._base import Unhooked
-from dataloader2.datapipes.iter import Mixture, Packer, Prefetcher, WebDataset
+from dataloader2.datapipes.iter import Mixture, Packer, PinMemory, Prefetcher, WebDataset
 from dataloader2.datapipes.iter.blocks.source import BlockSource, digest_of
 from dataloader2.datapipes.iter.files.streams import Unpacker
+from dataloader2.datapipes.utils import collate_packed
 
 # torch's pipes cannot declare themselves `Restartable`, so this is done for them.
 _TORCH_RESTARTABLE = (Batcher, Collator, FileOpener, Filter, Mapper, Shuffler, StreamReader, UnBatcher)
@@ -70,6 +75,21 @@ class BlockPlan:
     @property
     def active(self) -> list[SourcePlan]:
         return [each for each in self.sources if each.rule.weight]
+
+    @property
+    def may_be_random(self) -> bool:
+        """Whether a pipe in the main process may use the global generators, which cost time to seed."""
+        return not all(map(_is_plain, [*self.steps, *self.prefetchers]))
+
+    def without_prefetch(self) -> BlockPlan:
+        """The same steps, each made when it is asked for."""
+        pipes = [
+            Mapper(Inlet(), partial(_pinned, pipe)) if isinstance(pipe, PinMemory) else pipe
+            for pipe in self.prefetchers
+            if type(pipe) is not Prefetcher
+        ]
+        steps = list(itertools.takewhile(_holds_nothing, pipes))
+        return replace(self, steps=self.steps + steps, prefetchers=pipes[len(steps) :])
 
     def identity(self, plan: SourcePlan) -> Identity:
         source, unit = plan.source, None if self.packer is None else ("tokens", self.packer.eos_id)
@@ -169,6 +189,15 @@ def _chain(pipe: Any) -> tuple[Any, list[Any]]:
         pipes.append(pipe)
         (pipe,) = sources
     return pipe, pipes[::-1]
+
+
+def _is_plain(pipe: Any) -> bool:
+    is_stacking = type(pipe) is Collator and pipe.fn in (default_collate, collate_packed)
+    return is_stacking or type(pipe) in (Batcher, Prefetcher, PinMemory)
+
+
+def _pinned(pipe: PinMemory, item: Any) -> Any:
+    return pipe.pin_memory_fn(item, pipe.device)
 
 
 def _is_concat(pipe: Any) -> bool:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataloader2.datapipes.iter import IterableWrapper
+from dataloader2.datapipes.iter.blocks.packing import tokens_in
 from dataloader2.datapipes.utils import collate_packed
 from tests.reference.helpers import quick
 
@@ -43,6 +44,20 @@ def test_best_fit_cuts_only_what_is_longer_than_a_row_and_concat_keeps_the_order
     assert cut == tokens[: len(tokens) - len(tokens) % length]
 
 
+def test_tokens_are_counted_in_every_form_that_tokenisers_and_buckets_give():
+    ids = torch.arange(6)
+    forms = [ids, ids.tolist(), list(ids), {"input_ids": ids[None]}, [ids[:2], ids[2:]], [{"input_ids": ids}]]
+    assert list(map(tokens_in, forms)) == [6] * len(forms)
+    for text in "some text", ["some", "text"], {"text": "a"}:
+        with pytest.raises(TypeError, match="Tokenise the documents"):
+            tokens_in(text)
+
+
+def test_labels_of_a_document_are_not_overwritten():
+    with pytest.raises(ValueError, match="would lose those"):
+        list(IterableWrapper([{"input_ids": [1], "labels": [-100]}]).pack(1))
+
+
 def test_without_a_block_source_the_remainder_is_logged(caplog):
     assert len(list(IterableWrapper([[1] * 11]).pack(4))) == 2
     assert "dropped its last 3 tokens" in caplog.text
@@ -52,3 +67,14 @@ def test_without_a_block_source_the_remainder_is_logged(caplog):
 def test_what_is_not_tokens_is_refused(document):
     with pytest.raises(TypeError, match="Tokenise each document"):
         list(IterableWrapper([document]).pack(4))
+
+
+@pytest.mark.exhaustive
+def test_in_a_transformers_model_no_document_attends_to_another():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=1)).eval()
+    documents = [[1, 2, 3], [4, 5, 6, 7, 8], [9], [10, 11, 12, 13]]
+    batch = collate_packed(list(IterableWrapper(documents).pack(8, pad_id=0)))
+    apart = torch.cat([model(torch.tensor([document])).logits[0] for document in documents])
+    torch.testing.assert_close(model(**batch, use_cache=False).logits.flatten(0, 1)[: len(apart)], apart)

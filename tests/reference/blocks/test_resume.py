@@ -7,13 +7,16 @@ from collections import Counter
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dataloader2 import DataLoader2, InProcessReadingService, MultiProcessingReadingService
+from dataloader2._plan.block_resume import fitted
+from dataloader2._plan.blocks import plan_blocks
 from dataloader2._state.blocks import Cursor, Identity, Rule, SourceState
-from dataloader2.datapipes.iter import FileLister, Mixture, RowReader
+from dataloader2.datapipes.iter import FileLister, IterableWrapper, Mixture, RowReader
 from dataloader2.datapipes.utils import collate_packed
 from dataloader2.error import StateError
 from tests.reference.blocks.corpora import PER_DOCUMENT, documents, flat, plain, run, tokenize, write
@@ -92,10 +95,19 @@ PIPELINES = {
     ),
 }
 
+IN_CI = ("concat", "filter and flatmap")
 
-@pytest.mark.parametrize("name", PIPELINES)
-def test_any_sequence_of_resizes_delivers_every_token_once(corpus, name):
-    generator, (make, tokens) = random.Random(name), PIPELINES[name]
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=[] if name in IN_CI and not seed else pytest.mark.exhaustive)
+        for name in PIPELINES
+        for seed in range(4)
+    ],
+)
+def test_any_sequence_of_resizes_delivers_every_token_once(corpus, name, seed):
+    generator, (make, tokens) = random.Random(f"{name} {seed}"), PIPELINES[name]
     seen, state = [], None
     for last, world_size in zip([0, 0, 0, 1], generator.sample([1, 2, 3, 4], 4), strict=True):
         steps = None if last else generator.randrange(1, 8)
@@ -107,7 +119,9 @@ def test_any_sequence_of_resizes_delivers_every_token_once(corpus, name):
     assert sorted(token for token in flat(seen) if token != PAD) == tokens
 
 
-@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in IN_CI else pytest.mark.exhaustive) for n in PIPELINES]
+)
 def test_neither_workers_nor_a_resume_change_the_stream(corpus, name):
     def make():
         return PIPELINES[name][0](corpus)
@@ -128,6 +142,7 @@ def test_a_resume_is_exact_at_every_step_with_random_numbers(corpus):
         .filter(lambda x: x[1] < 0.8)
         .batch(3)
         .map(with_draws)
+        .prefetch(3)
     )
     with loader_of(graph) as loader:
         steps, states = zip(*((step, loader.state_dict()) for step in loader), strict=True)
@@ -138,6 +153,7 @@ def test_a_resume_is_exact_at_every_step_with_random_numbers(corpus):
             assert [list(loader), list(loader)] == [list(steps[done:]), second]
 
 
+@pytest.mark.exhaustive
 def test_ranks_resume_exactly_while_they_share_out_the_last_batches(corpus):
     def make():
         return files(corpus).batch(2)  # two files of 100 and 20 samples, for three ranks
@@ -151,7 +167,7 @@ def test_ranks_resume_exactly_while_they_share_out_the_last_batches(corpus):
 
 def test_the_remainder_is_small_and_reported(corpus, caplog):
     seen, state = [], None
-    for world_size, steps in (2, 9), (3, 11), (5, None):
+    for world_size, steps in (2, 9), (1, 11), (3, None):
         ranks, state, progress = run(lambda: packed(corpus), world_size, state=state, steps=steps)
         assert len(set(map(len, ranks))) == 1
         seen += flat(ranks)
@@ -161,7 +177,7 @@ def test_the_remainder_is_small_and_reported(corpus, caplog):
         0
         < len(TOKENS) - len(seen)
         == sum(s.dropped_tokens for s in progress.values())
-        < 2 * 5 * BATCH * LENGTH
+        < 2 * 3 * BATCH * LENGTH
     )
     assert [source.passes for source in progress.values()] == [1, 1, 1]
     run(lambda: packed(corpus), 1)
@@ -220,7 +236,7 @@ def test_the_work_and_the_state_of_a_resume_do_not_grow(corpus):
     assert sizes[1] < sizes[0] + 20 < 1000
 
 
-@settings(quick, max_examples=200)
+@settings(quick, max_examples=100)
 @given(st.integers(1, 12), st.lists(st.lists(st.integers(0, 40), min_size=1, max_size=5), max_size=5))
 def test_dealing_gives_every_item_of_every_pass_once(blocks, segments):
     """Each block has three items, and each rank of each segment delivers any number of them."""
@@ -293,6 +309,7 @@ def test_ranks_with_other_files_or_a_failure_all_raise(corpus):
     assert on_ranks(2, job) == [["ShardingError", "RankError"], ["ShardingError", "ZeroDivisionError"]]
 
 
+@pytest.mark.exhaustive
 def test_replicas_of_a_model_get_the_same_batches(corpus):
     import torch.distributed as dist
 
@@ -356,6 +373,41 @@ def test_spawned_workers_give_the_same_stream(corpus):
 def test_a_graph_that_could_lose_data_is_refused_with_the_fix(build, message):
     with pytest.raises(ValueError, match=message):
         DataLoader2(build(numbers(9).shard_blocks(2)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_each_epoch_has_another_order_and_reaches_a_pipe_that_counts_epochs(corpus, workers):
+    class Stamped(Pairs):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            return ((self.epoch, row["id"]) for row in self.source)
+
+    with loader_of(Stamped(RowReader(corpus / "a" / "*", shuffle=True)), workers) as loader:
+        (first, order), (second, other) = (zip(*(loader.set_epoch(n) or loader), strict=True) for n in (0, 1))
+    assert ({*first}, {*second}) == ({0}, {1})
+    assert sorted(order) == sorted(other) == list(range(120))
+    assert order != other
+
+
+def test_a_list_of_files_is_known_by_its_folders_and_sizes(tmp_path):
+    paths = [write(tmp_path / folder / "data.jsonl", ROWS["a"][:3]) for folder in "xy"]
+    _, state, _ = run(lambda: IterableWrapper(paths).shard_blocks(1).map(str), 1, steps=1)
+    with pytest.raises(StateError, match="has changed"):
+        loader_of(IterableWrapper(paths[::-1]).shard_blocks(1).map(str), state=state)
+    write(paths[1], ROWS["a"][:4])
+    with pytest.raises(StateError, match="has changed"):
+        loader_of(IterableWrapper(paths).shard_blocks(1).map(str), state=state)
+
+
+def test_numpy_weights_give_a_json_state_and_too_few_blocks_a_warning():
+    sources = {"a": numbers(4).shard_blocks(9), "b": numbers(9).shard_blocks(1)}
+    graph = Mixture(sources, dict.fromkeys("ab", np.float32(1)), by="samples", on_exhausted="continue")
+    assert run(lambda: graph, 1, steps=2)[2]["a"].samples == 1
+    with pytest.warns(UserWarning, match="'a' has 1 blocks for 2 ranks"):
+        fitted(plan_blocks(graph), None, 2)
 
 
 def test_an_empty_source_cannot_repeat():

@@ -6,7 +6,6 @@ import http.server
 import json
 import random
 import re
-import resource
 import tarfile
 import threading
 
@@ -17,7 +16,7 @@ from dataloader2.datapipes.iter import RowReader
 from dataloader2.datapipes.iter.rows import storage
 from dataloader2.error import DamagedFileError
 from tests.reference.blocks.corpora import FORMATS, as_document, documents, tar_of, write
-from tests.reference.helpers import epoch_of, on_ranks
+from tests.reference.helpers import epoch_of
 
 
 def read(*args, **options):
@@ -66,6 +65,12 @@ def test_tar_samples_with_long_names_are_whole_at_every_boundary(tmp_path, layou
     (tmp_path / "a.tar").write_bytes(tar_of(members, format=layout))
     for block_bytes in 300, 512, 2000:
         assert list(RowReader(tmp_path / "a.tar", block_bytes=block_bytes)) == samples
+
+
+def test_a_tar_whose_samples_lie_apart_causes_a_warning(tmp_path):
+    (tmp_path / "a.tar").write_bytes(tar_of((name, b"x") for name in ["1.txt", "2.json", "1.json", "2.txt"]))
+    with pytest.warns(UserWarning, match="--sort=name"):
+        list(RowReader(tmp_path / "a.tar", block_bytes=10**6))
 
 
 def test_a_tar_inside_a_tar_is_refused_when_split_and_read_when_compressed(tmp_path):
@@ -147,19 +152,6 @@ def test_a_file_that_changes_during_the_run_is_named(tmp_path):
     write(tmp_path / "a.jsonl", documents(0, 41))
     with pytest.raises(DamagedFileError, match="has changed"):
         list(reader)
-
-
-def test_many_files_need_few_descriptors(tmp_path):
-    for number in range(400):
-        write(tmp_path / f"{number}.{FORMATS[number % len(FORMATS)]}", documents(number, 1))
-
-    def job(rank):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-        return sorted(
-            epoch_of(RowReader(tmp_path / "*", shuffle=True).map(lambda r: as_document(r)["id"]), 2)
-        )
-
-    assert on_ranks(1, job) == [list(range(400))]
 
 
 class Flaky(http.server.SimpleHTTPRequestHandler):

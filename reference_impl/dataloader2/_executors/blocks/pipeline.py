@@ -13,6 +13,7 @@ import numpy as np
 
 from dataloader2._core import rng
 from dataloader2._core.collectives import Ranks
+from dataloader2._core.graph import walk
 from dataloader2._executors.base import Executor
 from dataloader2._executors.blocks.fetcher import Fetcher, Supply
 from dataloader2._executors.blocks.ledger import Ledger
@@ -28,7 +29,7 @@ from dataloader2._runtime.fused import Fuser
 from dataloader2._runtime.monitor import Reporter
 from dataloader2._runtime.runner import EpochSpec
 from dataloader2._state.position import EpochState
-from dataloader2.datapipes.iter import FullSync, Prefetcher
+from dataloader2.datapipes.iter import FullSync
 from dataloader2.random import SeedGenerator
 
 _log = logging.getLogger("dataloader2")
@@ -56,8 +57,9 @@ class BlockPipeline:
                 'The ranks of a block pipeline share their positions at every step, which uneven="keep" '
                 'forbids. Use "drop", or "pad" to deliver every sample.'
             )
-        self._plan, self._settings = plan, settings
-        self._threaded = bool(plan.prefetchers or settings.local_prefetch)
+        # The global generators cannot be borrowed on a thread that runs while the caller does.
+        self._plan = plan = plan if settings.workers and not plan.may_be_random else plan.without_prefetch()
+        self._settings = settings
         maker = BlockMaker(plan)
         self.executor: Executor = (
             settings.executor(Branch(maker, None), settings, report)
@@ -67,8 +69,7 @@ class BlockPipeline:
         self._mixed, self._steps, self._fuser = Inlet(), _Steps(self.executor), Fuser()
         self._stepper = chained(self._mixed, plan.steps)
         self.sink = chained(self._steps, plan.prefetchers)
-        if settings.local_prefetch:
-            self.sink = Prefetcher(self.sink, settings.local_prefetch)
+        self.pipes = walk(maker, self._stepper, self.sink)
         self.ledger: Ledger | None = None
         self._stream: Stream | None = None
         self._records = deque[Record]()
@@ -84,14 +85,12 @@ class BlockPipeline:
             cursor = source.cursors[rank]
             reach = cursor.tokens if source.rule.by == "tokens" else cursor.samples
             supplies.append(Supply(source.rule, rng.mix(seed, source.key), source.queue(rank), reach))
-        # Generators cannot be swapped under a thread that runs while the caller does.
-        epoch = EpochSpec(seeds, seeded=not self._threaded)
-        fetcher = Fetcher(self.executor, workers, epoch, supplies)
+        fetcher = Fetcher(self.executor, workers, EpochSpec(seeds, seeded=True), supplies)
         fetcher.begin()
         self._stream = stream = Stream(sources, rank, fetcher, self._plan.packer)
         self._records, self.ledger = deque[Record](), Ledger(start, state)
         self._mixed.items = iter(stream)
-        seeded = self._plan.steps and not self._threaded
+        seeded = self._plan.may_be_random
         steps = _recorded(self._fuser.open(self._stepper), stream, self._records, rng.mix(seed, rank), seeded)
         self._steps.items = rng.PrivateRNG(exclusive=True).around(steps) if seeded else steps
         items: Iterator[Any] = iter(self.sink)
@@ -124,7 +123,7 @@ class BlockPipeline:
             )
 
 
-def _recorded(steps: Iterator[Any], stream: Stream, records: deque[Record], seed: int, seeded: Any) -> Any:
+def _recorded(steps: Iterator[Any], stream: Stream, records: deque[Record], seed: int, seeded: bool) -> Any:
     """Note the cursors after each step. They also seed the next, so that a resume repeats random numbers."""
     record = stream.record()
     while True:

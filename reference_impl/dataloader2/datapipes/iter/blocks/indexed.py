@@ -12,11 +12,17 @@ from dataloader2._core.graph import name_of, walk
 from dataloader2._core.objects import iterates_by_index
 from dataloader2._core.permutation import lazily_permuted, permuted
 from dataloader2._core.protocols import Seeded, implements, is_split, is_split_elsewhere
-from dataloader2._core.torch_imports import IterableWrapper, MapDataPipe, MapShuffler, Shuffler
+from dataloader2._core.torch_imports import (
+    IterableWrapper,
+    MapDataPipe,
+    MapShuffler,
+    SequenceWrapper,
+    Shuffler,
+)
 from dataloader2._state.digest import row_of
 from dataloader2.datapipes._base import SameLengthPipe, Unhooked, check_positive, functional
 from dataloader2.datapipes._seeded import ShufflingPipe
-from dataloader2.datapipes.iter.blocks.source import BlockSource, digest_of
+from dataloader2.datapipes.iter.blocks.source import BlockSource, digest_of, without_common_folder
 from dataloader2.datapipes.iter.util.converter import MapToIterConverter
 
 _MAX_LISTED = 1_000_000
@@ -32,9 +38,9 @@ class Lookup:
     @classmethod
     def of(cls, pipe: Any) -> Lookup | None:
         if isinstance(pipe, MapDataPipe):
-            return cls(pipe)
+            return cls(pipe, copies=type(pipe) is SequenceWrapper)
         if type(pipe) in (MapToIterConverter, MapShuffler):
-            return cls(pipe.datapipe, pipe.indices)
+            return cls(pipe.datapipe, pipe.indices, copies=type(pipe.datapipe) is SequenceWrapper)
         if type(pipe) is IterableWrapper and iterates_by_index(type(pipe.iterable)):
             # A later pipe may change an item in place, and the next pass must not see that.
             return cls(pipe.iterable, copies=pipe.deepcopy and not isinstance(pipe.iterable, range))
@@ -132,10 +138,12 @@ def _listed(pipe: Any) -> list[Any]:
 
 
 def _digest(items: Lookup) -> str:
-    """Of all names in a list of files, and of a few items of any other list. No sample is loaded for it."""
+    """Of the names and sizes in a list of files, or of a few items of another list. It loads no sample."""
     data = items.data
     if not isinstance(data, list | tuple):
         return digest_of(len(items))
     if all(isinstance(item, str | os.PathLike) for item in data):
-        return digest_of([os.fspath(item).rpartition("/")[2] for item in data])
+        paths = [os.fspath(item) for item in data]
+        sizes = [os.path.getsize(path) for path in paths if "/" in path and os.path.isfile(path)]
+        return digest_of([without_common_folder(paths), sizes])
     return digest_of([len(data), [row_of(item) for item in data[:: 1 + len(data) // _SAMPLED_ITEMS]]])

@@ -51,7 +51,7 @@ class Mixture(Unhooked, IterDataPipe[Any]):
         # Sorted, so that the stream does not depend on the order of a dict.
         self.sources = {name: sources[name] for name in sorted(sources)}
         total = math.fsum(weights.values())
-        self._rules = {name: Rule(weights[name] / total, by, policies[name]) for name in self.sources}
+        self._rules = {name: Rule(float(weights[name]) / total, by, policies[name]) for name in self.sources}
 
     @property
     def mixing(self) -> str:

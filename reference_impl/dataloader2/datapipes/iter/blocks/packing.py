@@ -6,7 +6,8 @@ import array
 import bisect
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -107,6 +108,8 @@ def joined(documents: Iterable[Any], eos_id: int | None) -> tuple[Tokens, list[i
     tokens, ends = array.array("q"), [0]
     for document in documents:
         ids: Any = document.get("input_ids") if isinstance(document, Mapping) else document
+        if ids is not document and "labels" in document:
+            raise ValueError("pack makes labels from input_ids, and would lose those of this document.")
         try:
             if isinstance(ids, str | bytes):
                 raise TypeError("it is text")
@@ -127,10 +130,15 @@ def joined(documents: Iterable[Any], eos_id: int | None) -> tuple[Tokens, list[i
 def tokens_in(item: Any, *, needed: bool = True) -> int:
     """Without padding. Unless the count is `needed`, it is 0 for what is not plainly a list of tokens."""
     if isinstance(item, Mapping):
-        if "num_tokens" in item or "input_ids" in item:
-            return int(item["num_tokens"]) if "num_tokens" in item else len(item["input_ids"])
+        if "num_tokens" in item:
+            return int(item["num_tokens"])
+        if "input_ids" in item:
+            return tokens_in(item["input_ids"])
+    elif needed and hasattr(item, "shape"):
+        return int(math.prod(item.shape))
     elif needed and hasattr(item, "__len__") and not isinstance(item, str | bytes):
-        return len(item) if not len(item) or hasattr(item[0], "__index__") else sum(map(tokens_in, item))
+        nested = len(item) and (isinstance(item[0], str | bytes | Mapping | Sequence) or np.ndim(item[0]))
+        return sum(map(tokens_in, item)) if nested else len(item)
     if needed:
         raise TypeError(
             f"A Mixture by tokens needs sequences of ints, or dicts with 'input_ids', but got {item!r:.80}. "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -45,3 +46,9 @@ class BlockSource(SeededMixin, Unhooked, IterDataPipe[Any]):
 
 def digest_of(value: Any) -> str:
     return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:12]
+
+
+def without_common_folder(paths: list[str]) -> list[str]:
+    """For a digest, so that a corpus may move as a whole."""
+    folder = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071, since these may be URLs
+    return [path[folder:] for path in paths]

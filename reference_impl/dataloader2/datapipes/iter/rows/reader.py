@@ -11,7 +11,7 @@ from typing import Any
 from dataloader2._core.permutation import permuted, shuffled
 from dataloader2._core.rng import mix
 from dataloader2.datapipes._base import check_positive
-from dataloader2.datapipes.iter.blocks.source import BlockSource, digest_of
+from dataloader2.datapipes.iter.blocks.source import BlockSource, digest_of, without_common_folder
 from dataloader2.datapipes.iter.files.damage import damaged
 from dataloader2.datapipes.iter.rows.formats import Format, RangeReader
 from dataloader2.datapipes.iter.rows.storage import File, Storage
@@ -58,7 +58,8 @@ class RowReader(BlockSource):
         self._chunks = chunks
         fitted = min(_BLOCK_BYTES, max(_SMALLEST_BLOCK, self._files.bytes // _FEWEST_BLOCKS))
         blocks = max(1, -(-self._files.bytes // (block_bytes or fitted)))
-        super().__init__(blocks, shuffle, f"{chunks} chunks", self._files.digest, self._files.stamps)
+        layout = f"{chunks} chunks" + (f" of {sorted(columns)}" if columns else "")
+        super().__init__(blocks, shuffle, layout, self._files.digest, self._files.stamps)
 
     def _read_block(self, number: int, seed: int | None) -> list[Any]:
         total, count = self._files.bytes, self._blocks * self._chunks
@@ -95,11 +96,10 @@ class _Files:
         self.bytes = sum(self._sizes)
         self.random_access = all(form.random_access for form in self._formats)
         self._layout: tuple[int | None, Sequence[int], list[int]] | None = None
-        # Without the common folder or a signed URL's query, so that the corpus may move.
+        # Without a signed URL's query, which changes.
         urls = [file.url.partition("?")[0].partition("::")[0] for file in files]
-        folder = os.path.commonprefix(urls).rfind("/") + 1  # noqa: RUF071, since these may be URLs
         ends = [_ends(storage, file) for file in files[:: -(-len(files) // _SAMPLED_FILES)]]
-        self.digest = digest_of([[url[folder:] for url in urls], self._sizes, ends])
+        self.digest = digest_of([without_common_folder(urls), self._sizes, ends])
         self.stamps = digest_of([file.stamp for file in files])
 
     def ranges(self, start: int, stop: int, seed: int | None) -> Iterator[tuple[File, Format, int, int, Any]]:

@@ -58,8 +58,13 @@ class Storage:
                 error.add_note(f"While reading {file.url} at {place}.")
                 raise
         with reading(file.url, place), open(file.url, "rb") as stream:
-            if (size := os.fstat(stream.fileno()).st_size) != file.size:
-                raise damaged(file.url, place, f"it has changed from {file.size} to {size} bytes")
+            now = os.fstat(stream.fileno())
+            if now.st_size != file.size:
+                raise damaged(file.url, place, f"it has changed from {file.size} to {now.st_size} bytes")
+            if str(now.st_mtime_ns) != file.stamp:
+                warnings.warn(
+                    f"{file.url} was modified after it was listed, so its rows may differ.", stacklevel=1
+                )
             stream.seek(start)
             return stream.read(stop - start)
 
@@ -73,7 +78,7 @@ class Storage:
             if entry["type"] == "file":
                 info = system.info(name) if entry.get("size") is None else entry
                 if info.get("size") is None:
-                    raise PermissionError(f"The server does not tell the size of {name}. Download it first.")
+                    raise ValueError(f"The server does not tell the size of {name}. Download it first.")
                 stamp = next((str(info[key]) for key in _STAMPS if key in info), "")
                 files.append(File(url_like(pattern, name), info["size"], stamp))
         return files

@@ -53,11 +53,19 @@ def placed_samples(stream: Decompressed) -> Iterator[tuple[int, Sample]]:
 
 
 def _grouped(stream: Any, members: Iterator[_Member]) -> Iterator[tuple[int, Sample]]:
+    suffixes = set[str]()
     for key, group in itertools.groupby((each for each in members if each.key), lambda each: each.key):
         files = list(group)
         sample = {"__key__": key, **{each.suffix: each.data for each in files}}
         if len(sample) <= len(files):
             raise damaged(stream.name, f"sample {key}", "it has two files of one name")
+        if suffixes and suffixes.isdisjoint(sample):
+            warnings.warn(
+                f"Neighbouring samples of {stream.name} have no suffix in common, so the files of a sample "
+                "may lie apart, and come as samples of their own. Pack the shard with tar --sort=name.",
+                stacklevel=1,
+            )
+        suffixes = {each.suffix for each in files}
         yield files[0].place, (f"sample {key}", sample)
 
 
