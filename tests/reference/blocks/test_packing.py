@@ -48,14 +48,16 @@ def test_tokens_are_counted_in_every_form_that_tokenisers_and_buckets_give():
     ids = torch.arange(6)
     forms = [ids, ids.tolist(), list(ids), {"input_ids": ids[None]}, [ids[:2], ids[2:]], [{"input_ids": ids}]]
     assert list(map(tokens_in, forms)) == [6] * len(forms)
-    for text in "some text", ["some", "text"], {"text": "a"}:
+    for text in "some text", ["some", "text"], {"text": "a", "num_tokens": 9}, (ids, ids):
         with pytest.raises(TypeError, match="Tokenise the documents"):
             tokens_in(text)
 
 
-def test_labels_of_a_document_are_not_overwritten():
+def test_documents_with_labels_or_padding_are_refused():
     with pytest.raises(ValueError, match="would lose those"):
         list(IterableWrapper([{"input_ids": [1], "labels": [-100]}]).pack(1))
+    with pytest.raises(ValueError, match="without padding"):
+        list(IterableWrapper([{"input_ids": [1, 0], "attention_mask": [1, 0]}]).pack(1))
 
 
 def test_without_a_block_source_the_remainder_is_logged(caplog):

@@ -410,6 +410,17 @@ def test_numpy_weights_give_a_json_state_and_too_few_blocks_a_warning():
         fitted(plan_blocks(graph), None, 2)
 
 
+def test_a_wrong_forecast_makes_no_block_twice():
+    seen = set()
+    sources = {
+        "even": numbers(150).shard_blocks(1).map(lambda n: [n] * 5),
+        "erratic": numbers(150).shard_blocks(1).map(lambda n: [1000 + n] * (200 if n % 70 == 20 else 1)),
+    }
+    mixture = Mixture(sources, {"even": 1, "erratic": 1}, by="tokens", on_exhausted="continue")
+    graph = mixture.filter(lambda tokens: tokens[0] not in seen and not seen.add(tokens[0]))
+    assert len(run(lambda: graph, 1, 2)[0][0]) == 300
+
+
 def test_an_empty_source_cannot_repeat():
     empty = numbers(9).shard_blocks(2).filter(lambda n: False)
     graph = Mixture({"none": empty}, {"none": 1}, by="samples", on_exhausted="repeat")

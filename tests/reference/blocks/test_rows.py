@@ -143,6 +143,9 @@ def test_mistakes_in_the_files_are_refused_at_once(tmp_path):
         RowReader(tmp_path / "*.tar")
     with pytest.raises(ValueError, match=r"Cannot tell the format of .*a\.csv"):
         RowReader(tmp_path / "*")
+    (tmp_path / "c.json").write_text('[{"a": 1}]')
+    with pytest.raises(DamagedFileError, match="holds an array"):
+        read(tmp_path / "c.json")
     with pytest.raises(DamagedFileError, match="is empty"):
         RowReader(tmp_path / "*.gz")
 

@@ -1,7 +1,7 @@
 """Asking an executor for blocks before they are needed.
 
 Which source runs low next depends on the data, so the order of a round of tasks is a forecast. A wrong one
-costs time and memory, and never changes the stream.
+costs time and memory, and never changes the stream. No block is asked for twice.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from dataloader2._runtime.runner import EpochSpec
 from dataloader2._state.blocks import Rule
 
 # Workers idle for a moment between rounds, so rounds grow to so many blocks for each worker.
-_LONGEST_ROUND = 256
+_LONGEST_ROUND = 128
 _GROWTH = 8
-# The forecast is made again when a source has so many blocks waiting, or two for each worker.
+# Rounds shrink again when a source has so many blocks waiting, or two for each worker.
 _MOST_WAITING = 8
 
 
@@ -34,7 +34,6 @@ class Supply:
     reach: float  # the tokens or samples that the source will have delivered when `ready` is used up
     asked: deque[int] = field(default_factory=deque)  # taken from the queue, and not yet received
     ready: deque[tuple[int, Block]] = field(default_factory=deque)
-    in_round: int = 0
     received: int = 0
     received_amount: int = 0
 
@@ -67,11 +66,9 @@ class Fetcher:
         while not supply.ready:
             if supply.upcoming(0) is None:
                 return None
-            if not supply.in_round:
+            if not self._round:
                 self._start_round(number)
-            if len(self._receive().ready) > max(_MOST_WAITING, 2 * self._workers):
-                self._size = max(self._workers, self._size // (2 * _GROWTH))
-                self._start_round(number)
+            self._receive()
         # The end of a round is taken early, so that the workers go on while these blocks are used.
         while 0 < len(self._round) <= self._workers and self._executor.has_ready(0, time.perf_counter()):
             self._receive()
@@ -79,30 +76,29 @@ class Fetcher:
             self._start_round(None)
         return supply.ready.popleft()
 
-    def _receive(self) -> Supply:
+    def _receive(self) -> None:
         block, supply = next(self._blocks), self._supplies[self._round.popleft().source]
         supply.ready.append((supply.asked.popleft(), block))
-        supply.in_round -= 1
         supply.received += 1
         supply.received_amount += supply.amount(block)
         supply.reach += supply.amount(block)
-        return supply
 
     def _start_round(self, first: int | None) -> None:
-        """Forecast the next tasks. Those of the last round that have not arrived are given up."""
+        """Forecast the next tasks, once all of the last round have arrived."""
+        if any(len(each.ready) > max(_MOST_WAITING, 2 * self._workers) for each in self._supplies):
+            self._size = max(len(self._supplies), self._workers, self._size // (2 * _GROWTH))
         supplies, tasks = self._supplies, list[Task]()
         due = [
             (number != first, each.reach / each.rule.weight, number) for number, each in enumerate(supplies)
         ]
         heapq.heapify(due)
-        for supply in supplies:
-            supply.in_round = 0
+        planned = [0] * len(supplies)
         while due and len(tasks) < (self._size if self._workers else 1):
             _, when, number = heapq.heappop(due)
             supply = supplies[number]
-            if (block := supply.upcoming(supply.in_round)) is not None:
+            if (block := supply.upcoming(planned[number])) is not None:
                 tasks.append(Task(number, block, supply.seed))
-                supply.in_round += 1
+                planned[number] += 1
                 # Until a source's first block has come, its second waits for those of all others.
                 mean = (supply.received_amount + 1) / supply.received if supply.received else 2.0**40
                 heapq.heappush(due, (True, when + mean / supply.rule.weight, number))

@@ -17,8 +17,8 @@ from dataloader2.error import StateError
 Record = list[int]  # the fields of each source's cursor, one after another
 
 _GOLDEN_RATIO = 0.6180339887498949
-# A source that repeats is taken for empty after so many passes' worth of empty blocks in a row.
-_EMPTY_PASSES = 32
+# A source that repeats is taken for empty after two passes of empty blocks, and this many more.
+_EMPTY_BLOCKS = 1000
 
 
 class _Reader:
@@ -29,6 +29,7 @@ class _Reader:
         self._open_blocks = state.open_blocks(rank)
         self._counts_tokens = state.rule.by == "tokens"
         self.block, self.offset, self.checksum, self.samples, self.tokens = state.cursors[rank]
+        self._most_empty = 2 * state.identity.blocks // len(state.cursors) + _EMPTY_BLOCKS
         self._held: Block | None = None
         self._item = 0  # the one that the offset is at or in
 
@@ -54,10 +55,7 @@ class _Reader:
             self._held = block
             self._leave_if_finished()
             empty += 1
-            if (
-                empty > _EMPTY_PASSES * self._state.identity.blocks
-                and self._state.rule.on_exhausted == "repeat"
-            ):
+            if empty > self._most_empty and self._state.rule.on_exhausted == "repeat":
                 raise nothing_to_repeat(self._state.name)
         return True
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import copy
 import itertools
+import operator
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
+import torch
 
 from dataloader2._core.graph import name_of, walk
 from dataloader2._core.objects import iterates_by_index
@@ -110,7 +114,7 @@ class BlockSharder(BlockSource):
             datapipe = datapipe.datapipe if type(datapipe) is Shuffler else datapipe.source_datapipe
         lookup = Lookup.of(datapipe)
         self._items = Lookup(_listed(datapipe), copies=True) if lookup is None else lookup
-        self._size = block_size
+        self._size = block_size = operator.index(block_size)
         blocks = max(1, -(-len(self._items) // block_size))
         super().__init__(blocks, shuffle, f"{block_size} items", _digest(self._items))
 
@@ -140,7 +144,7 @@ def _listed(pipe: Any) -> list[Any]:
 def _digest(items: Lookup) -> str:
     """Of the names and sizes in a list of files, or of a few items of another list. It loads no sample."""
     data = items.data
-    if not isinstance(data, list | tuple):
+    if not isinstance(data, list | tuple | np.ndarray | torch.Tensor):
         return digest_of(len(items))
     if all(isinstance(item, str | os.PathLike) for item in data):
         paths = [os.fspath(item) for item in data]

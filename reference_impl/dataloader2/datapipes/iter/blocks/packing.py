@@ -110,6 +110,8 @@ def joined(documents: Iterable[Any], eos_id: int | None) -> tuple[Tokens, list[i
         ids: Any = document.get("input_ids") if isinstance(document, Mapping) else document
         if ids is not document and "labels" in document:
             raise ValueError("pack makes labels from input_ids, and would lose those of this document.")
+        if ids is not document and 0 in document.get("attention_mask", ()):
+            raise ValueError("pack would take this document's padding for text. Tokenise without padding.")
         try:
             if isinstance(ids, str | bytes):
                 raise TypeError("it is text")
@@ -130,7 +132,7 @@ def joined(documents: Iterable[Any], eos_id: int | None) -> tuple[Tokens, list[i
 def tokens_in(item: Any, *, needed: bool = True) -> int:
     """Without padding. Unless the count is `needed`, it is 0 for what is not plainly a list of tokens."""
     if isinstance(item, Mapping):
-        if "num_tokens" in item:
+        if "num_tokens" in item and "position_ids" in item:  # a row of `pack`
             return int(item["num_tokens"])
         if "input_ids" in item:
             return tokens_in(item["input_ids"])
@@ -138,7 +140,8 @@ def tokens_in(item: Any, *, needed: bool = True) -> int:
         return int(math.prod(item.shape))
     elif needed and hasattr(item, "__len__") and not isinstance(item, str | bytes):
         nested = len(item) and (isinstance(item[0], str | bytes | Mapping | Sequence) or np.ndim(item[0]))
-        return sum(map(tokens_in, item)) if nested else len(item)
+        if not (nested and isinstance(item, tuple)):  # such as inputs and targets, of which either may count
+            return sum(map(tokens_in, item)) if nested else len(item)
     if needed:
         raise TypeError(
             f"A Mixture by tokens needs sequences of ints, or dicts with 'input_ids', but got {item!r:.80}. "

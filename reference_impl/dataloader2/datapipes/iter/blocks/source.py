@@ -23,7 +23,7 @@ class BlockSource(SeededMixin, Unhooked, IterDataPipe[Any]):
 
     def __init__(self, blocks: int, shuffle: bool, layout: str, data: str, stamps: str = "") -> None:
         """`layout` names what else decides the rows of a block. `data` and `stamps` are digests."""
-        self._blocks, self._enabled = blocks, shuffle
+        self._blocks, self._enabled = int(blocks), shuffle
         self._layout, self._data, self._stamps = layout, data, stamps
 
     def set_shuffle(self, shuffle: bool = True) -> Self:

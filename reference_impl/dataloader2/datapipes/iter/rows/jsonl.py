@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,6 +48,8 @@ def parse(name: str, place: str, line: bytes) -> Iterator[Any]:
         values = [json.loads(text)] if text and not text.isspace() else []
     except (ValueError, RecursionError) as error:
         raise damaged(name, place, f"{error}. {_advice(line)}") from None
+    if values and isinstance(values[0], list) and re.search(r"\.json(\.\w+)?$", name):
+        raise damaged(name, place, "it holds an array. Write a row on each line, and name the file .jsonl")
     return iter(values)
 
 
