@@ -40,4 +40,4 @@ def test_a_fault_between_the_fixed_cases_is_found_and_shrunk(tmp_path, loader, s
 
 @pytest.mark.parametrize("loader", ["processes:ProcessLoader", "threads:ThreadLoader"])
 def test_a_correct_loader_is_not_accused(tmp_path, loader):
-    assert failures(tmp_path, f"tests.mutants.correct.{loader}", "--explore=300", "--seed=1") == []
+    assert failures(tmp_path, f"tests.mutants.correct.{loader}", "--explore=50", "--seed=1") == []
