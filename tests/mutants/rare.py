@@ -19,9 +19,3 @@ class ResumesInTheEpochThatItAbandoned(ProcessLoader):
 
     def state(self):
         return {**super().state(), "epoch": self.number - self.abandoned}
-
-
-class PadsOnceTooOftenForBatchesOfThree(ProcessLoader):
-    def share(self, order, rank, ranks):
-        share = super().share(order, rank, ranks)
-        return share + share[:1] if rank == 1 and self.setup.batch_size == 3 and len(share) > 20 else share

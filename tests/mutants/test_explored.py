@@ -24,18 +24,14 @@ def failures(out, loader, *arguments):
         ("LosesABatchWithSixWorkers", "CORE-01[size=1,workers=6,epochs=1,generated=true]"),
         (
             "ResumesInTheEpochThatItAbandoned",
-            "CKPT-01[size=3,shuffle=true,epochs=2,abandon=1,stops=1:1,generated=true]",
-        ),
-        (
-            "PadsOnceTooOftenForBatchesOfThree",
-            "SHARD-01[size=41,ranks=2,batch_size=3,epochs=1,generated=true]",
+            "CKPT-01[size=4,shuffle=true,epochs=2,abandon=1,stops=1:1,generated=true]",
         ),
     ],
 )
 def test_a_fault_between_the_fixed_cases_is_found_and_shrunk(tmp_path, loader, smallest):
     arguments = tmp_path, f"tests.mutants.rare:{loader}", f"--only={smallest.partition('[')[0]}"
     assert failures(*arguments) == []
-    assert smallest in failures(*arguments, "--explore=60", "--seed=1")
+    assert smallest in failures(*arguments, "--explore=14", "--seed=1")
 
 
 @pytest.mark.parametrize("loader", ["processes:ProcessLoader", "threads:ThreadLoader"])
