@@ -99,6 +99,10 @@ class Setup:
     """With `tuned`: the transform mostly waits, so keep this many calls of it in flight for each worker."""
     processes: bool = field(default=False, metadata=_FEATURE)
     """With `tuned`, of a library that has both: use worker processes in place of threads."""
+    timed: bool = field(default=False, metadata=_FEATURE)
+    """A benchmark's default row: keep the library's defaults, and leave out what only the suite needs."""
+    in_memory: bool = field(default=False, metadata=_FEATURE)
+    """With `timed`: follow the library's advice for data that is in memory."""
 
     @property
     def features(self) -> frozenset[str]:

@@ -43,3 +43,11 @@ def test_a_limit_does_not_excuse_a_crash_of_what_is_promised(user):
         "raised",
         0,
     ]
+
+
+def test_a_hang_in_saving_at_one_point_names_it_and_fails_only_the_case_that_needs_it(user):
+    only = [f"--only={id}[shuffle=true,draws=true,cuts=10]" for id in ("CKPT-01", "CKPT-02")]
+    user.call("check", "--impl", "toys.py:SavesOnlyOnceStarted", *only, "--reruns=0", "--timeout-scale=0.1")
+    middle, edges = cases_of(user).values()
+    assert (middle["outcome"], edges["outcome"]) == ("pass", "fail")
+    assert "hung when it was asked for its state before the first step of epoch 0" in edges["message"]

@@ -120,3 +120,33 @@ class CitesAndCrashes(Cites):
     def promises(self, setup):
         super().promises(setup)
         return Promises(guarantees={"CORE-01": "promise"}, limits={"CORE-01": "limit"})
+
+
+class Counting(Reader):
+    taken = number = opened = 0
+
+    def epoch(self, number):
+        self.taken, self.number, self.opened = self.taken * (number == self.number), number, True
+        return self.counted(list(super().epoch(number))[self.taken :])
+
+    def counted(self, steps):
+        self.opened = False
+        for step in steps:
+            self.taken += 1
+            yield step
+
+    def state(self):
+        time.sleep(600 * self.opened)
+        return self.number, self.taken
+
+
+class SavesOnlyOnceStarted(Right):
+    """Hangs if it is asked for its state between `epoch` and the first step."""
+
+    def promises(self, setup):
+        return Promises(resume_after_end="nothing")
+
+    def open(self, setup, states=None):
+        reader = Counting(setup, self.order(setup))
+        reader.number, reader.taken = states[0] if states else (0, 0)
+        return reader

@@ -1,12 +1,15 @@
 """The README's headline is that of the published report, which covers every built-in library."""
 
+import re
+
 from loaderproof._adapters import BUILT_IN
+from loaderproof_reports._analysis.verdict import Standing, case_standing
 from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
 from tests.docs.manual import ROOT
 
 PUBLISHED = ROOT / "reports" / "published"
 # The other front ends of the reference may have rows too.
-LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")}
+LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")} - {"energon"}
 
 
 def test_the_readme_shows_the_published_table():
@@ -23,3 +26,14 @@ def test_the_published_results_open_and_each_failure_links_its_reproduction():
     scripts = {case.reproduction for case in cases if case.outcome == "fail"}
     assert scripts
     assert [script for script in scripts if not (PUBLISHED / script).is_file()] == []
+
+
+def test_every_broken_promise_links_the_promise():
+    cases = (
+        case for path in PUBLISHED.glob(f"data/*{SUFFIX}") for case in ConformanceResult.read(path).cases
+    )
+    sources = {case.source for case in cases if case_standing(case) is Standing.BROKEN_PROMISE}
+    assert {source.partition("://")[0] for source in sources} == {"https"}
+    table = (ROOT / "README.md").read_text().partition("| Broken promises |")[2].partition("\n\n")[0]
+    cells = [row.split(" | ")[2] for row in table.splitlines()[2:]]
+    assert {re.sub(r"\[[A-Z]+-\d+\]\(https://\S+?\)(, )?", "", cell) for cell in cells} == {"", "none"}

@@ -61,6 +61,7 @@ def test_standing_of_a_profile(outcomes, fields, standing):
         ({"SHARD-11": "u"}, "met, except SHARD-11 (not in the recipe)"),
         ({"SHARD-06": "f", "SHARD-11": "u"}, "met, except SHARD-06, and SHARD-11 (not in the recipe)"),
         ({"SHARD-01": "ppf"}, "not met"),
+        ({"SHARD-01": "pppL"}, "not met"),
         ({"SHARD-01": "pppfn"}, "not met"),
         ({"SHARD-06": "f", "SHARD-01": "n"}, "not met"),
         ({"SHARD-06": "f", "SHARD-02": "pppf", "SHARD-11": "u"}, "not met"),
@@ -69,11 +70,13 @@ def test_standing_of_a_profile(outcomes, fields, standing):
     ],
 )
 def test_only_edge_cases_and_missing_features_are_exceptions(outcomes, words):
-    names = {"p": "pass", "f": "fail", "u": "unsupported", "n": "not_run"}
+    names = {"p": "pass", "f": "fail", "u": "unsupported", "n": "not_run", "L": "fail"}
     result, ids = checked(), [f"SHARD-{number:02}" for number in (1, 2, 3, 6, 11)]
     result.requirements = [RequirementInfo(id=id, level="must", profile="ranks", title="") for id in ids]
     result.cases = [
-        case(id, names[letter], {"size": at}) for id in ids for at, letter in enumerate(outcomes.get(id, "p"))
+        case(id, names[letter], {"size": 10**6 if letter == "L" else at})
+        for id in ids
+        for at, letter in enumerate(outcomes.get(id, "p"))
     ]
     verdict = profile_verdicts(result)["ranks"]
     assert (str(verdict), verdict.standing.met) == (words, False)

@@ -121,6 +121,8 @@ class Row:
             if "tuned" not in offered:
                 raise Unsupported("the adapter has no tuned recipe")
             features.append("tuned")
+        elif "timed" in offered and not self.plan.resume:
+            features.append("timed")
         threads = self.config.workload.threads if "tuned" in features and "threads" in offered else None
         self._follow(replace(self.round, feature="+".join(features) or None, threads=threads))
 
@@ -137,13 +139,12 @@ class Row:
         )
 
     def _recipes(self) -> list[Round]:
-        """A library that can be tuned on threads or on processes is tried on both."""
-        both = (
-            self.measurement.variant == "tuned" and "processes" in self.harness.promises(self.round).features
-        )
-        if not both or not self.round.workers:
+        """A library with two recipes for this row, such as threads and processes, is tried on both."""
+        chosen = (self.round.feature or "").split("+")
+        other = "processes" if "tuned" in chosen else "in_memory" if "timed" in chosen else ""
+        if other not in self.harness.promises(self.round).features or not self.round.workers:
             return [self.round]
-        return [self.round, replace(self.round, feature=f"{self.round.feature}+processes")]
+        return [self.round, replace(self.round, feature=f"{self.round.feature}+{other}")]
 
     def _fitted(self, recipe: Round) -> tuple[float, Round, bool]:
         """Its samples a second in the last trial, the recipe at its size, and whether it starts slowly."""

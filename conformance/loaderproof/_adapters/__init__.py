@@ -53,6 +53,8 @@ BUILT_IN = {
         {"LITDATA_DISABLE_VERSION_CHECK": "1"},
         no_deps=("litdata==0.2.76",),
     ),
+    "energon": BuiltIn(f"{__name__}.energon:Energon", "megatron-energon", ("megatron-energon==7.4.1",)),
+    "zephon": BuiltIn(f"{__name__}.zephon:Zephon", "zephon", ("zephon==0.2.0",)),
     "mosaic": BuiltIn(
         f"{__name__}.mosaic:Mosaic",
         "mosaicml-streaming",

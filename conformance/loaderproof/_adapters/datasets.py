@@ -13,7 +13,8 @@ from datasets.distributed import split_dataset_by_node
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from loaderproof._adapters.files import contents, written
-from loaderproof._adapters.torch_map import seed_process
+from loaderproof._adapters.states import FROM_STATEFUL, RESUMING, STATEFUL_LIMITS
+from loaderproof._adapters.torch_map import from_torch, seed_process
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
@@ -25,7 +26,9 @@ from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 
 DOCS = "https://huggingface.co/docs/datasets"
 _BY_NODE = f"{DOCS}/use_with_pytorch#distributed"
-_BUFFER_IS_LOST = f"{DOCS}/package_reference/main_classes#datasets.IterableDataset.state_dict"
+_SHUFFLE_BUFFER = 1000  # the default of `shuffle`
+# "Resuming returns exactly where the checkpoint was saved", but the examples in a shuffle buffer are lost.
+_STATE_DICT = f"{DOCS}/package_reference/main_classes#datasets.IterableDataset.state_dict"
 
 
 class Datasets(Adapter):
@@ -38,13 +41,15 @@ class Datasets(Adapter):
         limits = WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
         if setup.seed is None:
             limits["SEED-06"] = _BY_NODE
-        if setup.shuffle:
-            limits |= dict.fromkeys(("CKPT-01", "CKPT-03", "CKPT-07", "ELASTIC-01"), _BUFFER_IS_LOST)
+        # A buffer that holds all the data is refilled with the same samples, if the shuffle has a seed.
+        if setup.shuffle and (len(setup.source) > _SHUFFLE_BUFFER or setup.seed is None):
+            limits |= dict.fromkeys(RESUMING, _STATE_DICT)
         return Promises(
-            features=WRAPPER_FEATURES | {"file_sizes", "filter", "evaluation"},
-            shuffle_buffer=1000,  # the default of `shuffle`
-            guarantees=TIMEOUT_GUARANTEE,
-            limits=limits,
+            features=WRAPPER_FEATURES | {"file_sizes", "filter", "evaluation", "timed"},
+            shuffle_buffer=_SHUFFLE_BUFFER,
+            guarantees=TIMEOUT_GUARANTEE | dict.fromkeys(RESUMING, _STATE_DICT),
+            limits=limits | {"ELASTIC-04": STATEFUL_LIMITS["ELASTIC-04"]},
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04") | FROM_STATEFUL,
         )
 
     def prepare(self, setup: Setup) -> None:
@@ -67,7 +72,7 @@ class Datasets(Adapter):
         loader = StatefulDataLoader(
             dataset,
             drop_last=setup.drop_last,
-            snapshot_every_n_steps=None if setup.tuned else 1,
+            snapshot_every_n_steps=None if setup.tuned or setup.timed else 1,
             **loader_arguments(setup),
         )
         # set_epoch reorders the files even of a dataset that was never shuffled.

@@ -11,12 +11,13 @@ from typing import Any
 
 import grain
 
-from loaderproof._adapters.states import own_state
+from loaderproof._adapters.states import RESIZING, own_state
 from loaderproof._adapters.tuning import TUNING_FEATURES, StackedGroups
 from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 
 DOCS = "https://google-grain.readthedocs.io/en/stable/grain.dataset.html"
 _OWN_GENERATOR = f"{DOCS}#grain.MapDataset.random_map"
+_ELASTIC = "https://github.com/google/grain/blob/main/grain/_src/python/dataset/elastic_iterator.py"
 _BUFFER = 500  # the default of ReadOptions
 
 
@@ -42,6 +43,8 @@ class GrainReader:
         setup = self.setup
         threads, workers = (0, setup.workers) if in_processes(setup) else (setup.workers, 0)
         reading = grain.ReadOptions(threads, _BUFFER if threads else 0)
+        if setup.timed:  # 16 threads by default, and none, as it advises, for data in memory
+            reading = grain.ReadOptions(0, 0) if setup.in_memory else grain.ReadOptions()
         processes = grain.MultiprocessingOptions(workers)
         dataset = self.dataset.repeat() if setup.endless else one_epoch(self.dataset, number)
         if setup.any_layout:
@@ -116,11 +119,13 @@ class Grain(Adapter):
         plain_slices = f"{DOCS}#grain.MapDataset.slice"
         return Promises(
             features=TUNING_FEATURES
-            | {"filter", "drop_last", "collate", "evaluation", "endless", "any_layout", "processes"},
+            | {"filter", "drop_last", "collate", "evaluation", "endless", "any_layout", "processes"}
+            | {"timed", "in_memory"},
             tail="drop" if setup.any_layout else "keep",
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             worker_kind="process" if in_processes(setup) else "thread",
             resume_after_end="nothing",
+            guarantees=dict.fromkeys(RESIZING, _ELASTIC) if setup.any_layout else {},
             limits={
                 **dict.fromkeys(("SEED-04", "SEED-10", "SEED-12", "CKPT-07"), _OWN_GENERATOR),
                 **dict.fromkeys(("SHARD-03", "SHARD-04"), plain_slices),
@@ -128,5 +133,7 @@ class Grain(Adapter):
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> GrainReader:
+        if states is not None and len(states) != setup.world_size and not setup.any_layout:
+            raise Unsupported("Grain changes its world size with an ElasticIterator, which any_layout checks")
         state = None if states is None else own_state(setup, states)
         return (TunedReader if setup.tuned else GrainReader)(setup, state)

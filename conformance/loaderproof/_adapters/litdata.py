@@ -8,7 +8,8 @@ from litdata import StreamingDataLoader, StreamingDataset, merge_datasets
 from litdata.streaming import Cache
 
 from loaderproof._adapters.files import contents, file_sizes, written
-from loaderproof._adapters.torch_map import seed_process
+from loaderproof._adapters.states import RESIZING, RESUMING
+from loaderproof._adapters.torch_map import DATALOADER_FAULTS, seed_process
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
@@ -38,15 +39,16 @@ class LitData(Adapter):
     def promises(self, setup: Setup) -> Promises:
         if not len(setup.source):
             raise Unsupported("LitData writes no dataset without samples")
-        resumes = dict.fromkeys(("ELASTIC-04", "ELASTIC-05"), f"{README}#pause-resume")
+        resumes = dict.fromkeys((*RESUMING, *RESIZING), f"{README}#pause-resume")
         return Promises(
             features=WRAPPER_FEATURES | {"file_sizes", "evaluation"},
             tail="keep" if setup.evaluation else "drop",
-            tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
+            tail_bound=(setup.world_size or 1) * max(setup.workers, 1) * (setup.batch_size or 1) - 1,
             resume_after_last_step="next",
             shuffle_buffer=file_sizes(setup)[0],  # it shuffles the chunks, and within each chunk
             guarantees=TIMEOUT_GUARANTEE | resumes,
             limits=WRAPPER_LIMITS | {"SHARD-02": f"{README}#shuffle"},
+            inherited=DATALOADER_FAULTS,
         )
 
     def prepare(self, setup: Setup) -> None:
@@ -60,11 +62,12 @@ class LitData(Adapter):
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
         seed_process(setup)
+        # None drops on several ranks only, and a job must keep the setting with which it began.
+        drop_last = False if setup.evaluation else setup.drop_last or None
         dataset = StreamingDataset(
             str(setup.workdir / "chunks"),
             shuffle=setup.shuffle,
-            # None drops on several ranks only.
-            drop_last=False if setup.evaluation else setup.drop_last or None,
+            drop_last=states[0]["dataset"]["drop_last"] if states else drop_last,
             transform=sample_transform(setup),
             **({} if setup.seed is None else {"seed": setup.seed}),
         )

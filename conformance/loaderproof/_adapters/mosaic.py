@@ -12,7 +12,8 @@ from torch.utils.data import default_collate
 
 from loaderproof._adapters.files import contents
 from loaderproof._adapters.mesh import need_neighbours
-from loaderproof._adapters.torch_map import seed_process
+from loaderproof._adapters.states import RESUMING
+from loaderproof._adapters.torch_map import from_torch, seed_process
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
@@ -59,6 +60,7 @@ class Mosaic(Adapter):
         if not len(setup.source):
             raise Unsupported("a StreamingDataset refuses a stream without samples")
         need_neighbours(setup, "Streaming")
+        resumes = dict.fromkeys((*RESUMING, "CKPT-09"), f"{DOCS}/fast_resumption.html")
         elastic = dict.fromkeys(
             ("ELASTIC-04", "ELASTIC-05", "ELASTIC-07"), f"{DOCS}/elastic_determinism.html"
         )
@@ -67,8 +69,9 @@ class Mosaic(Adapter):
             tail="pad",
             resume_after_end="nothing",
             shuffle_buffer=2**18,  # the least default of `shuffle_block_size`
-            guarantees=TIMEOUT_GUARANTEE | elastic | {"CKPT-09": f"{DOCS}/fast_resumption.html"},
+            guarantees=TIMEOUT_GUARANTEE | elastic | resumes,
             limits=WRAPPER_LIMITS,
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04"),
         )
 
     def prepare(self, setup: Setup) -> None:

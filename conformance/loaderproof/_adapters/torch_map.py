@@ -1,5 +1,6 @@
 """torch's DataLoader over a map-style dataset, with a DistributedSampler."""
 
+import os
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,10 +13,10 @@ from loaderproof._adapters.tuning import TUNING_FEATURES, Groups, is_chunked, st
 from loaderproof._contract import Adapter, Promises, Reader, Setup, Unsupported
 
 DOCS = "https://docs.pytorch.org/docs/stable/data.html"
+_RANK_STRIDE = 1_000_003  # so that no rank has the seed of a neighbouring run
 _SHARING = "https://docs.pytorch.org/docs/stable/multiprocessing.html"
 RESOURCE_LIMITS = {"RES-02": _SHARING, "RES-04": f"{_SHARING}#sharing-strategies"}
 SEED_LIMITS = {
-    "SEED-05": f"{DOCS}#randomness-in-multi-process-data-loading",
     "SEED-13": f"{DOCS}#randomness-in-multi-process-data-loading",
     "SEED-10": "https://docs.pytorch.org/docs/stable/notes/randomness.html",
 }
@@ -36,21 +37,36 @@ def as_it_is(item: Any) -> Any:
     return item
 
 
+def from_torch(*ids: str) -> dict[str, str]:
+    """For `Promises.inherited`."""
+    return dict.fromkeys(ids, "torch's DataLoader")
+
+
+DATALOADER_FAULTS = from_torch("FAULT-02", "FAULT-04", "FAULT-05", "RES-02", "RES-04")
+
+
+def seed_of_rank(setup: Setup) -> int | None:
+    """torch's notes are silent on ranks. As Accelerate does, each gets random numbers of its own."""
+    rank = int(os.environ.get("RANK", "0")) if setup.rank is None else setup.rank
+    return None if setup.seed is None else (setup.seed + rank * _RANK_STRIDE) % 2**63
+
+
 def seed_process(setup: Setup) -> None:
     """The recipe of torch's notes on reproducibility."""
-    if setup.seed is not None:
-        torch.manual_seed(setup.seed)
-        random.seed(setup.seed)
-        np.random.seed(setup.seed % 2**32)
+    if (seed := seed_of_rank(setup)) is not None:
+        torch.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
 
 
 def loader_options(setup: Setup) -> dict[str, Any]:
+    seed = seed_of_rank(setup)
     return {
         "num_workers": setup.workers,
         "multiprocessing_context": setup.start_method if setup.workers else None,
         "persistent_workers": setup.tuned and setup.workers > 0,
         "timeout": setup.timeout or 0,
-        "generator": None if setup.seed is None else torch.Generator().manual_seed(setup.seed),
+        "generator": None if seed is None else torch.Generator().manual_seed(seed),
     }
 
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from loaderproof._adapters.dataloader2_module import DataLoader2Module
+from loaderproof._adapters.states import RESIZING, RESUMING
 from loaderproof._contract import Promises, Setup
 
 # Its docs call checkpoints a work in progress, and none of its own services can take one.
 _UNFINISHED = "https://pytorch.org/data/0.9/reading_service.html#extend-readingservice"
-_RESUMING = ("CKPT-01", "CKPT-02", "CKPT-03", "CKPT-04", "CKPT-06", "ELASTIC-01", "ELASTIC-03")
+# The docstring of `finalize`: it "properly exits all subprocesses".
+_EXITS = "https://github.com/pytorch/data/blob/v0.9.0/torchdata/dataloader2/reading_service.py"
 
 
 class TorchdataDL2(DataLoader2Module):
@@ -16,4 +18,6 @@ class TorchdataDL2(DataLoader2Module):
         self.name = "torchdata-dl2"
 
     def promises(self, setup: Setup) -> Promises:
-        return replace(super().promises(setup), guarantees={}, limits=dict.fromkeys(_RESUMING, _UNFINISHED))
+        limits = dict.fromkeys((*RESUMING, *RESIZING, "CKPT-06"), _UNFINISHED)
+        guarantees = {"RES-01": _EXITS} if setup.dispatch else {}
+        return replace(super().promises(setup), guarantees=guarantees, limits=limits)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from loaderproof._adapters.states import own_state
-from loaderproof._adapters.torch_map import TorchMap, TorchReader
+from loaderproof._adapters.states import RESUMING, STATEFUL_LIMITS, own_state
+from loaderproof._adapters.torch_map import DATALOADER_FAULTS, TorchMap, TorchReader
 from loaderproof._contract import Promises, Setup
 
 _TUTORIAL = "https://pytorch.org/data/0.11/stateful_dataloader_tutorial.html"
@@ -30,8 +30,13 @@ class TorchdataStateful(TorchMap):
         inherited = super().promises(setup)
         # It leaves the generators of a transform to the dataset's own `state_dict`.
         own_draws = f"{_TUTORIAL}#saving-custom-state-with-map-style-datasets"
-        features = {*inherited.features, "set_epoch", "peek"}
-        return replace(inherited, features=features, limits={**inherited.limits, "CKPT-07": own_draws})
+        return replace(
+            inherited,
+            features={*inherited.features, "set_epoch", "peek"},
+            guarantees={**inherited.guarantees, **dict.fromkeys(RESUMING, _TUTORIAL)},
+            limits={**inherited.limits, **STATEFUL_LIMITS, "CKPT-07": own_draws},
+            inherited=DATALOADER_FAULTS,
+        )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulTorchReader:
         loader = self.api.StatefulDataLoader(**self.arguments(setup))

@@ -27,11 +27,14 @@ class Tolerance:
         return Tolerance(max(self.lost, other.lost), max(self.repeated, other.repeated))
 
 
-def stated_tolerance(scenario: Scenario, promises: Promises) -> Tolerance:
-    """The remainder that the loader states. Beyond a batch for each rank and worker it is no remainder."""
+def stated_tolerance(scenario: Scenario, promises: Promises, *, resized: bool = False) -> Tolerance:
+    """The remainder that the loader states. Beyond a batch for each rank and worker it is no remainder.
+
+    One rank has none, unless the job was `resized` to it and must keep the settings that it had on several.
+    """
     largest = scenario.ranks * max(scenario.workers, 1) * (scenario.batch_size or 1) - 1
     bound = scenario.ranks - 1 if promises.tail_bound is None else min(promises.tail_bound, largest)
-    bound *= scenario.ranks > 1
+    bound *= scenario.ranks > 1 or resized
     return Tolerance(bound * (promises.tail == "drop"), bound * (promises.tail == "pad"))
 
 

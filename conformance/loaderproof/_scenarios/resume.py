@@ -31,6 +31,10 @@ class Cut:
         return f"{words.get(self.at, f'after step {self.at}')} of epoch {self.epoch}"
 
     @property
+    def asking(self) -> str:
+        return f"when it was asked for its state {self}"
+
+    @property
     def steps(self) -> int | None:
         """The steps before it; None for all of them."""
         return self.at if isinstance(self.at, int) else {"built": 0}.get(self.at)
@@ -50,8 +54,12 @@ class Course:
     """Save here, and stop."""
     only: Cut | None = None
     """With `save_everywhere`: no job will start from any other state, so leave those out."""
+    before_first_step: bool = True
+    """With `save_everywhere`: also between opening an epoch and its first step."""
 
     def saves_at(self, cut: Cut) -> bool:
+        if cut.at == 0 and not self.before_first_step:
+            return False
         if self.only is None or cut == self.only:
             return self.save_everywhere or cut == self.until
         return self.only == Cut(cut.epoch, "last")  # no step is known to be the last before the next
@@ -133,7 +141,7 @@ class Resume(Scenario):
     def _try_to_save(self, rank: Rank, reader: Reader, cut: Cut) -> None:
         """A state that cannot be taken fails only the cases that need it."""
         path = cut.file(rank.folder, rank.index)
-        rank.record(events.Phase(f"when it was asked for its state {cut}"))
+        rank.record(events.Phase(cut.asking))
         try:
             save_state(rank, reader, path, cut.epoch)
         except LoaderRaised as raised:

@@ -118,7 +118,13 @@ class ResumeDriver:
         return BrokeDown(self.case, replace(breakdown, message=f"{how}, {breakdown.message}"))
 
     def _saving(self, repeat: int) -> JobResult:
-        return self._run(self.scenario, Course(save_everywhere=True, only=self._only), repeat)
+        course = Course(save_everywhere=True, only=self._only, before_first_step=not self._early_breakdown())
+        return self._run(self.scenario, course, repeat)
+
+    def _early_breakdown(self) -> Breakdown | None:
+        """A hang in saving before an epoch's first step, which fails only the cases that need that state."""
+        found = self._run(self.scenario, Course(save_everywhere=True, only=self._only), 0).history.breakdown
+        return found if found and Cut(found.epoch or 0, 0).asking in found.message else None
 
     def _states(self, run: JobResult, cut: Cut) -> tuple[Path, ...]:
         history = run.history
@@ -132,6 +138,8 @@ class ResumeDriver:
                     raise Unsupported(event.message)
                 raise self.broken(f"asked for its state {cut}", describe_exception(event, len(files)))
         if not all(file.exists() for file in files):
+            if cut.at == 0 and (breakdown := self._early_breakdown()):
+                raise BrokeDown(self.case, breakdown)
             raise NotRun(f"the epoch was over before the state could be taken {cut}")
         return files
 

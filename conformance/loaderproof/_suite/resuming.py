@@ -98,5 +98,6 @@ def expect_whole_epochs(driver: ResumeDriver, resumption: Resumption, first: int
 
 def _tolerance_after(driver: ResumeDriver, jobs: list[Resume]) -> Tolerance:
     """Each new job may add its stated remainder to what the first one really lost or repeated."""
-    stated = (stated_tolerance(job, driver.harness.promises(job)) for job in jobs)
+    resized = any(job.ranks > 1 for job in (driver.scenario, *jobs))
+    stated = (stated_tolerance(job, driver.harness.promises(job), resized=resized) for job in jobs)
     return sum(stated, resume.usual_tolerance(driver.saved()))

@@ -125,11 +125,12 @@ def test_what_cannot_be_pickled_is_not_lost(harness: Harness, scenario: Faulty) 
 
 @requirement(
     "FAULT-05",
-    [
-        FalseStart(start_method="spawn", workers=1),
+    [FalseStart(start_method="spawn", workers=1)],
+    # torch's DataLoader fails only the second, so without it a quick run would pass those that inherit that.
+    quick=[
+        FalseStart(start_method="fork", victim=1),
         FalseStart(start_method="spawn", workers=1, kilobytes=1024),
     ],
-    quick=[FalseStart(start_method="fork", victim=1)],
 )
 def test_a_false_start_is_noticed(harness: Harness, scenario: FalseStart) -> None:
     need_processes(harness, scenario)

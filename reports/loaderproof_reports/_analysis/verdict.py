@@ -89,6 +89,7 @@ EDGE_REQUIREMENTS = frozenset(
 )
 """The `must` requirements about situations that an ordinary job never meets."""
 _EDGE_SHARE = 0.25  # Of any other requirement, the share of its cases that may fail as edge cases.
+_SMALL_JOB = {"world_size": 3, "workers": 3, "nodes": 1, "size": 10_000, "epochs": 4}
 _RANK = {standing: rank for rank, standing in enumerate(Standing)}
 _NO_VERDICT = {"unsupported": Standing.UNSUPPORTED, "not_run": Standing.NOT_RUN, "error": Standing.ERROR}
 
@@ -165,7 +166,15 @@ def _fails_at_an_edge(cases: list[CaseResult]) -> bool:
     """Of the cases of one requirement. One that a crash blocked counts against it."""
     offered = [case_standing(case) for case in cases if case.outcome != "unsupported"]
     passed = offered.count(Standing.PASS)
-    return cases[0].requirement in EDGE_REQUIREMENTS or passed >= (1 - _EDGE_SHARE) * len(offered)
+    few = passed >= (1 - _EDGE_SHARE) * len(offered)
+    at_scale = any(_is_large(case) for case in cases if case.outcome == "fail")
+    return cases[0].requirement in EDGE_REQUIREMENTS or (few and not at_scale)
+
+
+def _is_large(case: CaseResult) -> bool:
+    """Such cases are few, but real jobs are like them, so they are no edge cases."""
+    sizes = ((case.setup.get(name), most) for name, most in _SMALL_JOB.items())
+    return any(isinstance(value, int) and value > most for value, most in sizes)
 
 
 def _narrowed(result: ConformanceResult, requirement: str) -> bool:

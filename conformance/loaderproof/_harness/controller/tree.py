@@ -43,8 +43,17 @@ def processor_seconds(processes: list[psutil.Process]) -> dict[int, float]:
 
 
 def any_runnable(processes: list[psutil.Process]) -> bool:
+    """Whether any thread runs, or waits for a core or a disk. A process's status is that of its first."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            if process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+            # Linux shows a thread as a process with the thread's id.
+            threads = [each.id for each in process.threads()] if psutil.LINUX else [process.pid]
+            if any(map(_runnable, threads)):
                 return True
+    return False
+
+
+def _runnable(id: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(id).status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
     return False

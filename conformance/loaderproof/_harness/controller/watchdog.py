@@ -28,7 +28,7 @@ class Watchdog:
 
     def progress(self) -> None:
         self._since = self._looked = time.monotonic()
-        self._idle = self._worked = 0.0
+        self._idle = self._worked = self._watched = 0.0
         self._cpu: float | None = None
 
     @property
@@ -44,12 +44,13 @@ class Watchdog:
         worked = 0.0 if self._cpu is None else min(max(cpu - self._cpu, 0.0), elapsed)
         self._cpu = cpu
         self._worked += worked
+        self._watched += (watched := min(elapsed, 4 * _LOOK_EVERY))  # a suspended host is no hang
         if not runnable and worked < elapsed / 2:
-            self._idle += min(elapsed, 4 * _LOOK_EVERY)  # a suspended host is no hang
+            self._idle += watched
         return (
             self._idle > self._patience
             or self._worked > self._patience * _BUSY_FACTOR
-            or self.silence > self._patience * _CLOCK_FACTOR
+            or self._watched > self._patience * _CLOCK_FACTOR
         )
 
 

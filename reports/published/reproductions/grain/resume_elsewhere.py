@@ -1,10 +1,10 @@
-"""A DatasetIterator accepts a state of other ranks, another seed or other data, and loses samples."""
+"""A DatasetIterator accepts a state of another seed or other data, and loses samples."""
 
 import grain
 
 
-def build(rank=0, ranks=1, seed=7, size=48):
-    return iter(grain.MapDataset.range(size).seed(seed).shuffle()[rank::ranks].batch(2))
+def build(seed=7, size=48):
+    return iter(grain.MapDataset.range(size).seed(seed).shuffle().batch(2))
 
 
 def start(loader):
@@ -18,13 +18,11 @@ def finish(loader, state):
 
 
 changes = {
-    "3 ranks instead of 2": ([build(rank, 2) for rank in range(2)], [build(rank, 3) for rank in range(3)]),
-    "another seed": ([build()], [build(seed=8)]),
-    "more data": ([build()], [build(size=60)]),
+    "another seed": build(seed=8),
+    "more data": build(size=60),
 }
-for change, (old, new) in changes.items():
-    shares, states = zip(*map(start, old), strict=True)
-    rests = [finish(loader, states[rank % len(states)]) for rank, loader in enumerate(new)]
-    seen = [int(number) for share in (*shares, *rests) for number in share]
+for change, new in changes.items():
+    first, state = start(build())
+    seen = [int(number) for number in first + finish(new, state)]
     if lost := sorted(set(range(48)) - set(seen)):
         print(f"FAULT: resumed with {change}, the epoch ended with no error and without {lost}")

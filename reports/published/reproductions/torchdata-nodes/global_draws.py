@@ -1,4 +1,4 @@
-"""A mapper draws from the caller's generators, which are neither apart by rank nor in the state."""
+"""A mapper draws from the caller's generators, which are not in the state."""
 
 import torch
 from torchdata.nodes import IterableWrapper, Loader, Mapper

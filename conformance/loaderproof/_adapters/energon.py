@@ -1,0 +1,137 @@
+"""Megatron Energon's savable loader over a prepared WebDataset, one pass of it for each epoch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import webdataset as wds
+from megatron.energon import (
+    Cooker,
+    Sample,
+    SkipSample,
+    TaskEncoder,
+    WorkerConfig,
+    basic_sample_keys,
+    get_savable_loader,
+    get_train_dataset,
+    get_val_dataset,
+    reraise_exception,
+    stateless,
+)
+from megatron.energon.edataclass import edataclass
+from megatron.energon.flavors import BaseWebdatasetFactory
+from torch.utils.data import default_collate
+
+from loaderproof._adapters.files import contents, written
+from loaderproof._adapters.states import RESIZING, RESUMING, own_state
+from loaderproof._adapters.torch_map import RESOURCE_LIMITS, from_torch
+from loaderproof._adapters.wrappers import WrapperReader
+from loaderproof._contract import Adapter, Promises, Setup, Unsupported
+
+DOCS = "https://nvidia.github.io/Megatron-Energon"
+# The docstring of SavableDataLoader: a state needs "the exactly same parameters".
+_SAME_PARAMETERS = (
+    "https://github.com/NVIDIA/Megatron-Energon/blob/13e5e19c73d1/src/megatron/energon/savable_loader.py"
+)
+_SHUFFLE_BUFFER = 100  # and the length of a slice of a file, as all through its docs
+_CRUDE_DATASET = "__module__: megatron.energon\n__class__: CrudeWebdataset\n"
+
+
+@edataclass
+class Record(Sample):  # type: ignore[misc]
+    value: Any
+
+
+@dataclass
+class Batch:
+    """A dataclass, as in its docs. torch would convert the contents of a list or a dict."""
+
+    value: Any
+
+
+def _cook(crude: Any) -> Record:
+    return Record(**basic_sample_keys(crude), value=crude["json"])
+
+
+class Encoder(TaskEncoder):  # type: ignore[misc]
+    cookers = (Cooker(stateless(_cook)),)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.transform, self.filter = setup.transform, setup.filter
+        self.stack: Any = default_collate if setup.collate and setup.batch_size else list
+
+    @stateless(restore_seeds=True)  # type: ignore[untyped-decorator]
+    def encode_sample(self, sample: Record) -> Any:
+        if self.filter is not None and not self.filter(sample.value):
+            raise SkipSample
+        return Record.derive_from(sample, value=self.transform(sample.value))
+
+    def batch(self, samples: list[Record]) -> Any:
+        return Batch(self.stack([sample.value for sample in samples]))
+
+
+class EnergonReader(WrapperReader):
+    def batches(self) -> Iterator[Any]:
+        return (batch.value for batch in self.loader)
+
+    def state(self) -> Any:
+        return self.loader.save_state_rank()
+
+
+class Energon(Adapter):
+    name = "energon"
+    version = version("megatron-energon")
+    concurrent_runs = True
+
+    def promises(self, setup: Setup) -> Promises:
+        if not len(setup.source):
+            raise Unsupported("there is no dataset without a file of samples")
+        if setup.start_method != "fork":
+            raise Unsupported("Energon always forks its workers")
+        return Promises(
+            features={"filter", "drop_last", "collate", "evaluation", "endless", "file_sizes", "mesh"},
+            shuffle_buffer=_SHUFFLE_BUFFER,
+            resume_after_last_step="next",
+            guarantees=dict.fromkeys(RESUMING, f"{DOCS}/basic/save_restore.html"),
+            limits=RESOURCE_LIMITS | dict.fromkeys(("CKPT-06", "MESH-05", *RESIZING), _SAME_PARAMETERS),
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04"),
+        )
+
+    def prepare(self, setup: Setup) -> None:
+        for path, samples in contents(setup):
+            with open(f"{path}.tar", "wb") as file, wds.TarWriter(file) as writer:
+                for index, sample in enumerate(samples):
+                    writer.write({"__key__": f"{Path(path).name}-{index}", "json": sample})
+        names = [Path(path).name for path in written(setup, ".tar")]
+        BaseWebdatasetFactory.prepare_dataset(
+            setup.workdir, names, split_parts_ratio=[("train", 1)], shuffle_seed=None, workers=1
+        )
+        (setup.workdir / ".nv-meta" / "dataset.yaml").write_text(_CRUDE_DATASET)
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> EnergonReader:
+        workers = WorkerConfig(
+            rank=setup.rank,
+            world_size=setup.world_size,
+            num_workers=setup.workers,
+            seed_offset=setup.seed or 0,
+            global_error_handler=reraise_exception,  # The default logs the error and skips the sample.
+        )
+        options = {
+            "split_part": "train",
+            "worker_config": workers,
+            "batch_size": setup.batch_size or 1,
+            "batch_drop_last": setup.drop_last,
+            "task_encoder": Encoder(setup),
+        }
+        if setup.shuffle or setup.endless:
+            shuffling = dict.fromkeys(("shuffle_buffer_size", "max_samples_per_sequence"), _SHUFFLE_BUFFER)
+            dataset = get_train_dataset(setup.workdir, repeat=setup.endless, **shuffling, **options)
+        else:
+            dataset = get_val_dataset(setup.workdir, **options)
+        loader = get_savable_loader(dataset)
+        if states is not None:
+            loader.restore_state_rank(own_state(setup, states))
+        return EnergonReader(loader, setup)

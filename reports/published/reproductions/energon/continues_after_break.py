@@ -1,0 +1,36 @@
+"""After a break, the next loop continues the same iterator, so it is not a whole epoch."""
+
+import tempfile
+from pathlib import Path
+
+import webdataset as wds
+from megatron.energon import TaskEncoder, WorkerConfig, get_savable_loader, get_train_dataset, stateless
+from megatron.energon.flavors import BaseWebdatasetFactory
+
+folder = Path(tempfile.mkdtemp())
+with wds.TarWriter(str(folder / "0.tar")) as writer:
+    for number in range(24):
+        writer.write({"__key__": str(number), "txt": str(number)})
+BaseWebdatasetFactory.prepare_dataset(folder, ["0.tar"], split_parts_ratio=[("train", 1)], workers=1)
+(folder / ".nv-meta" / "dataset.yaml").write_text(
+    "sample_type: {__module__: megatron.energon, __class__: TextSample}\nfield_map: {text: txt}"
+)
+
+
+class Numbers(TaskEncoder):
+    @stateless
+    def batch(self, samples):
+        return [int(sample.text) for sample in samples]
+
+
+def build(workers, rank=0, ranks=1, seed=0):
+    config = WorkerConfig(rank=rank, world_size=ranks, num_workers=workers, seed_offset=seed)
+    shuffling = {"shuffle_buffer_size": 100, "max_samples_per_sequence": 100}
+    options = {"worker_config": config, "batch_size": 4, "task_encoder": Numbers(), "repeat": False}
+    return get_savable_loader(get_train_dataset(folder, **shuffling, **options))
+
+
+loader = build(2)
+next(iter(loader))
+if len(second := [number for batch in loader for number in batch]) < 24:
+    print(f"FAULT: after a break, the next loop had {len(second)} of 24 samples")
