@@ -70,8 +70,25 @@ def test_duplicates_in_the_data_are_a_fault_only_by_id():
 @pytest.mark.parametrize(("extra", "expected"), [(2, set()), (3, {REPEATS})])
 def test_fewer_repeats_than_ranks_are_the_remainder(extra, expected):
     data = range(96 - extra)
-    order = [*data, *range(1, 1 + extra)]
+    order = [*range(1, 1 + extra), *data]
     assert failures(audit_data(order[::3], order[1::3], order[2::3], data=data)) == expected
+
+
+def test_copies_that_fill_the_last_batches_are_the_remainder_except_in_evaluation():
+    order = [*range(90), *range(6)]
+    padded = {"data": range(90), "traits": STREAM}
+    assert failures(audit_data(order[::2], order[1::2], **padded)) == set()
+    assert failures(audit_data(order[::2], order[1::2], options={"evaluation": True}, **padded)) == {
+        "SHARD-05"
+    }
+
+
+def test_workers_that_shuffle_apart_are_not_told_to_split():
+    shards = [shuffled(DATA, worker)[worker::2] for worker in (0, 1)]
+    turns = [id for start in range(0, 48, 4) for shard in shards for id in shard[start : start + 4]]
+    assert (
+        "shuffle with one seed" in verdicts(audit_data(turns, data=DATA, traits=STREAM))["MP-01 repeats"].fix
+    )
 
 
 @pytest.mark.parametrize(("lost", "expected"), [(15, set()), (16, {LOSS})])

@@ -77,6 +77,24 @@ def test_a_source_that_replays(read, words):
     assert words in verdicts(made)["DATA-05"].message
 
 
+@pytest.mark.parametrize(
+    ("seed", "expected"), [(lambda worker: worker, set()), (lambda worker: 0, {"SEED-08"})]
+)
+def test_workers_that_choose_sources_alike(seed, expected):
+    own = [
+        mixed(
+            [iter(shuffled(range(n * SOURCE + w, n * SOURCE + 400, 2), f"{n}{w}")) for n in (0, 1)],
+            0.3,
+            seed(w),
+            100,
+        )
+        for w in (0, 1)
+    ]
+    ids = [id for start in range(0, 100, 4) for stream in own for id in stream[start : start + 4]]
+    each = rank_epoch(ids, traits=STREAM, marks={"source": [(8, id // SOURCE) for id in ids]})
+    assert failures(AuditData(runs=[[Epoch("epoch 0", [each], 1)]])) == expected
+
+
 BOILERPLATE = list(range(2000, 2060))
 DOCUMENTS = [
     random.Random(n).choices(range(1, 999), k=30 + n % 90) + BOILERPLATE * (n % 10 == 0) + [0]
@@ -112,12 +130,26 @@ def packed(documents, rank=0):
             {"SHARD-01 repeated-tokens", "SHARD-01 lost-tokens"},
         ),
         (lambda rank: [document[:64] for document in DOCUMENTS[rank::2]], {"SHARD-01 lost-tokens"}),
+        (
+            lambda rank: (DOCUMENTS[:100] * 4)[::-1][200 * rank : 200 * rank + 200],
+            {"CORE-01 repeated-tokens", "SHARD-01 lost-tokens"},
+        ),
     ],
-    ids=["right, though the text repeats itself", "unsharded", "a seed for each rank", "cut"],
+    ids=[
+        "right, though the text repeats itself",
+        "unsharded",
+        "a seed for each rank",
+        "cut",
+        "one chunk again and again",
+    ],
 )
 def test_tokens_in_packed_rows(shard, expected, recorded):
     epoch = Epoch("epoch 0", [packed(shard(rank), rank) for rank in (0, 1)], 2)
-    baseline = None if recorded else packed(DOCUMENTS)
+    baseline = (
+        None
+        if recorded
+        else packed(shard(0) + shard(1) if "CORE-01 repeated-tokens" in expected else DOCUMENTS)
+    )
     made = AuditData(
         runs=[[epoch]],
         baseline=baseline,

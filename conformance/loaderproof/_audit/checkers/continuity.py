@@ -118,6 +118,12 @@ def diagnose(
                 "rank and this epoch alone"
             ),
         )
+    if since and at in (0, since) and at != step - since:
+        fix = (
+            "once a state has been loaded, state_dict no longer follows the loader: it must report the "
+            "live position"
+        )
+        return "it begins the epoch again" if at == 0 else "it goes back to the first resume", fix
     if at == 0:
         return "it begins the epoch again", RESTORE_POSITION
     if at is not None and at < step:

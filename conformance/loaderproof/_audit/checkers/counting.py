@@ -73,6 +73,12 @@ def _count(samples: Samples, epoch: Epoch, endless: bool) -> Repeats:
         return Repeats(epoch, keys[:0], doubt="samples repeat even on one rank, and not always the same ones")
     else:
         found = _against(samples, epoch, keys, times, np.ones_like(times))
+    if (
+        (total := found.in_data + found.by_workers + found.by_ranks)
+        and not endless
+        and _fills_the_end(epoch, total)
+    ):
+        return Repeats(epoch, found.keys, remainder=total)
     if data.by == "index" and max(found.in_data, found.by_ranks) and samples.contradicted([epoch]):
         return Repeats(epoch, keys[:0], doubt=_IGNORED)
     if data.by == "guess" and found.in_data:
@@ -80,6 +86,15 @@ def _count(samples: Samples, epoch: Epoch, endless: bool) -> Repeats:
     if epoch.world_size == 1:
         return replace(found, in_data=found.in_data + found.by_ranks, by_ranks=0)
     return found
+
+
+def _fills_the_end(epoch: Epoch, repeats: int) -> bool:
+    """Whether the repeats only fill up the last batch of each rank and worker."""
+    last = len(epoch.ranks[0].streams())
+    if not epoch.whole or repeats >= min(epoch.batch * epoch.world_size * last, epoch.size / 4):
+        return False
+    full = all((each.sizes == epoch.batch).all() and each.steps == epoch.steps for each in epoch.ranks)
+    return full and not epoch.between(0, epoch.steps - last).repeats
 
 
 def _against(samples: Samples, epoch: Epoch, keys: Keys, times: Keys, due: Keys) -> Repeats:

@@ -16,7 +16,7 @@ from loaderproof._history.epochs import Keys
 from loaderproof_reports._text import count
 
 _NO_PADDING = (
-    "a DistributedSampler pads the shards to one length; shard exactly, as with "
+    "the shards or the last batches are padded, as a DistributedSampler does; shard exactly, as with "
     "sampler=range(rank, len(dataset), world_size), or drop the copies by id before the metric"
 )
 _NO_DROPPING = (
@@ -26,7 +26,7 @@ _ONE_SPLIT = (
     "make the split once, with a fixed seed that is the same on every rank and in every start, and take both "
     "loaders from it; check too that the two parts do not overlap at their bounds, or hold copies of a sample"
 )
-_ONLY_IN_TRAINING = ("SEED-03", "SEED-05", "SEED-07", "DATA-04", "DATA-05")
+_ONLY_IN_TRAINING = ("SEED-03", "SEED-05", "SEED-08", "DATA-04", "DATA-05")
 
 
 def check(samples: Samples) -> Iterator[Verdict]:
@@ -40,9 +40,10 @@ def check(samples: Samples) -> Iterator[Verdict]:
 def excused(data: AuditData, verdicts: Sequence[Verdict]) -> list[Verdict]:
     """Validation may take unequal steps. Without --evaluation, it may also pad or be unsharded."""
     kept = []
+    padded = any(verdict.failed and verdict.fix == _NO_PADDING for verdict in verdicts)
     for verdict in verdicts:
         id = verdict.requirement
-        if id in _ONLY_IN_TRAINING:
+        if id in _ONLY_IN_TRAINING or (padded and verdict.failed and verdict.check == "repeats"):
             continue
         if verdict.failed and id == "SHARD-03":
             verdict = moot(

@@ -43,7 +43,9 @@ def _short_on_one_rank(data: AuditData) -> bool:
 
 
 def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
-    if epoch is None or not epoch.whole:
+    if epoch is None:
+        return unfinished(id, "the ranks do not form groups of replicas")
+    if not epoch.whole:
         return unfinished(id, "no epoch was read to its end by every rank")
     data, stated = samples.data, samples.options.samples
     if (expected := expected_samples(samples, epoch)) is None:

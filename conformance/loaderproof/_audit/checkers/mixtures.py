@@ -5,13 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loaderproof._audit.checkers.samples import CERTAIN, Samples, surprise
-from loaderproof._audit.checkers.verdict import Verdict, failed, passed, unchecked
+from loaderproof._audit.checkers.verdict import Verdict, failed, moot, passed, unchecked
 from loaderproof._audit.data import Epoch, RecordedEpoch
 from loaderproof._history.epochs import Keys
 from loaderproof_reports._text import count, percent
@@ -26,6 +26,7 @@ _MOST_RANKS = 16
 _QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
 _FEWEST_TO_CORRELATE = 20
 _HEAD = 64
+_ALL = "its samples"
 _KEEP_WEIGHTS = (
     "keep the weights when the data is sharded: a DistributedSampler in the place of a weighted sampler "
     "drops them. Sample by weight on each rank with a seed of its own, cut the weights as the data is cut, "
@@ -36,6 +37,8 @@ _KEEP_WEIGHTS = (
 def check(samples: Samples) -> Iterator[Verdict]:
     data = samples.data
     epoch = samples.shards[data.epochs[0]]
+    if epoch is not None and epoch.size and data.identified:
+        yield from _alike_after_the_split(samples, epoch)
     resampled = data.options.with_replacement or (data.identified and samples.duplicates > 0)
     if epoch is None or not epoch.size or (epoch.whole and not resampled):
         return
@@ -156,16 +159,19 @@ class _Sequence:
     """What one worker read of one source."""
 
     source: str
+    rank: int
     who: str
     keys: Keys
     numbers: Keys | None
     """The number in each id, where those are scrambled."""
+    turns: Flags
+    """Which of the worker's samples are of this source."""
 
 
-def _sequences(samples: Samples, epoch: Epoch) -> Iterator[Verdict]:
+def _by_source(samples: Samples, epoch: Epoch) -> list[_Sequence]:
     ranks = epoch.ranks[:_MOST_RANKS]
     groups = {f"the samples {name}": flags for name, flags in _classes(samples, ranks).items()}
-    groups["its samples"] = [np.ones(min(len(each.keys), _MOST_SAMPLES), bool) for each in ranks]
+    groups[_ALL] = [np.ones(min(len(each.keys), _MOST_SAMPLES), bool) for each in ranks]
     found = []
     for source, flags in groups.items():
         for each, own in zip(ranks, flags, strict=True):
@@ -174,7 +180,56 @@ def _sequences(samples: Samples, epoch: Epoch) -> Iterator[Verdict]:
             for worker in range(workers):
                 keys = each.keys[: len(own)][own & (turns == worker)]
                 who = f"rank {each.rank}" + f", worker {worker}" * (workers > 1)
-                found.append(_Sequence(source, who, keys, _scrambled_numbers(samples, keys)))
+                found.append(
+                    _Sequence(
+                        source, each.rank, who, keys, _scrambled_numbers(samples, keys), own[turns == worker]
+                    )
+                )
+    return found
+
+
+def _alike_after_the_split(samples: Samples, epoch: Epoch) -> Iterator[Verdict]:
+    """Shards that hold other samples, but shuffle or choose sources with copies of one generator."""
+    alike: dict[tuple[str, bytes], list[_Sequence]] = defaultdict(list)
+    for each in _by_source(samples, epoch):
+        choices = each.turns[:_HEAD]
+        if each.source == _ALL and each.numbers is not None and len(each.numbers) >= _FEWEST_TO_CORRELATE:
+            alike[
+                "shuffle their samples alike", np.argsort(each.numbers[:_FEWEST_TO_CORRELATE]).tobytes()
+            ].append(each)
+        elif _irregular(choices) and each.numbers is not None:
+            alike[f"choose {each.source} at the same steps", choices.tobytes()].append(each)
+    pairs = [
+        (what, one, other)
+        for (what, _), group in alike.items()
+        for one, other in pairwise(group)
+        if not np.array_equal(one.keys[:8], other.keys[:8])
+    ]
+    fix = "put the worker's id and the rank into the seed of every generator that is used after the split"
+    for what, one, other in sorted(pairs, key=lambda pair: pair[1].rank != pair[2].rank)[:1]:
+        found = f"{one.who} and {other.who} {what}, with copies of one generator ({epoch.title})"
+        # Ranks may be meant to take the same source in each step.
+        yield (
+            failed("SEED-08", found, fix)
+            if one.rank == other.rank
+            else moot("SEED-08", f"{found}; unless that is meant, {fix}")
+        )
+
+
+def _irregular(choices: Flags) -> bool:
+    """Neither by chance nor by a schedule."""
+    periodic = any(
+        np.array_equal(choices[period:], choices[:-period]) for period in range(1, len(choices) // 2)
+    )
+    return (
+        not periodic
+        and surprise(choices.tolist()) >= 1.5 * CERTAIN
+        and int((choices[1:] != choices[:-1]).sum()) >= 10
+    )
+
+
+def _sequences(samples: Samples, epoch: Epoch) -> Iterator[Verdict]:
+    found = _by_source(samples, epoch)
     if fault := _replayed(found) or _shared(found) or _in_step(found):
         yield failed("DATA-05", f"{fault[0]} ({epoch.title})", fault[1])
     elif any(each.numbers is not None for each in found):
@@ -226,7 +281,7 @@ def _shared(found: Sequence[_Sequence]) -> tuple[str, str] | None:
         if surprise((head := each.keys[:_FEWEST_TO_CORRELATE]).tolist()) >= 2 * CERTAIN:
             alike[each.source, head.tobytes()].append(each.who)
     pairs = {source: readers for (source, _), readers in alike.items() if len(readers) > 1}
-    if not pairs or "its samples" in pairs:
+    if not pairs or _ALL in pairs:
         return None
     source, (one, other, *_) = next(iter(pairs.items()))
     fix = (

@@ -183,7 +183,10 @@ def _same_shards(samples: Samples) -> str:
 
 def _use_the_epoch(data: AuditData) -> str:
     note = ", and note that persistent workers keep their old copy of the dataset"
-    return "put the epoch into the shuffle's seed" + note * (not data.traits.indexed)
+    return (
+        "pass the call on to any sampler or dataset within, and put the epoch into the shuffle's seed"
+        + note * (not data.traits.indexed)
+    )
 
 
 def _unshuffled(data: AuditData) -> Verdict:

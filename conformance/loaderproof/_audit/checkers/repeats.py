@@ -11,6 +11,7 @@ from loaderproof._audit.checkers.datasets import difference
 from loaderproof._audit.checkers.samples import CERTAIN, Samples, shared_order, surprise
 from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch
+from loaderproof._checkers.counts import repeats_in
 from loaderproof_reports._text import count
 
 NO_SHARDING = "no sharding: "
@@ -23,6 +24,10 @@ _IN_DATA = (
 _BY_WORKERS = (
     "each worker runs the whole of an IterableDataset; in __iter__, keep only the shard of "
     "torch.utils.data.get_worker_info()"
+)
+_WORKERS_OVERLAP = (
+    "the workers' shards overlap. If the stream shuffles before it splits, all workers and ranks must "
+    "shuffle with one seed; otherwise check the bounds of the split, and that it covers every source"
 )
 _BY_GRAPH_WORKERS = (
     "each worker runs the whole graph; add sharding_filter, or correct from_dataset's divides_itself"
@@ -120,7 +125,7 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
         return passed(id, f"no repeats {where} {scope}")
 
     yield verdict("CORE-01", found.in_data, "in the data", _IN_DATA)
-    yield verdict("MP-01", found.by_workers, "across workers", how_to_split_workers(samples.data))
+    yield verdict("MP-01", found.by_workers, "across workers", _worker_cause(samples.data, found))
     cause, fix = _cause(samples, found) if found.by_ranks else ("", "")
     yield (across := verdict("SHARD-01", found.by_ranks, "across ranks", fix, cause))
     if fix in (ONE_SHUFFLE, _DRIFT, _ONE_EPOCH):
@@ -186,6 +191,15 @@ def _alike_by_local_rank(epoch: Epoch) -> bool:
     return len(peers) > 1 and alike(replace(epoch, ranks=peers))
 
 
+def _worker_cause(data: AuditData, found: Repeats) -> str:
+    """Workers that each read everything repeat all but one worker's part. Fewer mean a bad split."""
+    epoch = found.epoch
+    within = sum(repeats_in(each.keys) for each in epoch.ranks)
+    if within >= 0.85 * epoch.size * (1 - 1 / max(epoch.workers, 2)):
+        return how_to_split_workers(data)
+    return _WORKERS_OVERLAP if epoch.whole else f"either {how_to_split_workers(data)}; or {_WORKERS_OVERLAP}"
+
+
 def how_to_split_workers(data: AuditData) -> str:
     return _BY_GRAPH_WORKERS if data.traits.dataloader2 else _BY_WORKERS
 
@@ -246,6 +260,11 @@ def _own_sequences(samples: Samples, whole: Epoch) -> Verdict:
             f"workers {worker} and {other_worker}" if rank == other_rank else f"ranks {rank} and {other_rank}"
         )
         fix = "split the stream by rank and by worker, or seed its sampling with both"
+        if samples.data.traits.indexed:
+            fix = (
+                "the sampler is not distributed: seed it with the data-parallel rank, and give each rank "
+                "its part of the draws"
+            )
         if rank != other_rank and samples.data.recorded is None and samples.options.via is None:
             fix += f". {_VIA}"
         message = f"{NO_SHARDING}{who} deliver the same sequence of samples ({epoch.title})"

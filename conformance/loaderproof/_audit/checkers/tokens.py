@@ -17,6 +17,7 @@ from loaderproof_reports._text import count, percent
 
 _FEWEST_RUNS = 50
 _DEVIATIONS = 5
+_MOST_COPIES = 32
 _UNSTABLE = (
     "the tokens differ from one reading to the next, as when they are masked at random; name a field that "
     "does not"
@@ -26,8 +27,9 @@ _IN_PACKING = (
     "fit a row, or a wrong --samples"
 )
 _OVERLAP = (
-    "they repeat on one rank too: look for rows that overlap, a buffer that is not emptied, or a wrong "
-    "--samples"
+    "either the packer reads the same tokens again (look for rows that overlap, a wrong offset or a buffer "
+    "that is not emptied), or the data holds copies of its documents; if that is meant, pass "
+    "--with-replacement"
 )
 
 
@@ -114,6 +116,14 @@ def _repeated(samples: Samples, epoch: Epoch) -> _Repeated:
     ):
         surplus = 1 - stated / epoch.tokens  # separators add tokens too, but repeat no run
         in_data = surplus if beyond(runs.repeats, 0) >= surplus / 4 else 0.0
+    # Boilerplate comes very often, or is a small part of a text. A packer's copies are few, and all over it.
+    copies = int((times[times <= _MOST_COPIES] - 1).sum())
+    if (
+        epoch.whole
+        and 3 * copies >= runs.size >= _FEWEST_RUNS
+        and 2 * (by_workers + by_ranks) * runs.size < copies
+    ):
+        return _Repeated(in_data=max(in_data, copies / runs.size))
     return _Repeated(by_workers, by_ranks, in_data)
 
 
@@ -140,14 +150,12 @@ def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdi
     if not samples.stable_tokens:
         return unchecked(id, _UNSTABLE)
     scope = f"among {'the first ' * (not epoch.whole)}{amount}"
-    if 10 * runs.repeats > runs.size and not data.options.samples:
+    if 10 * runs.repeats > runs.size:
         found_ = (
             f"{percent(runs.repeats / runs.size)} of the runs of tokens repeat, but no more across workers "
             "or ranks than in the text"
         )
-        return unchecked(
-            id, f"{found_}; to tell if the packing repeats them, pass the number of tokens as --samples N"
-        )
+        return unchecked(id, f"{found_}; see that the data, and not the packer, repeats them")
     return passed(id, f"no runs of tokens repeat across workers or ranks {scope}")
 
 
@@ -174,22 +182,23 @@ def _loss(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
         return unchecked(
             id, "nothing says how many tokens there are; to check loss, pass their number as --samples N"
         )
-    lost = round(expected - epoch.tokens * (1 - found.total))
+    repeated = found.total if data.options.samples else found.total - found.in_data
+    lost = round(expected - epoch.tokens * (1 - repeated))
     measure = (
         f"the {count(expected, 'token')} that "
         f"{'--samples names' if data.options.samples else 'one rank delivers'}"
     )
     streams = epoch.world_size * len(epoch.ranks[0].streams())
-    if found.total and epoch.tokens > 1.25 * expected:
+    if repeated and epoch.tokens > 1.25 * expected:
         return moot(id, "the repeats hide what is lost")
     if lost < streams * (_step(epoch) + _row(epoch)) and 3 * lost < expected:
         remainder = f"no loss but the usual remainder: it drops {lost:,} of {measure}"
         hint = "" if data.options.samples else "; only --samples N shows what one rank loses too"
         return passed(id, (remainder if lost > 0 else f"none of {measure} is lost") + hint, notable=lost > 0)
-    fix = likely_fix(data, epoch, 1 - lost / expected, bool(found.total))
+    fix = likely_fix(data, epoch, 1 - lost / expected, bool(repeated))
     if alone and expected - alone.tokens >= max(lost / 2, _step(alone)):
         id, fix = "CORE-01", _IN_PACKING
-    elif not alone and not found.total:
+    elif not alone and not repeated:
         fix = f"look for a packer that cuts long documents short or drops what does not fit a row; or {fix}"
     return failed(
         id, f"{percent(lost / expected)} of the tokens are lost: {lost:,} of {measure} ({epoch.title})", fix
