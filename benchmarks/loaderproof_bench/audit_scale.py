@@ -34,7 +34,7 @@ def _start(rank: int, ranks: int, size: int, job: str, number: int) -> Iterator[
         "rank": rank,
         "world_size": ranks,
         "restart": number,
-        "pid": number,
+        "process": str(number),
         "id": None,
     }
     yield {"schema": 2, "format": "loaderproof record", "started": 1000.0 * number, "watched": True, **who}

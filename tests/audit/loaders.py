@@ -156,6 +156,16 @@ def ours_augmented(seed):
     return from_dataset(Augmented(np.random.default_rng(seed)), 8, num_workers=2, seed=seed)
 
 
+def drop_in(rank, num_workers, seed):
+    import dataloader2
+
+    torch.manual_seed(seed + rank)
+    data = Augmented(None)
+    return dataloader2.DataLoader(
+        data, 8, sampler=DistributedSampler(data, seed=seed), num_workers=num_workers
+    )
+
+
 def by_variable(name):
     data = dataset("dicts", SIZE)[0]
     return DataLoader(

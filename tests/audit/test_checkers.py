@@ -107,6 +107,13 @@ def test_loss_on_one_rank_too_is_not_the_ranks():
     assert failures(audit_data(EVEN, ODD, data=DATA, options={"samples": 200})) == {"CORE-01 loss"}
 
 
+def test_a_small_loss_on_one_rank_is_no_remainder_if_the_short_batch_is_kept():
+    def found(size):
+        return failures(audit_data(range(size), data=range(size), traits=STREAM, options={"samples": 99}))
+
+    assert (found(96), found(97)) == (set(), {"CORE-01 loss"})
+
+
 def test_other_samples_in_each_epoch_are_no_loss():
     assert failures(audit_data(range(100, 148), range(200, 248), data=DATA)) == set()
 
@@ -245,6 +252,16 @@ def test_one_order_is_a_fault_only_in_a_loader_that_shuffles():
     assert outcome(by_seed, "SEED-03") == "not_run"
     assert outcome(replace(by_seed, longer=[epoch(order)] * 21), "SEED-03") == "fail"
     assert outcome(replace(by_seed, longer=[epoch(order), epoch(order[::-1])]), "SEED-03") == "pass"
+
+
+def test_draws_with_replacement_must_change_behind_an_unshuffled_sampler():
+    draws = [shuffled(DATA, seed)[0] for seed in range(96)]
+    made = audit_data(
+        draws,
+        traits=replace(INDEXED, order="sequential", set_epoch=("loader.dataset",)),
+        options={"with_replacement": True},
+    )
+    assert "persistent workers" in verdicts(replace(made, further=[[epoch(draws)] * 21]))["SEED-03"].fix
 
 
 def test_a_tiny_dataset_may_keep_its_order_by_chance():

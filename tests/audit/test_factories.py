@@ -100,6 +100,7 @@ def test_a_wrong_loader_fails_for_its_own_cause(auditor, line, findings):
     ("line", "findings"),
     [
         ("by_variable --arg name=LOCAL_RANK --id id", {"SHARD-01[check=nodes]": "not by LOCAL_RANK"}),
+        pytest.param("drop_in --id id", {}, marks=pytest.mark.exhaustive),
         ("by_variable --arg name=RANK --id id --nodes 2 --world-size 2", {}),
         ("by_length --id id --epochs 4 --seeds 3", {"SHARD-03": "form the batches before they are dealt"}),
         ("split --id id --held-out LOADERS:other_part --world-size 1", {}),

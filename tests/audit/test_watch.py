@@ -21,6 +21,7 @@ from torch.utils.data import (
     random_split,
 )
 
+import dataloader2
 from dataloader2 import from_dataset
 from loaderproof._remote.audit.recording.log import Log
 from tests.audit.watched import assert_finds, start, train, verdicts
@@ -261,6 +262,34 @@ def test_the_reference_is_seen_across_a_restart(tmp_path):
 
     start(tmp_path, run, 1)
     start(tmp_path, run, 1)
+    assert "no sample lost or repeated; 2 batches were redone" in verdicts(tmp_path, "pass")["CKPT-01"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("library", ["dataloader2", pytest.param("torchdata", marks=pytest.mark.exhaustive)])
+def test_a_subclass_with_a_state_is_known_by_index_across_a_restart(tmp_path, library, workers):
+    kind = (
+        dataloader2.DataLoader
+        if library == "dataloader2"
+        else pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    )
+
+    def run(rank, world_size):
+        torch.manual_seed(rank)
+        # The hooks come after the import here, so they see only a class that is made now.
+        loader = sharded(Augmented(), rank, world_size, type("Own", (kind,), {}), num_workers=workers)
+        if resumed := (saved := Path(f"state{rank}")).exists():
+            loader.load_state_dict(torch.load(saved, weights_only=False))
+        for step, _ in enumerate(loader):
+            train()
+            if step == 4 and not resumed:
+                torch.save(loader.state_dict(), saved)
+            if step == 6 and not resumed:
+                return
+
+    start(tmp_path, run, 1)
+    start(tmp_path, run, 1)
+    assert_finds(tmp_path, {})
     assert "no sample lost or repeated; 2 batches were redone" in verdicts(tmp_path, "pass")["CKPT-01"]
 
 

@@ -10,6 +10,12 @@ from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot,
 from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import count
 
+_NOT_THE_SPLIT = (
+    "they are lost on one rank too, so sharding is not the cause: look for a filter, a swallowed error, a "
+    "wrong bound, a packer or buffer that drops what does not fit or is not emptied at the end, or a wrong "
+    "--samples"
+)
+
 
 def check(samples: Samples) -> Iterator[Verdict]:
     data, options = samples.data, samples.options
@@ -23,9 +29,18 @@ def check(samples: Samples) -> Iterator[Verdict]:
         verdict = unchecked(id, f"{why}; to check loss, pass this one's number as --samples N")
     else:
         verdict = heaviest(_of_epoch(samples, id, samples.shards[epoch]) for epoch in data.epochs)
-    if verdict.outcome == "fail" and _short_on_one_rank(data):
-        fix = "they are lost on one rank too: look for a filter, a swallowed error or a wrong --samples"
-        verdict = replace(verdict, requirement="CORE-01", fix=fix)
+    if (lost := _lost_on_one_rank(data)) and (
+        verdict.failed or (data.identified and not options.with_replacement)
+    ):
+        found = (
+            f"{lost:,} of the {count(options.samples or 0, 'sample')} that --samples names are lost on one "
+            "rank with one worker"
+        )
+        verdict = (
+            replace(verdict, requirement="CORE-01", fix=_NOT_THE_SPLIT)
+            if verdict.failed
+            else failed("CORE-01", found, _NOT_THE_SPLIT)
+        )
     yield replace(verdict, check="loss")
 
 
@@ -35,11 +50,18 @@ def expected_samples(samples: Samples, epoch: Epoch) -> int | None:
     return samples.options.samples or (len(baseline.keys) if baseline and baseline.ended else epoch.offered)
 
 
-def _short_on_one_rank(data: AuditData) -> bool:
+def _lost_on_one_rank(data: AuditData) -> int:
+    """0 if it may be a last batch that is dropped."""
     baseline, expected = data.baseline, data.options.samples
     if baseline is None or not baseline.ended or expected is None:
-        return False
-    return expected - len(baseline.keys) >= Epoch("", [baseline], 1).batch
+        return 0
+    lost, sizes = max(expected - len(baseline.keys), 0), baseline.sizes
+    least = float(Epoch("", [baseline], 1).batch)
+    if len(set(sizes[:-1].tolist())) > 1:  # packs, of which an unfinished one is seldom large
+        least = min(least, 2 * float(sizes.mean()))
+    elif len(sizes) > 2 and sizes[-1] < sizes[0]:  # it keeps its short batch
+        least = 1
+    return lost if lost >= least else 0
 
 
 def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:

@@ -12,6 +12,8 @@ from loaderproof._audit.data import AuditData, Epoch
 from loaderproof_reports._text import listing
 
 _SAME = "every epoch has the same order"
+ENOUGH_EPOCHS = 20
+"""With these, even two files that are shuffled whole keep their order only once in a million audits."""
 _MOST_COMPARED = 20
 _NEW = "each epoch has another order"
 
@@ -39,7 +41,8 @@ def needs_more_epochs(data: AuditData) -> bool:
     """A few samples, or a few files that are shuffled whole, may come in one order twice by chance."""
     if (surprise := _frozen(data)) is None or not _why_shuffled(Samples(data)):
         return False
-    return data.traits.order != "shuffled" or surprise < CERTAIN
+    enough = sum(len(run) - 1 for run in data.further) >= ENOUGH_EPOCHS
+    return not enough and (data.traits.order != "shuffled" or surprise < CERTAIN)
 
 
 def _frozen(data: AuditData) -> float | None:
@@ -105,13 +108,14 @@ def _between_epochs(samples: Samples) -> Verdict:
         return unchecked("SEED-03", f"{_SAME}, but an iterator cannot know which epoch it is")
     if _maybe_endless(data):
         return unchecked("SEED-03", "it begins alike each time, which is no fault if the stream is endless")
-    if not (surprise := _frozen(data)):
+    if not _frozen(data):
         return unchecked("SEED-03", "there are too few samples to have two orders")
     if not (why := _why_shuffled(samples)):
         return _unshuffled(data)
-    if not data.longer and (data.traits.order != "shuffled" or surprise < CERTAIN):
+    if not data.longer and needs_more_epochs(data):
         return unchecked("SEED-03", "two epochs have the same order, which may be chance")
     fix = "make a new order for each epoch, from the seed and the epoch that a set_epoch(epoch) gives"
+    fix += _lost_counter(data)
     if data.traits.set_epoch:
         fix = f"set_epoch was called and changed nothing: {_use_the_epoch(data)}"
     return failed("SEED-03", f"{_SAME}, although {why}", fix, _epochs(samples, pairs[0]))
@@ -181,11 +185,22 @@ def _same_shards(samples: Samples) -> str:
     return "; each rank keeps its samples, so shuffle before the split if they are to mix" * bool(kept)
 
 
+def _lost_counter(data: AuditData) -> str:
+    note = (
+        "; a counter or a generator that advances in a worker is lost with that worker's copy of the "
+        "dataset, so set the epoch from the main process or keep the workers"
+    )
+    return note * bool(data.traits.workers and not data.traits.indexed)
+
+
 def _use_the_epoch(data: AuditData) -> str:
-    note = ", and note that persistent workers keep their old copy of the dataset"
+    note = (
+        ", and note that persistent workers keep their old copy of the dataset unless its epoch is in "
+        "shared memory"
+    )
     return (
         "pass the call on to any sampler or dataset within, and put the epoch into the shuffle's seed"
-        + note * (not data.traits.indexed)
+        + note * (not data.traits.indexed or any("dataset" in place for place in data.traits.set_epoch))
     )
 
 
@@ -216,6 +231,10 @@ def _why_shuffled(samples: Samples) -> str:
         return "it is set to shuffle"
     if traits.own_set_epoch and traits.order == "unknown" and _scrambled(data, first):
         return "its ids are shuffled and it has a set_epoch"
+    if data.options.with_replacement and (
+        _scrambled(data, first) or (data.reseeded and shared_order(first, data.reseeded) is None)
+    ):
+        return "it samples at random"
     if data.recorded is not None:
         return ""
     for other, why in ((data.runs[-1][0], "another run"), (data.reseeded, "another seed")):
@@ -281,7 +300,9 @@ def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
 
 
 def _frozen_in_a_job(samples: Samples, one: Epoch, other: Epoch) -> Verdict:
-    fix = "make a new order for each epoch: do not seed the shuffle alike each time"
+    fix = "make a new order for each epoch: do not seed the shuffle alike each time" + _lost_counter(
+        samples.data
+    )
     if places := samples.data.traits.set_epoch:
         fix = f"call {_calls(places)} before each epoch"
         if len({each.ranks[0].label for each in (one, other)} - {None}) > 1:

@@ -51,6 +51,11 @@ def check(samples: Samples) -> Iterator[Verdict]:
         lineages.append(judged.lineage)
 
 
+def _layout(epoch: Epoch) -> tuple[int, int | None, int]:
+    """What decides which samples a step holds."""
+    return epoch.world_size, epoch.ranks[0].traits.batch_size, len(epoch.ranks[0].streams())
+
+
 class _Restart:
     def __init__(
         self,
@@ -68,16 +73,7 @@ class _Restart:
         # A loop may read and discard the batches that it has done.
         skipped = max((start[0].ranks[0].trained_at or 1) - 1 - self.ahead, 0)
         self.first, self.rest = start[0].between(skipped), start[1:]
-        self.resized = (
-            len(
-                {
-                    (epoch.world_size, epoch.ranks[0].traits.batch_size, len(epoch.ranks[0].streams()))
-                    for epoch in every
-                    if epoch.size
-                }
-            )
-            > 1
-        )
+        self.resized = len({_layout(epoch) for epoch in every if epoch.size}) > 1
         wholes = [epoch for epoch in every if epoch.whole and epoch.size and not epoch.ranks[0].resumed]
         # Those of the first start are beyond the reach of a wrong resume.
         self.wholes = [epoch for epoch in wholes if epoch in starts[0]] or [
@@ -275,9 +271,7 @@ class _Restart:
     def _in_epoch(self, cut: Cut) -> Verdict:
         first, before = self.first, cut.before
         since = cut.epoch.ranks[0].resumed_at
-        resized = first.world_size != before.world_size or len(first.ranks[0].streams()) != len(
-            before.ranks[0].streams()
-        )
+        resized = first.size > 0 and _layout(first) != _layout(before)
         id = "ELASTIC-03" if resized and not since else "CKPT-03" if 0 < since < cut.step else "CKPT-01"
         what = f"{self.name} resumes at step {cut.step:,} of {cut.epoch.title}"
         full, closed = self._full(), first.whole or bool(self.rest)
@@ -323,7 +317,10 @@ class _Restart:
             )
         how, fix = diagnose(found, first, cut.epoch, cut.step, cut.lineage[: cut.index], since)
         if resized and 0 not in positions(first, cut.epoch) and not whole_epoch:
-            how, fix = "the number of ranks or workers has changed", continuity.RESIZED
+            how, fix = (
+                "the world size, the batch size or the number of workers has changed",
+                continuity.RESIZED,
+            )
         evidence = self.samples.picture(first, repeated=found.repeated_keys, lost=found.lost_keys)
         return failed(id, f"{what}, but {found.described(self.samples)}: {how}", fix, evidence)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from loaderproof._audit.checkers import check
-from loaderproof._audit.checkers.order import needs_another_seed, needs_more_epochs
+from loaderproof._audit.checkers.order import ENOUGH_EPOCHS, needs_another_seed, needs_more_epochs
 from loaderproof._audit.data import AuditData, Epoch, RecordedEpoch, ShowProgress, field_digests
 from loaderproof._audit.factory.ranks import run_ranks
 from loaderproof._audit.factory.resuming import ResumeRuns
@@ -32,8 +32,6 @@ from loaderproof._remote.audit.recording.log import PATTERN
 from loaderproof._util.errors import UsageError
 from loaderproof_reports._text import count, nearest
 
-# With these, even two files that are shuffled whole keep their order only once in a million audits.
-_MORE_EPOCHS = 20
 # Not the next seed, which many samplers give to the next epoch.
 _SEED_STEP = 1000
 _FURTHER_SECONDS = 60.0
@@ -135,7 +133,7 @@ class FactoryRuns:
             data.reseeded = epochs[0] if epochs else None
         if needs_more_epochs(data):
             steps = min(options.max_batches or 10**9, 8 * max(options.workers, 1))
-            run = replace(usual, title="more epochs", epochs=_MORE_EPOCHS + 1, max_batches=steps)
+            run = replace(usual, title="more epochs", epochs=ENOUGH_EPOCHS + 1, max_batches=steps)
             data.longer, _ = self._aside(run)
 
     def _on_other_nodes(self, usual: Run, several: int) -> int:

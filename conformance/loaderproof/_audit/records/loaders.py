@@ -29,8 +29,7 @@ def by_loader(files: Sequence[RecordFile]) -> dict[str, list[RecordFile]]:
 def _matched(files: Sequence[RecordFile]) -> list[list[RecordFile]]:
     processes: dict[Hashable, list[RecordFile]] = defaultdict(list)
     for file in sorted(files, key=lambda file: file.header.started):
-        header = file.header
-        processes[header.launch, header.rank, header.world_size, header.pid].append(file)
+        processes[file.header.rank, file.header.process].append(file)
     groups: list[list[RecordFile]] = []
     for own in processes.values():
         pairs = [

@@ -31,7 +31,7 @@ class Header(BaseModel):
     launch: str = ""
     started: float = Field(allow_inf_nan=False)
     id: str | None
-    pid: int = 0
+    process: str = ""
     local_rank: int | None = None
     watched: bool = False
     options: dict[str, Any] = Field(default_factory=dict)

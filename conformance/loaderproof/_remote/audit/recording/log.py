@@ -42,7 +42,6 @@ class Log:
             "restart": restart,
             "launch": launch,
         }
-        who["pid"] = os.getpid()
         who["local_rank"] = int(local) if (local := os.environ.get("LOCAL_RANK", "")).isdecimal() else None
         self.write({"schema": SCHEMA, "format": FORMAT, **who, "started": time.time(), **more})
 

@@ -40,6 +40,7 @@ class Watcher:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
+        self._process = os.urandom(8).hex()  # in a container, each start may have the same pid
         self.roles = Roles(self.folder)
         self.lengths: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         """What `len` last told the job. The watcher never calls a `__len__` that may shuffle or read."""
@@ -69,7 +70,7 @@ class Watcher:
         more: dict[str, Any] = {}
         if options.get("replicas", 1) > 1 or options.get("with_replacement"):
             more = {"field_steps": _MORE_FIELD_STEPS, "field_samples": 4096}
-        header = {"watched": True, "options": options}
+        header = {"watched": True, "process": self._process, "options": options}
         id = import_named(id) if names_function(id) else id
         return Settings(id=id, tokens=options.get("tokens"), guess=True, header=header, **more)
 
