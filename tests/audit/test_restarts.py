@@ -36,7 +36,7 @@ def job(save, stop, fault="", how="torch", backward=True, size=SIZE):
         if resumed := os.path.exists("saved"):
             read = {"torch": torch.load, "json": lambda name: json.loads(Path(name).read_text())}
             first, done = read[how]("saved") if how in read else json.loads(os.read(os.open("saved", 0), 99))
-            sampler.seed = int(fault == "another order")
+            sampler.seed = int(fault == "another order" or (fault == "one rank" and rank == 1))
             wrong = {
                 "from the start": 0,
                 "accumulation": done // 2,
@@ -103,6 +103,7 @@ def test_work_since_the_checkpoint_is_redone_by_right(tmp_path, fault, how):
         ("accumulation", 20, "CKPT-01", "gradient accumulation"),
         ("prefetched", 17, "CKPT-01", "loses 16 samples"),
         ("another order", 18, "CKPT-01", "it goes on in another order"),
+        ("one rank", 18, "CKPT-01", "rank 0 goes on with new samples, but rank 1 does not"),
         ("next epoch", 16, "CKPT-01", "goes on with the next epoch and loses 64 samples"),
         ("epoch forgotten", 16, "CKPT-01", "in the order of an earlier epoch"),
         ("epoch forgotten", 24, "CKPT-04", "replays the order of start 1, epoch 0"),
@@ -148,6 +149,28 @@ def test_loss_shows_with_no_checkpoint_seen_but_not_in_a_damaged_record(tmp_path
     file.write_bytes(file.read_bytes()[:-5])
     assert_finds(tmp_path, {})
     assert "part of their records is missing" in verdicts(tmp_path, "not_run")["CKPT-01"]
+
+
+def test_a_stream_whose_only_whole_epochs_are_short(tmp_path):
+    class Stream(IterableDataset):
+        epoch = skip = 0
+
+        def __iter__(self):
+            return ({"id": id} for id in random.Random(self.epoch).sample(range(SIZE), SIZE)[self.skip :])
+
+    def run(rank, world_size):
+        loader = DataLoader(stream := Stream(), BATCH)
+        stream.skip = torch.load("saved") if os.path.exists("saved") else 0
+        for stream.epoch in range(EPOCHS):
+            for step, _ in enumerate(loader, 1):
+                train()
+                if step == 9 and not stream.skip:
+                    return torch.save(step * BATCH, "saved")
+        return None
+
+    start(tmp_path, run, 1)
+    start(tmp_path, run, 1)
+    assert_finds(tmp_path, {"CKPT-04": "loses 36 of its 96 samples"})
 
 
 class Endless(IterableDataset):

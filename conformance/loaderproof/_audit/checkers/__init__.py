@@ -24,6 +24,8 @@ from loaderproof._spec.audit import ALL_REQUIREMENTS
 
 __all__ = ["Verdict", "check"]
 
+_OF_SHARDS = ("SHARD-01", "SHARD-11", "SEED-06")
+
 
 def check(data: AuditData) -> list[Verdict]:
     if data.shortage:
@@ -115,9 +117,14 @@ def _without_echoes(verdicts: list[Verdict]) -> list[Verdict]:
     """A finding that only follows from another must not name a fix of its own."""
     faults = {(verdict.requirement, verdict.check): verdict for verdict in verdicts if verdict.failed}
     if cause := faults.get(("SHARD-01", "nodes")):
-        echoes = [each for each in faults.values() if each.requirement in ("SHARD-01", "SHARD-11", "SEED-06")]
+        echoes = [each for each in faults.values() if each.requirement in _OF_SHARDS]
     elif cause := next((each for each in faults.values() if each.check.endswith("later-epochs")), None):
         echoes = [each for each in faults.values() if each.check == "loss" or each.requirement == "CORE-04"]
+    elif cause := next((each for each in faults.values() if each.check.startswith("start-")), None):
+        start = f"({cause.check.replace('-', ' ')}, "
+        echoes = [
+            each for each in faults.values() if each.requirement in _OF_SHARDS and start in each.message
+        ]
     else:
         return verdicts
     return [

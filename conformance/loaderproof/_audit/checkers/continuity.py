@@ -23,6 +23,10 @@ RESTORE_EPOCH = (
     "restore the epoch, or the state of the shuffle's generator, with the checkpoint; set_epoch must be "
     "given the number of the epoch in the whole job, and not in this start"
 )
+EVERY_RANK = (
+    "save the state of every rank and give each rank its own back, with the seed; the state of rank 0 is "
+    "not that of the others"
+)
 SKIP_ONCE = (
     "the batches that a resume skips are skipped in later epochs too; reset the position once the resumed "
     "epoch has begun"
@@ -105,6 +109,29 @@ def positions(after: Epoch, earlier: Epoch) -> list[int]:
     return found
 
 
+def _unlike_ranks(after: Epoch, epoch: Epoch, step: int) -> str:
+    """How the ranks differ in their resume, if they do."""
+    if (
+        after.world_size < 2
+        or after.world_size != epoch.world_size
+        or after.tokens
+        or epoch.repeats >= epoch.batch * epoch.world_size
+    ):
+        return ""
+    before = epoch.between(0, step).keys
+    again = {each.rank: int(np.isin(each.keys, before).sum()) for each in after.ranks}
+    right, wrong = (
+        [rank for rank, n in again.items() if not n],
+        [rank for rank, n in again.items() if n >= 2 * after.batch],
+    )
+    if right and wrong:
+        return f"rank {right[0]} goes on with new samples, but rank {wrong[0]} does not"
+    one, other = (
+        (each.keys[:_HEAD] for each in after.ranks[:2]) if len(after.ranks) > 1 else (before, before[:0])
+    )
+    return "the ranks go on with the same samples" * (len(one) > 0 and np.array_equal(one, other))
+
+
 def diagnose(
     found: Mismatch, after: Epoch, epoch: Epoch, step: int, older: Sequence[Epoch], since: int = 0
 ) -> tuple[str, str]:
@@ -143,6 +170,8 @@ def diagnose(
                 "rank's samples for those of all"
             )
         return f"it goes back {count(step - at, 'batch')}, to step {at:,}", fix
+    if how := _unlike_ranks(after, epoch, step):
+        return how, EVERY_RANK
     if any(positions(after, each) for each in older if not positions(epoch, each)):
         return "it goes on in the order of an earlier epoch", RESTORE_EPOCH
     if found.lost and not found.repeated:

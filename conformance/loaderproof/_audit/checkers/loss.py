@@ -175,5 +175,6 @@ def likely_fix(data: AuditData, epoch: Epoch, share: float, displaced: bool) -> 
         other = data.options.via.capitalize() if data.options.via else "the sampler or the framework"
         return f"the data is sharded twice; split it by rank either yourself or through {other}, not both"
     return (
-        "make the shards of all ranks and workers add up: look for a second split, or files that none takes"
+        "make the shards of all ranks and workers add up: look for a second split, files that none takes, "
+        "or a wrong bound at the end of a shard or file"
     )

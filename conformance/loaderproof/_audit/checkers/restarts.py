@@ -79,6 +79,7 @@ class _Restart:
         self.wholes = [epoch for epoch in wholes if epoch in starts[0]] or [
             e for e in wholes if e.size == max(w.size for w in wholes)
         ]
+        self.unspoilt = any(epoch in starts[0] for epoch in self.wholes)
         self.limits = {
             epoch.steps
             for each in starts
@@ -250,12 +251,13 @@ class _Restart:
         last = self.lineages[-1][-1]
         return 2 * last.tokens // max(last.size, 1) or 1
 
-    def _short(self, epoch: Epoch, id: str) -> Verdict | None:
-        if (
-            (full := self._full()) is None
-            or not epoch.whole
-            or full[0] - amount(epoch) < max(full[1], epoch.world_size)
-        ):
+    def _short(self, epoch: Epoch, id: str, at_least: int = 0) -> Verdict | None:
+        """`at_least` is the size of the resumed epoch, which shows it if all later ones are short."""
+        if (full := self._full()) is None or not epoch.whole:
+            return None
+        if at_least - full[0] >= max(full[1], remainder(epoch)):
+            full = at_least, full[1]
+        if full[0] - amount(epoch) < max(full[1], epoch.world_size):
             return None
         found = (
             f"{epoch.title} follows a resume, and loses {full[0] - amount(epoch):,} of its "
@@ -298,6 +300,10 @@ class _Restart:
         countable = self._countable(cut)
         found = self._by_samples(cut, closed) if countable else self._by_sequence(cut, closed)
         if not found:
+            if full is not None and amount(before) + amount(first) - full[0] >= max(
+                full[1], remainder(first)
+            ):
+                full = None  # the epochs that it was taken from are short
             if countable and closed and full is not None:
                 return passed(id, f"{what}, and the epoch has no sample lost or repeated")
             if cut.step in positions(first, cut.epoch):
@@ -397,6 +403,7 @@ class _Restart:
         lost = repeated = 0
         if closed and first.whole and (full := self._full()) is not None:
             short = full[0] - amount(before) - amount(first)
+            short = short if self.unspoilt else max(short, 0)
             lost, repeated = (
                 (max(short, 0), max(-short, 0)) if abs(short) >= max(full[1], first.world_size) else (0, 0)
             )
@@ -424,8 +431,9 @@ class _Restart:
 
     def later_epochs(self, judged: _Judged) -> Verdict | None:
         done = [epoch for epoch in judged.lineage if epoch not in self.rest]
+        resumed = amount(done[-1]) if done and done[-1].ranks[0].resumed_at else 0
         for epoch in self.rest:
-            if short := self._short(epoch, "CKPT-04"):
+            if short := self._short(epoch, "CKPT-04", resumed):
                 return short
             if (old := self._replayed(epoch, done)) is not None and old is not self.first:
                 found = f"{epoch.title} follows a resume, and replays the order of {old.title}"

@@ -10,7 +10,7 @@ from loaderproof._remote.audit.identity.values import fields_of, is_scalar, plai
 
 WINDOW = 16
 """Tokens in a run. A row has no stable identity, but so long a run nearly has."""
-_FIRST_STRIDE = 4
+_FIRST_STRIDE = 1
 _LAST_STRIDE = 256
 _RUNS_PER_STRIDE = 2**18
 _ODD = np.uint64(0x9E3779B97F4A7C15)

@@ -1,5 +1,6 @@
 """Write a record: what one loader delivered on one rank, a line at a time. docs/formats.md describes it."""
 
+import functools
 import itertools
 import json
 import os
@@ -15,6 +16,11 @@ FORMAT = "loaderproof record"
 PATTERN = "*.rank*.restart*.jsonl"
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=int).encode
+
+
+@functools.lru_cache(maxsize=64)
+def _template(number: int, size: int) -> bytes:
+    return f"[{number},[{','.join(['%d'] * size)}]]\n".encode()
 
 
 class Log:
@@ -55,12 +61,12 @@ class Log:
         """A job pays for this at every step, and the two usual kinds of id are twice as fast by hand."""
         try:
             if ids and type(ids[0]) is int:
-                listed = ("%d," * len(ids) % tuple(ids))[:-1]
+                line = _template(number, len(ids)) % tuple(ids)
             else:
-                listed = ",".join(map(encode_basestring_ascii, ids))
+                line = f"[{number},[{','.join(map(encode_basestring_ascii, ids))}]]\n".encode()
         except TypeError:
-            listed = _encode(ids)[1:-1]
-        self._append(f"[{number},[{listed}]]\n".encode())
+            line = f"{_encode([number, ids])}\n".encode()
+        self._append(line)
 
     def write(self, entry: object) -> None:
         self._append(f"{_encode(entry)}\n".encode())

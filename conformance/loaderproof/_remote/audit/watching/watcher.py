@@ -135,6 +135,7 @@ class Iteration:
     def __init__(self, watcher: Watcher, loader: Any, id: Any) -> None:
         self._watcher, self._id, self._loader = watcher, id, weakref.ref(loader)
         self._traits = traits_of(loader)
+        self._is_grad_enabled = sys.modules["torch"].is_grad_enabled
         self._serial = next(watcher.serials)
         self._role, self._space = watcher.roles.of(loader, self._traits)
         self._length, self._label = library_length(loader), epoch_label(loader)
@@ -159,7 +160,7 @@ class Iteration:
         self._watcher.latest = self
         if not self._trained:
             self._watcher.untrained[self] = None
-            self._with_gradients = sys.modules["torch"].is_grad_enabled()
+            self._with_gradients = self._is_grad_enabled()
 
     def end(self) -> None:
         if not self._over:
