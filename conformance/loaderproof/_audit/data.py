@@ -222,6 +222,11 @@ class Epoch:
         return counted([each.keys for each in self.ranks])
 
     @property
+    def uneven_batches(self) -> bool:
+        """Apart from each worker's last, as when they are cut by length."""
+        return any(len(set(each.sizes[: -len(each.streams())].tolist())) > 1 for each in self.ranks)
+
+    @property
     def repeats(self) -> int:
         return self.size - len(self.tally[0])
 

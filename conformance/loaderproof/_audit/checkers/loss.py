@@ -123,6 +123,11 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
         return passed(id, f"none of the {count(expected, 'sample')} {measure} is lost")
     if len({each.steps for each in epoch.ranks}) > 1:
         return unchecked(id, f"{found} are lost, which is the usual remainder only once the steps are equal")
+    if epoch.uneven_batches:
+        causes = (
+            "either unfinished batches are dropped at the end, or the packer drops samples that do not fit"
+        )
+        return unchecked(id, f"{found} are lost{place}; {causes}")
     return passed(id, f"no loss but the usual remainder: it drops {found}{place}", notable=True)
 
 

@@ -431,7 +431,8 @@ class _Restart:
 
     def later_epochs(self, judged: _Judged) -> Verdict | None:
         done = [epoch for epoch in judged.lineage if epoch not in self.rest]
-        resumed = amount(done[-1]) if done and done[-1].ranks[0].resumed_at else 0
+        joined_last = self.data.identified and done and done[-1].ranks[0].resumed_at
+        resumed = len(done[-1].tally[0]) if joined_last else 0
         for epoch in self.rest:
             if short := self._short(epoch, "CKPT-04", resumed):
                 return short

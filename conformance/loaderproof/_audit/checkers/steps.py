@@ -47,7 +47,7 @@ def _equal_steps(data: AuditData, epoch: Epoch) -> Verdict:
             "give every rank as many batches: pad or drop to one count, as DistributedSampler does, "
             "or end the epoch on all ranks when the first runs out"
         )
-        if any(len(set(each.sizes[: -len(each.streams())].tolist())) > 1 for each in epoch.ranks):
+        if epoch.uneven_batches:
             fix = (
                 "each rank cuts its own shard into batches of varying size; form the batches before they "
                 "are dealt to the ranks, and pad or drop them to a multiple of the ranks, or end the epoch "
