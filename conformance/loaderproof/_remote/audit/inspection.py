@@ -134,7 +134,11 @@ def traits_of(loader: object) -> Traits:
     if (inner := torch_loader(loader)) is not None:
         data = sys.modules["torch.utils.data"]
         indexed = not isinstance(inner.dataset, data.IterableDataset)
-        size = inner.batch_size or attribute(inner.batch_sampler, "batch_size")
+        # A batch sampler may wrap another, as the one does with which Accelerate skips batches.
+        samplers = (part for path, part in parts(inner).items() if path.endswith(".batch_sampler"))
+        size = inner.batch_size or next(
+            filter(None, (attribute(each, "batch_size") for each in samplers)), None
+        )
         batched = inner.batch_sampler is not None
         facts |= {"torch": True, "indexed": indexed, "size": length(inner.dataset) if indexed else None}
         facts |= {"collated": batched and inner.collate_fn is data.default_collate}
