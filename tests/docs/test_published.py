@@ -9,7 +9,7 @@ from tests.docs.manual import ROOT
 
 PUBLISHED = ROOT / "reports" / "published"
 # The other front ends of the reference may have rows too.
-LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")} - {"energon"}
+LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")}
 
 
 def test_the_readme_shows_the_published_table():

@@ -1,4 +1,4 @@
-"""With repeat=False, a resumed loader delivers the rest of the epoch and then a whole further one."""
+"""With repeat=False, a resumed loader runs on into the next epoch, which also shifts the later ones."""
 
 import tempfile
 from pathlib import Path

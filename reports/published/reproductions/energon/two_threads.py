@@ -32,12 +32,12 @@ def build(workers, rank=0, ranks=1, seed=0):
     return get_savable_loader(get_train_dataset(folder, **shuffling, **options))
 
 
-def slowly(self, sample):
+def encode_sample(self, sample):
     time.sleep(0.05)
     return sample
 
 
-Numbers.encode_sample = stateless(slowly)
+Numbers.encode_sample = stateless(encode_sample)
 with ThreadPoolExecutor(2) as pool:
     errors = [future.exception() for future in [pool.submit(list, build(0)) for _ in range(2)]]
 if any(errors):
