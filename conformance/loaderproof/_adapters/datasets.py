@@ -12,6 +12,8 @@ from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torchdata.stateful_dataloader import StatefulDataLoader
 
+from loaderproof._adapters.corpora import corpus_setups
+from loaderproof._adapters.datasets_packing import packed_dataset, stack_rows
 from loaderproof._adapters.files import contents, written
 from loaderproof._adapters.states import FROM_STATEFUL, RESUMING, STATEFUL_LIMITS
 from loaderproof._adapters.torch_map import from_torch, seed_process
@@ -44,15 +46,26 @@ class Datasets(Adapter):
         # A buffer that holds all the data is refilled with the same samples, if the shuffle has a seed.
         if setup.shuffle and (len(setup.source) > _SHUFFLE_BUFFER or setup.seed is None):
             limits |= dict.fromkeys(RESUMING, _STATE_DICT)
+        if setup.packing:
+            limits |= dict.fromkeys(("PACK-06", "PACK-07"), STATEFUL_LIMITS["ELASTIC-04"])
+        if setup.packing and setup.shuffle:
+            limits["PACK-04"] = _STATE_DICT
         return Promises(
-            features=WRAPPER_FEATURES | {"file_sizes", "filter", "evaluation", "timed"},
+            features=WRAPPER_FEATURES
+            | {"file_sizes", "filter", "evaluation", "timed"}
+            | ({"packing", "endless"} if setup.packing else set()),
             shuffle_buffer=_SHUFFLE_BUFFER,
-            guarantees=TIMEOUT_GUARANTEE | dict.fromkeys(RESUMING, _STATE_DICT),
+            guarantees=TIMEOUT_GUARANTEE | dict.fromkeys((*RESUMING, "PACK-04"), _STATE_DICT),
             limits=limits | {"ELASTIC-04": STATEFUL_LIMITS["ELASTIC-04"]},
             inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04") | FROM_STATEFUL,
         )
 
     def prepare(self, setup: Setup) -> None:
+        if setup.packing:
+            for corpus in corpus_setups(setup).values():
+                corpus.workdir.mkdir()
+                self.prepare(corpus)
+            return
         for path, samples in contents(setup):
             table = pyarrow.Table.from_pylist(samples)
             with pyarrow.ipc.new_stream(f"{path}.arrow", table.schema) as writer:
@@ -60,10 +73,11 @@ class Datasets(Adapter):
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:
         seed_process(setup)
-        files, cache = written(setup, ".arrow"), str(setup.workdir / "cache")
-        dataset = load_dataset("arrow", data_files=files, split="train", streaming=True, cache_dir=cache)
-        if setup.shuffle:
-            dataset = dataset.shuffle(seed=setup.seed)
+        if setup.packing:
+            mixed = packed_dataset(setup, list(map(_streamed, corpus_setups(setup).values())))
+            packed = StatefulDataLoader(mixed, **loader_arguments(setup) | {"collate_fn": stack_rows})
+            return StatefulReader(packed, setup).resumed(setup, states)
+        dataset = _streamed(setup)
         if setup.filter is not None:
             dataset = dataset.filter(setup.filter)
         if not setup.tuned:
@@ -78,3 +92,9 @@ class Datasets(Adapter):
         # set_epoch reorders the files even of a dataset that was never shuffled.
         reader = StatefulReader(loader, setup, dataset.set_epoch if setup.shuffle else None)
         return reader.resumed(setup, states)
+
+
+def _streamed(setup: Setup) -> Any:
+    files, cache = written(setup, ".arrow"), str(setup.workdir / "cache")
+    dataset = load_dataset("arrow", data_files=files, split="train", streaming=True, cache_dir=cache)
+    return dataset.shuffle(seed=setup.seed) if setup.shuffle else dataset

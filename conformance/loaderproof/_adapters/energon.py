@@ -1,7 +1,6 @@
 """Megatron Energon's savable loader over a prepared WebDataset, one pass of it for each epoch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,21 +8,26 @@ from typing import Any
 import webdataset as wds
 from megatron.energon import (
     Cooker,
-    Sample,
     SkipSample,
     TaskEncoder,
     WorkerConfig,
-    basic_sample_keys,
     get_savable_loader,
     get_train_dataset,
     get_val_dataset,
     reraise_exception,
     stateless,
 )
-from megatron.energon.edataclass import edataclass
 from megatron.energon.flavors import BaseWebdatasetFactory
 from torch.utils.data import default_collate
 
+from loaderproof._adapters.corpora import corpus_setups
+from loaderproof._adapters.energon_packing import (
+    PACKING_BUFFER,
+    PackingEncoder,
+    metadataset,
+    write_metadataset,
+)
+from loaderproof._adapters.energon_samples import Batch, Record, cook
 from loaderproof._adapters.files import contents, written
 from loaderproof._adapters.states import RESIZING, RESUMING, own_state
 from loaderproof._adapters.torch_map import RESOURCE_LIMITS, from_torch
@@ -39,24 +43,8 @@ _SHUFFLE_BUFFER = 100  # and the length of a slice of a file, as all through its
 _CRUDE_DATASET = "__module__: megatron.energon\n__class__: CrudeWebdataset\n"
 
 
-@edataclass
-class Record(Sample):  # type: ignore[misc]
-    value: Any
-
-
-@dataclass
-class Batch:
-    """A dataclass, as in its docs. torch would convert the contents of a list or a dict."""
-
-    value: Any
-
-
-def _cook(crude: Any) -> Record:
-    return Record(**basic_sample_keys(crude), value=crude["json"])
-
-
 class Encoder(TaskEncoder):  # type: ignore[misc]
-    cookers = (Cooker(stateless(_cook)),)
+    cookers = (Cooker(stateless(cook)),)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -92,15 +80,33 @@ class Energon(Adapter):
         if setup.start_method != "fork":
             raise Unsupported("Energon always forks its workers")
         return Promises(
-            features={"filter", "drop_last", "collate", "evaluation", "endless", "file_sizes", "mesh"},
+            features={
+                "filter",
+                "drop_last",
+                "collate",
+                "evaluation",
+                "endless",
+                "file_sizes",
+                "mesh",
+                "packing",
+            },
             shuffle_buffer=_SHUFFLE_BUFFER,
             resume_after_last_step="next",
-            guarantees=dict.fromkeys(RESUMING, f"{DOCS}/basic/save_restore.html"),
-            limits=RESOURCE_LIMITS | dict.fromkeys(("CKPT-06", "MESH-05", *RESIZING), _SAME_PARAMETERS),
+            guarantees=dict.fromkeys((*RESUMING, "PACK-04"), f"{DOCS}/basic/save_restore.html"),
+            limits=RESOURCE_LIMITS
+            | dict.fromkeys(
+                ("CKPT-06", "MESH-05", "PACK-06", "PACK-07", "PACK-08", *RESIZING), _SAME_PARAMETERS
+            ),
             inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04"),
         )
 
     def prepare(self, setup: Setup) -> None:
+        if setup.packing:
+            for corpus in corpus_setups(setup).values():
+                corpus.workdir.mkdir()
+                self.prepare(corpus)
+            write_metadataset(setup)
+            return
         for path, samples in contents(setup):
             with open(f"{path}.tar", "wb") as file, wds.TarWriter(file) as writer:
                 for index, sample in enumerate(samples):
@@ -126,8 +132,11 @@ class Energon(Adapter):
             "batch_drop_last": setup.drop_last,
             "task_encoder": Encoder(setup),
         }
-        if setup.shuffle or setup.endless:
-            shuffling = dict.fromkeys(("shuffle_buffer_size", "max_samples_per_sequence"), _SHUFFLE_BUFFER)
+        shuffling = dict.fromkeys(("shuffle_buffer_size", "max_samples_per_sequence"), _SHUFFLE_BUFFER)
+        if setup.packing:
+            options |= {"task_encoder": PackingEncoder(setup), "packing_buffer_size": PACKING_BUFFER}
+            dataset = get_train_dataset(metadataset(setup), repeat=setup.endless, **shuffling, **options)
+        elif setup.shuffle or setup.endless:
             dataset = get_train_dataset(setup.workdir, repeat=setup.endless, **shuffling, **options)
         else:
             dataset = get_val_dataset(setup.workdir, **options)

@@ -11,6 +11,7 @@ from typing import Any
 
 import grain
 
+from loaderproof._adapters.grain_packing import packed_dataset
 from loaderproof._adapters.states import RESIZING, own_state
 from loaderproof._adapters.tuning import TUNING_FEATURES, StackedGroups
 from loaderproof._contract import Adapter, Promises, Setup, Unsupported
@@ -46,6 +47,8 @@ class GrainReader:
         if setup.timed:  # 16 threads by default, and none, as it advises, for data in memory
             reading = grain.ReadOptions(0, 0) if setup.in_memory else grain.ReadOptions()
         processes = grain.MultiprocessingOptions(workers)
+        if setup.packing:
+            return iter(packed_dataset(setup, reading).mp_prefetch(processes))
         dataset = self.dataset.repeat() if setup.endless else one_epoch(self.dataset, number)
         if setup.any_layout:
             return grain.experimental.ElasticIterator(
@@ -120,7 +123,7 @@ class Grain(Adapter):
         return Promises(
             features=TUNING_FEATURES
             | {"filter", "drop_last", "collate", "evaluation", "endless", "any_layout", "processes"}
-            | {"timed", "in_memory"},
+            | {"timed", "in_memory", "packing"},
             tail="drop" if setup.any_layout else "keep",
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             worker_kind="process" if in_processes(setup) else "thread",
@@ -133,6 +136,8 @@ class Grain(Adapter):
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> GrainReader:
+        if states is not None and len(states) != setup.world_size and setup.packing:
+            raise Unsupported("Grain's ElasticIterator, which changes the world size, does not take a packer")
         if states is not None and len(states) != setup.world_size and not setup.any_layout:
             raise Unsupported("Grain changes its world size with an ElasticIterator, which any_layout checks")
         state = None if states is None else own_state(setup, states)

@@ -18,8 +18,10 @@ from typing import Any
 
 from zephon import Dataset, Pipeline, StaticMixtureWorkSource
 
+from loaderproof._adapters.corpora import write_json_lines
 from loaderproof._adapters.files import contents, file_sizes
 from loaderproof._adapters.states import RESIZING, RESUMING
+from loaderproof._adapters.zephon_packing import packed_pipeline, stack_rows
 from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 
 DOCS = "https://datologyai.github.io/zephon"
@@ -53,14 +55,13 @@ class ZephonReader:
     def __init__(self, setup: Setup, state: Any) -> None:
         self.setup, self.pending = setup, state
         self.lanes = state["world"]["canonical_replicas"] if state else lanes_of(setup)
-        self.dataset = Dataset.from_path("samples", str(setup.workdir / "samples"))
         self.pipeline: Any = None
         self.items: Any = None
 
-    def build(self, number: int) -> Any:
+    def samples(self, number: int) -> Any:
         setup = self.setup
         work = StaticMixtureWorkSource(
-            [self.dataset],
+            [Dataset.from_path("samples", str(setup.workdir / "samples"))],
             {"samples": 1.0},
             chunk_size=chunk_size(len(setup.source)),
             seed=random.Random(f"{setup.seed or 0} {number}").getrandbits(31),
@@ -74,6 +75,11 @@ class ZephonReader:
         pipeline = pipeline.map_transform(Load(setup), parallelism=max(setup.workers, 1))
         if setup.batch_size and not setup.any_layout:
             pipeline = pipeline.batch(setup.batch_size, drop_last=setup.drop_last)
+        return pipeline
+
+    def build(self, number: int) -> Any:
+        setup = self.setup
+        pipeline = packed_pipeline(setup) if setup.packing else self.samples(number)
         return pipeline.options(
             runner="inline" if not setup.workers else "process" if in_processes(setup) else "threads",
             mp_context=get_context(setup.start_method if in_processes(setup) else "spawn"),
@@ -95,6 +101,8 @@ class ZephonReader:
             self.pipeline.restore(self.pending)
             self.pending = None
         self.items = items = iter(self.pipeline)
+        if self.setup.packing:
+            return map(stack_rows, items)
         if not (size := self.setup.batch_size):
             return (record.payload for record in items)
         if self.setup.any_layout:
@@ -131,14 +139,17 @@ class Zephon(Adapter):
         if not len(setup.source):
             raise Unsupported("there is no dataset without a file of samples")
         return Promises(
-            features={"filter", "drop_last", "evaluation", "endless", "any_layout", "file_sizes", "mesh"},
+            features={"filter", "drop_last", "evaluation", "endless", "any_layout", "file_sizes", "mesh"}
+            | {"packing", "token_shares"},
             shuffle_buffer=8 * max(file_sizes(setup)),  # the block size "auto"
             short_batches=lanes_of(setup),
             worker_kind="process" if in_processes(setup) else "thread",
             resume_after_end="nothing",
             guarantees={
-                **dict.fromkeys((*RESUMING, *RESIZING, "ELASTIC-07"), _CHECKPOINTS),
-                **dict.fromkeys(("SEED-01", "SEED-09"), f"{DOCS}/pipelines/how_pipelines_run.html"),
+                **dict.fromkeys((*RESUMING, *RESIZING, "ELASTIC-07", "PACK-04", "PACK-06"), _CHECKPOINTS),
+                **dict.fromkeys(
+                    ("SEED-01", "SEED-09", "PACK-08"), f"{DOCS}/pipelines/how_pipelines_run.html"
+                ),
                 "SHARD-01": _DISTRIBUTED,
             },
             limits={
@@ -152,6 +163,9 @@ class Zephon(Adapter):
         )
 
     def prepare(self, setup: Setup) -> None:
+        if setup.packing:
+            write_json_lines(setup)
+            return
         (folder := setup.workdir / "samples").mkdir()
         for path, samples in contents(setup):
             (folder / f"{Path(path).name}.jsonl").write_text("".join(f"{json.dumps(s)}\n" for s in samples))
