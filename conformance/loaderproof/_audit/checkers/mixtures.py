@@ -301,7 +301,7 @@ def _in_step(found: Sequence[_Sequence]) -> tuple[str, str] | None:
             places = [
                 np.argsort(np.argsort(each[:common], kind="stable")) for each in (one.numbers, other.numbers)
             ]
-            if np.corrcoef(np.array(places))[0, 1] > 0.95:
+            if np.min(np.corrcoef(np.array(places))) > 0.95:
                 fix = "give each source a seed of its own, as by adding its name or number to the seed"
                 return f"{one.source} come in the same shuffled order as {other.source}", fix
     return None
