@@ -21,7 +21,8 @@ def address(tmp_path_factory):
     rates = {"torch": 100, "mine": 900, "ceiling": 5000}
     runs = [timed(rates, day=day, noise=0.05, workers=(1, 2), every_metric=True) for day in range(2)]
     limited = checked(case("CORE-02", "unsupported", message="It always shuffles"), name="torch")
-    return write_report(save(folder, checked(lost_samples()), limited, *runs), folder).as_uri()
+    broken = checked(lost_samples(source="https://example.org/guide"))
+    return write_report(save(folder, broken, limited, *runs), folder).as_uri()
 
 
 @pytest.fixture(scope="module")
