@@ -237,3 +237,23 @@ def test_the_follower_misses_no_draw():
     data.seed_all(0)
     generators.set_globals(follower.used)
     assert data.generators() == now
+
+
+def test_persistent_workers_follow_a_replaced_sampler_and_send_writable_arrays():
+    dataset = Calling(lambda index: np.frombuffer(bytes([index]), np.uint8))
+    loader = DataLoader(dataset, 6, num_workers=1, persistent_workers=True, collate_fn=list)
+    list(loader)
+    loader.batch_sampler.sampler = [4, 2]
+    assert [(array[0], array.flags.writeable) for array in next(iter(loader))] == [(4, True), (2, True)]
+
+
+def test_a_stream_is_closed_when_its_epoch_is_left(tmp_path):
+    class Closing(td.IterableDataset):
+        def __iter__(self):
+            try:
+                yield from range(10**9)
+            finally:
+                (tmp_path / "closed").touch()
+
+    next(iter(DataLoader(Closing(), num_workers=1, prefetch_factor=1)))
+    assert (tmp_path / "closed").exists()

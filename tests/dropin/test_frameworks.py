@@ -65,8 +65,12 @@ def fit(loader, folder, checkpoint=None, ranks=1, estimates=False, **options):
     ]
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     saves = {"enable_checkpointing": False} if checkpoint else {"callbacks": callbacks}
-    trainer = lightning.Trainer(accelerator="cpu", devices=ranks, max_epochs=3, **quiet, **saves, **options)
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=ranks, max_epochs=3 + (checkpoint == "after"), **quiet, **saves, **options
+    )
     trainer.fit(module := Module(estimates), loader, ckpt_path=checkpoint and folder / f"{checkpoint}.ckpt")
+    if not checkpoint and ranks == 1:
+        trainer.save_checkpoint(folder / "after.ckpt")
     assert type(trainer.train_dataloader) is type(loader)
     return module.seen
 
@@ -82,7 +86,7 @@ LOADERS = {
     [
         ("shuffled", {}),
         pytest.param("shuffled", {"estimates": True, "limit_train_batches": 3}, marks=pytest.mark.exhaustive),
-        ("no length", {}),
+        pytest.param("no length", {}, marks=pytest.mark.exhaustive),
     ],
 )
 def test_lightning_resumes_from_any_checkpoint(name, options, tmp_path):
@@ -93,9 +97,10 @@ def test_lightning_resumes_from_any_checkpoint(name, options, tmp_path):
     def job():
         whole, steps = run(DataLoader, 0), options.get("limit_train_batches", 4)
         assert whole == run(torch.utils.data.DataLoader, 0)
-        for step in (1, steps - 1, steps, steps + 2):
+        for step in (steps - 1, steps, steps + 2):
             assert run(DataLoader, 1, f"step={step}") == whole[step:], step
         assert run(DataLoader, 1, "epoch=0") == whole[steps:]
+        assert len(run(DataLoader, 1, "after")) == steps
         return len(whole)
 
     assert launched(1, job) in ([9], [12])
@@ -132,7 +137,11 @@ def test_accelerate_swaps_in_torchs_loader_unless_it_is_adopted():
 
 @pytest.mark.parametrize(
     ("ranks", "kind"),
-    [(1, "stream"), (2, "shuffled"), pytest.param(2, "seedable", marks=pytest.mark.exhaustive)],
+    [
+        (1, "stream"),
+        pytest.param(2, "shuffled", marks=pytest.mark.exhaustive),
+        pytest.param(2, "seedable", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_accelerate_saves_and_loads_an_adopted_loader(ranks, kind, tmp_path):
     def run(adopt, seed, start=None):

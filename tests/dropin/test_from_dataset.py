@@ -93,3 +93,16 @@ def test_a_state_needs_the_same_sampler():
 def test_arguments_that_contradict_each_other(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         build(**options)
+
+
+def test_a_sampler_with_a_generator_keeps_its_own_count():
+    class Window(td.Sampler):
+        def __init__(self):
+            self.start, self.generator = 0, torch.Generator()
+
+        def __iter__(self):
+            self.start += 2
+            return iter([self.start - 2, self.start - 1])
+
+    loader = build(sampler=Window(), batch_size=2)
+    assert [list(loader) for _ in range(3)] == [[[0, 1]], [[2, 3]], [[4, 5]]]

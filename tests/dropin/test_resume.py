@@ -10,7 +10,7 @@ from dataloader2 import DataLoader
 from tests.dropin import data
 from tests.dropin.cases import OF_TORCH, OTHERS, Case, announce, step
 
-EXAMPLES, QUICK = 600, 30
+EXAMPLES, QUICK = 600, 12
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

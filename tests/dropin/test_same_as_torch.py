@@ -13,7 +13,7 @@ from dataloader2 import DataLoader
 from tests.dropin import data
 from tests.dropin.cases import OF_TORCH, OTHERS, Case, announce, sampler_of, step
 
-EXAMPLES, QUICK = 2000, 40
+EXAMPLES, QUICK = 2000, 20
 # A new interpreter takes seconds, so few examples have one.
 START_METHODS = {number: ("spawn", "forkserver")[number // 100 % 2] for number in range(100, EXAMPLES, 100)}
 

@@ -57,7 +57,9 @@ class Logged:
         return sorted(map(int, self.path.read_text().split()))
 
 
-@pytest.mark.parametrize("sampler", OF_TORCH)
+@pytest.mark.parametrize(
+    "sampler", [s if s == "replacement" else pytest.param(s, marks=pytest.mark.exhaustive) for s in OF_TORCH]
+)
 def test_other_workers_get_the_same_order_and_load_nothing_twice(sampler, tmp_path):
     for number, (old, new) in enumerate([(2, 0), (0, 2), (2, 1)]):
         for steps in (0, 2):
@@ -136,7 +138,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("source", SOURCES)
 def test_own_states_resume_at_every_step(source, workers):
     def build():
@@ -411,3 +413,43 @@ def test_a_copy_keeps_a_loaded_state_and_no_workers():
     _, state, rest = cut(loader, 2)
     loader.load_state_dict(state)
     assert ids(copy.deepcopy(loader)) == ids(pickle.loads(pickle.dumps(loader))) == ids(loader) == rest
+
+
+class Advancing(data.Drawing):
+    epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(random.Random(self.epoch).sample(range(self.size), self.size))
+
+
+def test_a_rollback_gives_the_rest_of_the_saved_epoch():
+    _, state, rest = cut(loader := DataLoader(data.Indexed(9), sampler=Advancing(9)), 2)
+    list(loader)
+    assert ids(resumed(loader, state)) == rest
+
+
+def test_two_loaders_leave_restored_generators_to_the_program():
+    def build():
+        return [DataLoader(data.Indexed(6, draws=("torch",)), 2, True) for _ in "ab"]
+
+    next(pairs := zip(*(loaders := build()), strict=True))
+    states, generator, rest = [each.state_dict() for each in loaders], torch.get_rng_state(), list(pairs)
+    loaders = [resumed(each, state) for each, state in zip(build(), states, strict=True)]
+    torch.set_rng_state(generator)
+    assert data.bits(list(zip(*loaders, strict=True))) == data.bits(rest)
+
+
+class Buffered(data.Streamed):
+    def __iter__(self):
+        ids = list(range(self.size))
+        while ids:
+            yield {"id": ids.pop(int(torch.randint(min(len(ids), 20), ())))}
+
+
+def test_a_stream_that_the_loop_has_disturbed_lately_is_refused():
+    list(islice(batches := iter(loader := DataLoader(Buffered(400), 4)), 40))
+    torch.rand(3)
+    list(islice(batches, 20))
+    with pytest.raises(StateError, match="other samples"):
+        list(resumed(DataLoader(Buffered(400), 4), loader.state_dict()))

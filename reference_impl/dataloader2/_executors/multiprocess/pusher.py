@@ -17,11 +17,13 @@ from dataloader2._executors.transport.window import Window
 
 
 class Pusher(ABC):
-    def __init__(self, channel: Channel, blocks: Blocks, number: int, window: int | None) -> None:
+    def __init__(
+        self, channel: Channel, blocks: Blocks, number: int, window: int | None, writable: bool = False
+    ) -> None:
         self._channel = channel
         self._blocks = blocks
         self._name = f"worker process {number}"
-        self._outbox = Outbox(channel, Encoder(blocks))
+        self._outbox = Outbox(channel, Encoder(blocks, writable))
         self._window = Window(window)
         self._items: Iterator[Any] | None = None
         self._serial = 0

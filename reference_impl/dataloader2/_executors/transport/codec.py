@@ -59,6 +59,10 @@ def _rebuild_tensor(buffer: Any, dtype_number: int, shape: tuple[int, ...]) -> t
     return tensor
 
 
+def _reduce_writable(array: Any) -> Any:
+    return (array if array.flags.writeable else array.copy("K")).__reduce_ex__(5)
+
+
 def _permuted(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     return tensor.permute([order.index(axis) for axis in range(len(order))])
 
@@ -86,7 +90,8 @@ class Stack:
 class Encoder:
     """Pickles each item as it is made, since a source may go on to change the same object."""
 
-    def __init__(self, blocks: Blocks | None) -> None:
+    def __init__(self, blocks: Blocks | None, writable: bool = False) -> None:
+        """With `writable`, a read-only array arrives writable, as from a worker of torch's."""
         self.shared_bytes = 0
         self._blocks = blocks
         self._parts: list[Any] = []
@@ -97,6 +102,7 @@ class Encoder:
         )
         self._pickler.dispatch_table = _Reducers(
             {torch.Tensor: self._reduce_tensor, Stack: self._reduce_stack, StreamWrapper: reduce_stream}
+            | ({np.ndarray: _reduce_writable} if writable else {})
         )
 
     def encode(self, item: Any) -> Entry:

@@ -79,7 +79,7 @@ class Stacker:
 
 def collate_to_send(batch: Any) -> Any:
     """`default_collate` for a batch that goes straight to the encoder, which then needs no tensor here."""
-    if not isinstance(batch, list | tuple) or not batch:
+    if not issubclass(type(batch), list | tuple) or not batch:
         return default_collate(batch)
     samples = list.copy(batch) if type(batch) is DataChunk else batch  # it iterates in Python
     first = samples[0]

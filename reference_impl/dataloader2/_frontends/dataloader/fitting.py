@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
+from torch.utils.data import DistributedSampler
+
 from dataloader2._core import rng
 from dataloader2._core.topology import Topology
 from dataloader2._frontends.dataloader.cursor import between_epochs
@@ -92,7 +94,7 @@ def _resize(position: Position, saved: Sequence[Position], options: Options, her
 
 def _for_another_rank(position: Position, options: Options, here: Topology) -> None:
     """The random numbers in the state are that rank's, so this one must not repeat them."""
-    alike = options.elastic or options.sharded_by_accelerate
+    alike = isinstance(options.sampler, DistributedSampler) or options.sharded_by_accelerate
     own_data = options.recipe.iterable or position.beyond is not None
     if (position.under_way and own_data) or _has_dataset_state(position):
         raise StateError(

@@ -27,6 +27,10 @@ class Framework:
     def loaded(self, position: Position) -> None:
         pass
 
+    def begins_epoch(self) -> bool:
+        """Whether the framework takes the pass that is starting for a whole epoch."""
+        return False
+
     def resizing(self, position: Position, options: Options) -> None:
         """Raise if the rest of a resized epoch would not be trained on."""
 
@@ -79,12 +83,18 @@ class Lightning(Framework):
             )
 
     def saving(self, position: Position) -> Position:
-        if (loop := self._loop()) is None or (fetcher := loop._data_fetcher) is None:
+        if (loop := self._loop()) is None:
             return position
+        fetcher = loop._data_fetcher  # None once `fit` has returned
         if getattr(fetcher, "batches", None) and self._before_last is not None:
             return self._before_last
-        position.under_way &= not (fetcher.done or loop.epoch_loop.batch_progress.is_last_batch)
+        ended = getattr(fetcher, "done", False) or loop.epoch_loop.batch_progress.is_last_batch
+        position.under_way &= not ended
         return position
+
+    def begins_epoch(self) -> bool:
+        fetcher = getattr(self._loop(), "_data_fetcher", None)
+        return fetcher is not None and fetcher.length is not None and not fetcher.fetched
 
 
 class Accelerate(Framework):

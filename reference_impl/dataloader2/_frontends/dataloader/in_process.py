@@ -56,6 +56,7 @@ class InProcessIterator(EpochIterator):
         datapipes.shard(recipe.dataset, Topology.of() if group_exists() else Topology())
         if recipe.iterable:
             self._stream = reading.Stream(recipe, recipe.collate_fn, self._tracker.has_resumed)
+            self._stream.follows = True  # the loop may draw from its generators at any step
             self._fetch = self._stream.fetch
         else:
             self._indices = Indices(self._options, position, self._tracker.has_resumed)
@@ -115,5 +116,5 @@ class InProcessIterator(EpochIterator):
             position.places = [Place(snapshot=Snapshot(state=own_state(self._options.recipe.dataset)))]
         elif self._stream is not None:
             position.places = [
-                Place(position.steps, False, self._stream.cursor.snapshot(), digest=self._stream.digest)
+                Place(position.steps, False, self._stream.cursor.snapshot(), digest=self._stream.latest())
             ]

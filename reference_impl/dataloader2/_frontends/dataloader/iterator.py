@@ -18,7 +18,7 @@ from dataloader2._frontends.dataloader import traps
 from dataloader2._frontends.dataloader.generators import StandIn, States, global_states, set_globals
 from dataloader2._frontends.dataloader.options import Options
 from dataloader2._frontends.dataloader.position import Position
-from dataloader2._frontends.dataloader.tracker import Tracker
+from dataloader2._frontends.dataloader.tracker import Tracker, notice_restored
 
 
 class EpochIterator(ABC):
@@ -50,8 +50,10 @@ class EpochIterator(ABC):
             return None
         return list(self._delivered) if self._options.recipe.batched else [self._delivered]
 
-    def reset(self) -> None:
+    def _reset(self, loader: Any) -> None:
         """A resume waits for the first `next`, since frameworks call `set_epoch` only after `iter`."""
+        self._options = Options(loader)
+        notice_restored()
         self._waiting = self._tracker.loaded is not None
         self._prepares = self._waiting or self._tracker.framework.needs_steps
         if not self._waiting:
@@ -59,6 +61,7 @@ class EpochIterator(ABC):
 
     def _prepare(self) -> None:
         tracker = self._tracker
+        notice_restored()
         tracker.framework.before_step(lambda: tracker.current(self._options))
         if self._waiting or tracker.loaded is not None:
             self._begin()

@@ -37,14 +37,21 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
                 self.prefetch_factor = DefaultFactor(self.prefetch_factor)
 
     def __iter__(self) -> Any:
-        tracker, options = self._tracker, Options(self)
         if (loop := calling_fit_loop()) is not None:
-            tracker.framework = Lightning(loop)
-        iterator: Any = self._iterator if options.persistent else None
-        if iterator is None:
-            iterator = _iterator_for(options)(options, tracker)
-        iterator.reset()
-        self._iterator = iterator if options.persistent else None
+            self._tracker.framework = Lightning(loop)
+        if not (self.persistent_workers and self.num_workers):
+            return self._get_iterator()
+        if self._iterator is None:
+            self._iterator = self._get_iterator()
+        else:
+            self._iterator._reset(self)
+        return self._iterator
+
+    def _get_iterator(self) -> Any:
+        """Subclasses of torch's DataLoader override this too."""
+        options = Options(self)
+        iterator = _iterator_for(options)(options, self._tracker)
+        iterator._reset(self)
         return iterator
 
     def state_dict(self) -> dict[str, Any]:

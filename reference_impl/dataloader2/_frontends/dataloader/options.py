@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -129,5 +130,5 @@ class Options:
             f"{path}.{name}": (sampler, name)
             for path, sampler in self._samplers
             for name in ("epoch", "_epoch")
-            if type(getattr(sampler, "__dict__", {}).get(name)) is int
+            if type(inspect.getattr_static(sampler, name, None)) is int
         }

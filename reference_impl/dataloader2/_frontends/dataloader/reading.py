@@ -43,6 +43,7 @@ class Stream:
     def __init__(self, recipe: Recipe, collate: Callable[[Any], Any], after_load: bool) -> None:
         self.cursor = Cursor(recipe.dataset, recipe if recipe.batched else None, after_load)
         self.digest: tuple[int, Digest] | None = None
+        self.follows = False  # to keep a few samples of every batch, for `latest`
         self._batched = recipe.batched
         self._collate = collate
         self._span = -(-_DIGEST_SAMPLES // (recipe.batch_size or 1))
@@ -53,15 +54,20 @@ class Stream:
         if (data := self.cursor.take()) is END:
             return END
         count = self.cursor.count
-        if (left := (1 << (count - 1).bit_length()) - count) < self._span:
+        left = (1 << (count - 1).bit_length()) - count
+        if self.follows or left < self._span:
+            some = 2 if self.follows and count > _DIGEST_SAMPLES else _DIGEST_SAMPLES
             with contextlib.suppress(Exception):  # a sample that cannot be looked into is still delivered
-                self._rows.extend(map(row_of, data[-_DIGEST_SAMPLES:] if self._batched else [data]))
-            if not left:
+                self._rows.extend(map(row_of, data[-some:] if self._batched else [data]))
+            if not left and not self.follows:
                 self.digest = count, Digest.of(self._rows)
         try:
             return self._collate(data)
         except StopIteration as error:
             raise _not_the_end() from error
+
+    def latest(self) -> tuple[int, Digest] | None:
+        return (self.cursor.count, Digest.of(self._rows)) if self.follows else self.digest
 
     def replay(self, place: Place) -> None:
         """Read on from the restored snapshot to the place, and refuse if the samples are other ones."""
@@ -81,12 +87,8 @@ class Stream:
                 f"Cannot resume: {name} ended after {cursor.count} batches, but {place.batches} had been "
                 f"delivered. If its data is unchanged: {fix}"
             ) from failure
-        if (
-            from_start
-            and place.digest
-            and self.digest
-            and (found := compare(self.digest[1], place.digest[1]))
-        ):
+        ours = self.latest() if from_start else None
+        if ours and place.digest and (found := compare(ours[1], place.digest[1])):
             message = f"{name} gives other samples than when the state was saved: {found.what}. {fix}"
             if found.certain:
                 raise StateError(f"Cannot resume: {message}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -33,6 +34,7 @@ class Tracker:
         self.record: Callable[[], Any] = lambda: None  # a weak reference to what brings `position` up to date
         self.group: Any = None  # on which the ranks share a DataPipe's seed
         self._stand_in = StandIn({})
+        self._restored: set[str] = set()
         self._at_load: tuple[States, int] = {}, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,26 +71,39 @@ class Tracker:
     def load(self, saved: Sequence[Position], options: Options) -> None:
         position = self.loaded = fitting.fit(saved, options)
         self._at_load = global_states(), torch.initial_seed()
+        self._restored = set()
+        _waiting.add(self)
+        self.notice_restored()
         epochs = _epochs(position)
-        options.restore(
-            {path: max(n, epochs[path]) for path, n in options.epochs().items() if path in epochs}
-        )
+        if not _steps_left(position, options):  # the next epoch may have been announced already
+            epochs = {path: max(n, epochs[path]) for path, n in options.epochs().items() if path in epochs}
+        options.restore(epochs)
+        if not position.under_way:  # now, since another loader may share one and begin earlier
+            options.restore(_generators(position))
         self.framework.loaded(position)
+
+    def notice_restored(self) -> None:
+        """Note which global generators the program has put where the loaded state has them."""
+        if self.loaded is None:
+            _waiting.discard(self)
+        else:
+            saved = self.loaded.generators
+            self._restored |= {name for name, state in global_states().items() if saved.get(name) == state}
 
     def begin(self, options: Options) -> Position:
         """Where a new pass starts. If that position is `under_way`, the pass is the rest of an epoch."""
         if self.loaded is None:
-            self._warn_of_peek()
+            self._warn_of_peek(options)
             self._stand_in.give_way()
             self.resumed = False
             return new_position(options)
         position, self.has_resumed = fitting.fit([self.loaded], options), True
         saved_epochs = _epochs(position)
-        if any(number > saved_epochs.get(path, number) for path, number in options.epochs().items()):
+        later = any(number > saved_epochs.get(path, number) for path, number in options.epochs().items())
+        if position.under_way and (later or (position.steps and self.framework.begins_epoch())):
             self._warn_of_rest(position, options)
             fitting.leave_epoch(position, options)
-        if not position.under_way:
-            options.restore({n: state for n, state in position.generators.items() if type(state) is not int})
+            options.restore(_generators(position))
         elif position.earlier:
             self.framework.resizing(position, options)
         self.resumed, self.steps_at_resume = position.under_way, position.steps
@@ -98,15 +113,17 @@ class Tracker:
         """Stand in for the global generators that are not where the saved run left them."""
         (at_load, seed_at_load), real = self._at_load, global_states()
         states = {n: state for n, state in position.generators.items() if n in real and state != real[n]}
+        states = {name: state for name, state in states.items() if name not in self._restored}
         if not position.under_way:  # the program may have seeded a generator for the new epoch
             seeded = {name for name in at_load if at_load[name] != real[name]}
             seeded -= {"torch"} if torch.initial_seed() == seed_at_load else set()
             states = {name: state for name, state in states.items() if name not in seeded}
         self._stand_in = StandIn(states)
 
-    def _warn_of_peek(self) -> None:
+    def _warn_of_peek(self, options: Options) -> None:
         position = self.position
-        if self.resumed and position and position.under_way and position.steps <= self.steps_at_resume + 1:
+        peeked = self.resumed and position is not None and position.steps <= self.steps_at_resume + 1
+        if peeked and position is not None and _steps_left(position, options):
             warnings.warn(
                 "The resumed epoch was left after one batch, so its remaining samples are skipped. If that "
                 "was a peek such as next(iter(loader)), call load_state_dict after it.",
@@ -114,14 +131,35 @@ class Tracker:
             )
 
     def _warn_of_rest(self, position: Position, options: Options) -> None:
-        if position.under_way and options.elastic and not position.earlier:
-            left = len(options.index_sampler) - position.steps
-            if left > 0:
-                warnings.warn(
-                    f"set_epoch has moved past the epoch of the loaded state, so {left} of its batches are "
-                    "skipped. To train on them, resume with the number of the epoch that was under way.",
-                    stacklevel=2,
-                )
+        if left := _steps_left(position, options):
+            count = "the rest" if left < 0 else left
+            warnings.warn(
+                f"The program has moved past the epoch of the loaded state, so {count} of its batches are "
+                "skipped. To train on them, resume with the number of the epoch that was under way.",
+                stacklevel=2,
+            )
+
+
+_waiting: weakref.WeakSet[Tracker] = weakref.WeakSet()
+
+
+def notice_restored() -> None:
+    """Before any loader draws, since the others could no longer tell afterwards."""
+    for tracker in list(_waiting):
+        tracker.notice_restored()
+
+
+def _steps_left(position: Position, options: Options) -> int:
+    """Negative if that cannot be told."""
+    if not position.under_way:
+        return 0
+    if position.earlier or not (options.elastic or samplers.fixed_indices(options.sampler)):
+        return -1
+    return max(0, len(options.index_sampler) - position.steps)
+
+
+def _generators(position: Position) -> States:
+    return {name: state for name, state in position.generators.items() if type(state) is not int}
 
 
 def new_position(options: Options) -> Position:

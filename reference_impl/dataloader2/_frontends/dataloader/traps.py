@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
+from dataloader2._core import rng
+from dataloader2._core.graph import GENERATORS
 from dataloader2._core.objects import reachable
 from dataloader2._core.torch_imports import IterDataPipe, worker_module
 from dataloader2._runtime.monitor import Claim
@@ -27,8 +30,13 @@ LATE_BATCH_SIZE = (
     "The BatchSampler's batch_size changed inside an epoch, after the loader had read further ahead than "
     "torch's would. Pass prefetch_factor to have the change take effect at the same batch as in torch."
 )
+OWN_GENERATOR = (
+    "The generator {} is not in the loader's state, so it repeats its first numbers after this resume. "
+    "Give the dataset a state_dict and a load_state_dict, or use the global generators."
+)
 _EVERY_WORKER = (
-    "Every worker reads all of {}, so each sample comes once for each worker. In its __iter__, keep only "
+    "Every worker reads all of {}, so unless its samples are random, each comes once for each worker. In "
+    "its __iter__, keep only "
     "this worker's part, by the id and num_workers of torch.utils.data.get_worker_info(). Or use "
     "dataloader2.from_dataset, which divides the stream for you."
 )
@@ -45,12 +53,26 @@ class Once:
 
 
 def shuffles_by_epoch(sampler: Any) -> bool:
-    return isinstance(sampler, DistributedSampler) and sampler.shuffle
+    return getattr(type(sampler), "set_epoch", None) is DistributedSampler.set_epoch and sampler.shuffle
+
+
+def lost_generator(dataset: Any) -> str | None:
+    """The warning for a resume of a dataset that holds a generator and has no state."""
+    held = (
+        path
+        for path, value in reachable(dataset)
+        if isinstance(value, GENERATORS) and not rng.is_global(value)
+    )
+    return next(map(OWN_GENERATOR.format, held), None)
 
 
 def shares_memory(*roots: Any) -> bool:
     """Whether the training loop can reach running workers, through something such as a Value or a Queue."""
     for _, value in (each for root in roots for each in reachable(root)):
+        while type(value) is np.ndarray and value.base is not None and value.flags.writeable:
+            value = value.base
+        if isinstance(value, memoryview | mmap.mmap):
+            return True
         modules = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
         if modules & {"multiprocessing", "ctypes", "_ctypes"}:
             return True

@@ -35,7 +35,7 @@ from dataloader2._frontends.dataloader.cursor import (
 from dataloader2._frontends.dataloader.generators import Follower, set_globals
 from dataloader2._frontends.dataloader.options import Recipe
 from dataloader2._frontends.dataloader.position import Place
-from dataloader2._runtime.monitor import Monitor
+from dataloader2._runtime.monitor import Claim, Monitor
 
 # A stream's state_dict that takes longer is called after only some batches, for a tenth of the time.
 _CHEAP_SECONDS = 0.001
@@ -65,12 +65,16 @@ class Update(NamedTuple):
 
 
 def serve(job: Job, channel: Channel, messages: list[Message], memory: Connection[Any, Any]) -> None:
-    _Worker(job, channel, Blocks(memory)).run(messages)
+    worker = _Worker(job, channel, Blocks(memory))
+    try:
+        worker.run(messages)
+    finally:
+        worker._items = None  # which runs the `finally` of a dataset's generator
 
 
 class _Worker(Pusher):
     def __init__(self, job: Job, channel: Channel, blocks: Blocks) -> None:
-        super().__init__(channel, blocks, job.topology.worker, None)
+        super().__init__(channel, blocks, job.topology.worker, None, writable=True)
         self._job = job
         self._tasks: deque[Any] = deque()
         self._needs_tasks = job.prefetch_factor is not None or not job.recipe.iterable
@@ -136,6 +140,9 @@ class _Worker(Pusher):
         if place is not None:
             set_globals(place.generators)
             load_own_state(place.snapshot.state, "source", dataset)
+            if not is_stateful(dataset) and (warning := traps.lost_generator(dataset)):
+                for _ in range(2):  # a claim is a warning once it has been made twice
+                    self._report(Claim(warning, warning))
         self._place = Place(snapshot=Snapshot(state=own_state(dataset)))
 
         def changes() -> dict[str, Any]:

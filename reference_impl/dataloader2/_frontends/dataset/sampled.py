@@ -52,7 +52,7 @@ class Sampled(Unhooked, IterDataPipe[Any]):
                 )
 
     def __len__(self) -> int:
-        return len(self._seeded(self._holder.dataset))
+        return len(self._seeded(self._holder.dataset, []))
 
     def _open(self) -> Iterator[Any]:
         self._host.enter()
@@ -61,22 +61,29 @@ class Sampled(Unhooked, IterDataPipe[Any]):
         yield from private.in_runs(partial(rng.take_briefly, private.run(self._indices)))
 
     def _indices(self) -> Iterator[Any]:
-        for each in self._seeded(self._holder.dataset):
-            yield each.copy() if type(each) is list else each  # a sampler may fill the same list again
+        copies: list[tuple[Any, Any, set[str]]] = []
+        try:
+            for each in self._seeded(self._holder.dataset, copies):
+                yield each.copy() if type(each) is list else each  # a sampler may fill the same list again
+        finally:  # what a sampler notes in itself, such as a count of epochs, must outlast its copy
+            for original, twin, replaced in copies:
+                vars(original).update({k: v for k, v in vars(twin).items() if k not in replaced})
 
-    def _seeded(self, sampler: Any, depth: int = 0) -> Any:
+    def _seeded(self, sampler: Any, copies: list[tuple[Any, Any, set[str]]], depth: int = 0) -> Any:
         """A copy whose own generators follow from the epoch's seed, where it has any."""
         changes: dict[str, Any] = {
             name: _like(generator, rng.mix(self._seed, 64 * depth + number))
             for number, (name, generator) in enumerate(samplers.own_generators(sampler).items())
         }
         for name, inner in samplers.wrapped(sampler).items() if depth < samplers.DEPTH else ():
-            if (seeded := self._seeded(inner, depth + 1)) is not inner:
+            if (seeded := self._seeded(inner, copies, depth + 1)) is not inner:
                 changes[name] = seeded
         if samplers.is_distributed(sampler) and (self._whole or sampler.num_replicas == 1):
             sampler, changes = samplers.whole_order(sampler), {"seed": self._seed >> 1, "epoch": 0}
         if changes:
-            vars(sampler := copy.copy(sampler)).update(changes)
+            vars(twin := copy.copy(sampler)).update(changes)
+            copies.append((sampler, twin, set(changes)))
+            return twin
         return sampler
 
 
