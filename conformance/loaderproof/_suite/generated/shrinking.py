@@ -59,7 +59,8 @@ def _with_number(job: Scenario, name: str, value: Any) -> Scenario:
 
 
 def _with_part(job: Restarts, at: int, parts: list[Any], part: int, value: int) -> Scenario:
-    epoch, steps, *resize = [*parts[:part], value, *parts[part + 1 :]]
+    changed: list[Any] = [*parts[:part], value, *parts[part + 1 :]]
+    epoch, steps, *resize = changed
     return _with_stop(job, at, Stop(Cut(epoch, steps), (resize[0], resize[1]) if resize else None))
 
 
