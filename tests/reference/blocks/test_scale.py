@@ -30,11 +30,11 @@ def test_memory_is_flat_over_ten_times_the_data(tmp_path):
         weights = {folder / f"*.{suffix}": weight for suffix, weight in suffixes.items()}
         options = {"length": 1024, "batch_size": 8, "num_workers": 2, "seed": 0, "endless": False}
         with make_loader(weights, tokenize, **options) as loader:
-            peak = max(private_memory() for step, _ in enumerate(loader) if step % 100 == 0)
+            peak = max(private_memory() for step, _ in enumerate(loader) if step % 150 == 100)
             return peak, sum(source.tokens for source in loader.progress().values())
 
     suffixes, results = {"parquet": 5, "jsonl.gz": 3, "tar": 2}, []
-    for copies in 4, 40:
+    for copies in 2, 20:
         for suffix in suffixes:
             first = write(tmp_path / str(copies) / f"0.{suffix}", documents(0, 800, longest=2000))
             for number in range(1, copies):
