@@ -47,7 +47,8 @@ def attempt(
 ) -> Run:
     """A job that follows another reads the same files."""
     if (key := (Run, scenario, segment, repeat)) not in harness.memo:
-        with harness.start(scenario, repeat, inputs=segment, workdir=after and after.workdir) as job:
+        workdir = None if after is None else after.workdir
+        with harness.start(scenario, repeat, inputs=segment, workdir=workdir) as job:
             harness.memo[key] = Run(job.history(), job.run_spec.folder, job.run_spec.workdir)
     found: Run = harness.memo[key]
     return found

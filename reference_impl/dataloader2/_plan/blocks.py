@@ -83,7 +83,7 @@ class BlockPlan:
 
     def without_prefetch(self) -> BlockPlan:
         """The same steps, each made when it is asked for."""
-        pipes = [
+        pipes: list[Any] = [
             Mapper(Inlet(), partial(_pinned, pipe)) if isinstance(pipe, PinMemory) else pipe
             for pipe in self.prefetchers
             if type(pipe) is not Prefetcher

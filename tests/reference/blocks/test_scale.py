@@ -24,17 +24,17 @@ def private_memory():
 
 def test_memory_is_flat_over_ten_times_the_data(tmp_path):
     def tokenize(row):
-        return list(as_document(row)["text"].encode()[::4])
+        return list(as_document(row)["text"].encode()[::32])
 
     def job(folder):
         weights = {folder / f"*.{suffix}": weight for suffix, weight in suffixes.items()}
         options = {"length": 1024, "batch_size": 8, "num_workers": 2, "seed": 0, "endless": False}
         with make_loader(weights, tokenize, **options) as loader:
-            peak = max(private_memory() for step, _ in enumerate(loader) if step % 150 == 100)
+            peak = max(private_memory() for step, _ in enumerate(loader) if step % 40 == 20)
             return peak, sum(source.tokens for source in loader.progress().values())
 
     suffixes, results = {"parquet": 5, "jsonl.gz": 3, "tar": 2}, []
-    for copies in 2, 20:
+    for copies in 8, 80:  # both large enough for blocks of the full size
         for suffix in suffixes:
             first = write(tmp_path / str(copies) / f"0.{suffix}", documents(0, 800, longest=2000))
             for number in range(1, copies):
