@@ -47,3 +47,27 @@ def test_a_failed_loader_keeps_nothing_of_its_consumer(prefetch_in_main):
     batch = consume()
     gc.collect()
     assert batch() is None
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_prefetcher_that_was_stopped_in_a_read_keeps_nothing_of_it(fails):
+    reading, stopped, made = threading.Event(), threading.Event(), []
+
+    def load(number):
+        made.append(weakref.ref(batch := Batch()))
+        if number:
+            reading.set()
+            stopped.wait(DEADLINE)
+            if fails:
+                raise OSError
+        return batch
+
+    pipe = numbers(2).map(load).prefetch(1)
+    next(items := iter(pipe))
+    assert reading.wait(DEADLINE)
+    pipe._end_pass(0)
+    stopped.set()
+    pipe._end_pass(None)
+    items.close()
+    gc.collect()
+    assert made[1]() is None

@@ -60,7 +60,7 @@ class _ReadAhead:
     def stop(self, patience: float | None) -> None:
         with self._lock:
             self._stopped = True
-            self._items.clear()
+            self._forget()
             self._changed.notify_all()
         if self._thread is not threading.current_thread():
             self._thread.join(patience)
@@ -86,7 +86,14 @@ class _ReadAhead:
             self._error = error
         with self._lock:
             self._ended, self._reading = True, False
+            if self._stopped:
+                self._forget()
             self._changed.notify_all()
+
+    def _forget(self) -> None:
+        """Nobody will ask for these, and an error's frames hold items too."""
+        self._items.clear()
+        self._error = None
 
 
 @functional("prefetch")
