@@ -3,6 +3,7 @@ import torch
 from common import BATCH, EPOCHS, FOLDER, SAVE_EVERY, Model, die_at, finish, split
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
+from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
 
 class Module(lightning.LightningModule):
@@ -15,7 +16,7 @@ class Module(lightning.LightningModule):
         torch.manual_seed(self.global_rank)
 
     def train_dataloader(self):
-        return StatefulDataLoader(self.train_set, BATCH, shuffle=True)
+        return StatefulDataLoader(self.train_set, BATCH, sampler=StatefulDistributedSampler(self.train_set))
 
     def val_dataloader(self):
         return DataLoader(self.valid_set, BATCH)
