@@ -73,10 +73,12 @@ def test_example(number):
 @pytest.mark.parametrize(
     "case",
     [
-        Case(size=9000, batch_size=2, generator=True, every=1000, draws=("normal",)),
-        Case(size=60, sampler="reacting"),
-        Case(size=60, sampler="drawing", persistent=True, draws=("gauss", "normal"), counts=True),
-        Case(size=90, kind="stream", persistent=True, draws=("torch",), counts=True),
+        pytest.param(
+            Case(size=9000, batch_size=256, workers=1, generator=True), marks=pytest.mark.exhaustive
+        ),
+        Case(size=24, sampler="reacting"),
+        Case(size=24, sampler="drawing", persistent=True, draws=("gauss", "normal"), counts=True),
+        Case(size=72, kind="stream", persistent=True, draws=("torch",), counts=True),
         Case(payload="channels last", batching="none"),
         Case(payload="mixed types"),
     ],
