@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +21,7 @@ from loaderproof_reports._text import ending
 RECORDS = "records"
 _LENT = ("loaderproof", "loaderproof_reports")
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_SIGNAL_SECONDS = 0.5
 _NOTHING_SEEN = (
     "No loader delivered a batch that could be recorded. watch sees torch's DataLoader and its subclasses, "
     "Accelerate's and DataLoader2, in Python processes that inherit PYTHONPATH; wrap any other in "
@@ -80,30 +79,37 @@ def job_environment(folder: Path, options: Options) -> dict[str, str]:
 
 def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, bool]:
     """The job's exit code, and whether a signal to this process ended it."""
-    try:
-        job = subprocess.Popen(command, env=environment, close_fds=False)
-    except OSError as error:
-        raise UsageError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
-    received = []
+    received: list[int] = []
+    jobs: list[subprocess.Popen[bytes]] = []
+    witness = _witness()
 
     def forward(number: int, frame: object) -> None:
+        """A terminal or a scheduler signals every process, and a second signal may mean "quit at once"."""
+        nonlocal witness
         received.append(number)
-        if not (number in _FROM_THE_KEYBOARD and _in_the_foreground()):  # the terminal tells the job itself
-            job.send_signal(number)
+        try:
+            witness.wait(_SIGNAL_SECONDS)
+        except subprocess.TimeoutExpired:
+            for job in jobs:
+                job.send_signal(number)
+        else:
+            witness.communicate()
+            witness = _witness()
 
     heeded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
     handlers = {number: signal.signal(number, forward) for number in heeded}
     try:
-        code = job.wait()
+        jobs.append(subprocess.Popen(command, env=environment, close_fds=False))
+        code = jobs[0].wait()
+    except OSError as error:
+        raise UsageError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+        witness.communicate()
     return code, bool(code and received)
 
 
-def _in_the_foreground() -> bool:
-    streams = (stream for stream in (sys.stdin, sys.stdout, sys.stderr) if stream and stream.isatty())
-    try:
-        return any(os.tcgetpgrp(stream.fileno()) == os.getpgrp() for stream in streams)
-    except OSError:
-        return False
+def _witness() -> "subprocess.Popen[bytes]":
+    """A process beside the job that dies of any signal that reaches them all, and ends with this one."""
+    return subprocess.Popen(["sh", "-c", "ulimit -c 0; read -r line"], stdin=subprocess.PIPE)

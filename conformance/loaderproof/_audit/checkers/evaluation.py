@@ -131,6 +131,11 @@ def _leaks(samples: Samples) -> Verdict:
                     ),
                 )
             )
+        elif data.recorded is not None and not _trained_first(data, name, keys):
+            why = (
+                "so far only after their last evaluation, which is right only if they are not evaluated again"
+            )
+            verdicts.append(unchecked(id, f"{found}, {why}"))
         elif data.recorded is not None and on_purpose:
             verdicts.append(
                 unchecked(id, f"{found}; that is right only if it is meant to read the training set")
@@ -146,6 +151,18 @@ def _leaks(samples: Samples) -> Verdict:
                 )
             )
     return heaviest(verdicts)
+
+
+def _trained_first(data: AuditData, name: str, keys: Keys) -> bool:
+    """Whether any was evaluated after it was trained on. A final model may train on the validation set."""
+    events = [(epoch, False) for epoch in data.epochs] + [(epoch, True) for epoch in data.held_out[name]]
+    trained = np.zeros(len(keys), bool)
+    for epoch, evaluates in sorted(events, key=lambda event: (event[0].ranks[0].time, event[1])):
+        among = np.isin(keys, epoch.tally[0])
+        if evaluates and (among & trained).any():
+            return True
+        trained |= among & (not evaluates)
+    return False
 
 
 def _no_leak(samples: Samples, name: str, size: int, whole: bool) -> Verdict:

@@ -283,6 +283,10 @@ def _in_a_job(samples: Samples, run: Sequence[Epoch]) -> Verdict:
     ]
     for (at, one), (to, other) in combinations(enumerate(trained), 2):
         if _one_order(one, other, trained):
+            loop = one.ranks[0].loop
+            if (loop is not None and loop == other.ranks[0].loop) or (other.whole and not one.whole):
+                found = f"{one.title} and {other.title} share their order"
+                return unchecked("SEED-03", f"{found}; that is right only if the training began anew there")
             return _order_again(samples, one, other, to == at + 1)
     for (one, other), surprise in compared:
         if surprise is not None and surprise >= CERTAIN:

@@ -29,7 +29,12 @@ def check(samples: Samples) -> Iterator[Verdict]:
         drawn = _drawn_fields(data.digests)
         yield _in_fields(data, drawn) or _in_traces(samples, bool(drawn)) or _unseen(samples, bool(drawn))
     elif data.watched:
-        yield _in_generators(samples) or _in_fields(data, _drawn_fields(data.digests)) or _cleared(data)
+        yield (
+            _in_generators(samples)
+            or _in_fields(data, _drawn_fields(data.digests))
+            or _alike_at_first(data)
+            or _cleared(data)
+        )
 
 
 def _in_generators(samples: Samples) -> Verdict | None:
@@ -56,6 +61,21 @@ def _in_generators(samples: Samples) -> Verdict | None:
                             f"{first.title} and {epoch.title} use the same random numbers from {name}",
                             _EACH_EPOCH,
                         )
+    return None
+
+
+def _alike_at_first(data: AuditData) -> Verdict | None:
+    """Samples that take different amounts of random numbers leave a generator's copies unlike."""
+    for epoch in data.epochs:
+        found: dict[str, dict[Worker, int]] = defaultdict(dict)
+        for each in epoch.ranks:
+            for worker, generators in each.generators.items():
+                for name, (before, _) in generators.items():
+                    found[name][each.rank, worker] = before
+        for name, streams in found.items():
+            if pair := _sharing(data, streams):
+                finding = _finding(data, pair, f"from {name}")
+                return unchecked(_ID, f"{finding.message}, unless each sample seeds it anew; {finding.fix}")
     return None
 
 

@@ -72,6 +72,7 @@ class _Restart:
         self.ahead = trained_at - 1 if trained_at else _UNSEEN_AHEAD * self.data.traits.reads_ahead
         # A loop may read and discard the batches that it has done.
         skipped = max((start[0].ranks[0].trained_at or 1) - 1 - self.ahead, 0)
+        self.has_trained = any(epoch.ranks[0].trained_at is not None for epoch in start)
         self.first, self.rest = start[0].between(skipped), start[1:]
         self.resized = len({_layout(epoch) for epoch in every if epoch.size}) > 1
         wholes = [epoch for epoch in every if epoch.whole and epoch.size and not epoch.ranks[0].resumed]
@@ -90,7 +91,7 @@ class _Restart:
 
     def judged(self) -> _Judged:
         cuts = known_cuts(self.lineages, self.first)
-        known = bool(cuts)
+        known, saved = bool(cuts), {(id(cut.epoch), cut.step) for cut in cuts}
         # The loop may have been behind the loader when it saved.
         cuts += [
             replace(cut, step=cut.step - back)
@@ -101,13 +102,22 @@ class _Restart:
         for cut in cuts or possible_cuts(self.lineages, self.first):
             judged = self._at(cut)
             if not judged.verdict.failed:
+                if known and (id(cut.epoch), cut.step) not in saved and not self.data.traits.reads_ahead:
+                    why = (
+                        f"{self.name} goes on at step {cut.step:,} of {cut.epoch.title}, before that of its "
+                        "checkpoint; that is right only if the loop reads so far ahead of its training"
+                    )
+                    return replace(judged, verdict=unchecked(judged.verdict.requirement, why))
                 return replace(judged, verdict=self._with_redone(judged.verdict, cut, known))
             wrong = wrong or judged
         assert wrong is not None
+        if self.sees_training and not self.has_trained and self.first.size and not self.first.whole:
+            why = f"{self.name} has not trained yet, so it may be reading its way to the checkpoint"
+            return replace(wrong, verdict=unchecked(wrong.verdict.requirement, why))
         parts = (wrong.cut.epoch, self.first)
         behind = any(
             each.steps < wrong.cut.step - self.ahead - 1 and not each.ended for each in wrong.cut.epoch.ranks
-        )
+        ) or (self.rest and not self.rest[0].attended and not self.first.whole)
         if (
             behind
             or not all(part.attended for part in parts)

@@ -1,6 +1,8 @@
 """What a loader shows of itself: its sampler, its workers, and where it has a `set_epoch`."""
 
+import inspect
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,15 +20,37 @@ _LINKS: tuple[str, ...] = (
 _LINKS += ("_sampler",)  # in the sampler that Lightning puts around the user's
 _LISTS = ("datasets", "reading_services")
 _MOST_PARTS = 64
+_PLAIN_DESCRIPTORS = (
+    types.FunctionType,
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+    staticmethod,
+    classmethod,
+)
 # Their classes have a `set_epoch` whether or not they shuffle.
 _LIBRARIES = ("accelerate", "datasets", "lightning", "litdata", "pytorch_lightning", "torch", "torchdata")
 
 
 def attribute(owner: object, name: str) -> Any:
     try:
-        return getattr(owner, name, None)
+        return None if _runs_dataset_code(owner, name) else getattr(owner, name, None)
     except Exception:  # a property may refuse in any way
         return None
+
+
+def _runs_dataset_code(owner: object, name: str) -> bool:
+    """A dataset may open its file on first use. If we caused that, its workers would share the handle."""
+    kind = type(owner)
+    if not hasattr(kind, "__getitem__"):  # which an IterableDataset inherits too
+        return False
+    found = inspect.getattr_static(owner, name, owner)
+    if found is owner:
+        code = getattr(kind, "__getattr__", None)
+    elif hasattr(type(found), "__get__") and not isinstance(found, _PLAIN_DESCRIPTORS):
+        code = getattr(found, "fget", None) or getattr(found, "func", type(found))
+    else:
+        return False
+    return code is not None and _package(code) not in (*_LIBRARIES, "dataloader2", "pandas", "pyarrow")
 
 
 def length(owner: Any) -> int | None:

@@ -112,16 +112,31 @@ def _source(base: Any, folder: Path | None) -> Source:
             if len(set(contents)) == len(places):  # labels alone do not tell samples apart
                 if len(set(map(as_bytes, names))) == len(places):
                     facts["names"] = digest(as_bytes([size, names]))
-                whole = digest(as_bytes([size, contents]))
+                context = _context(base, probes[0], size)
+                whole = digest(as_bytes([size, contents, *context]))
                 values = size * (len(columns) + max(map(len, names)))
                 small = values <= _MOST_CATALOG_VALUES and size * len(contents[0]) <= _MOST_CATALOG_BYTES
                 if folder is not None and small:
                     if (folder, whole) not in _catalogs:
-                        _catalogs[folder, whole] = _write_catalog(columns, size, folder)
+                        _catalogs[folder, whole] = _write_catalog(columns, context, size, folder)
                     facts["catalog"] = _catalogs[folder, whole]
                 return Source(digest=whole, stored=True, **facts)
     settings = {name: value for name, value in getattr(base, "__dict__", {}).items() if name != "epoch"}
     return Source(digest=state_digest([kind, size, settings]), **facts)
+
+
+def _context(base: Any, row: list[Any], size: int) -> list[Any]:
+    """What a row refers to, if it is only a name within a folder or an offset into an array."""
+    held, names = list(getattr(base, "__dict__", {}).values())[:_MOST_ATTRIBUTES], list(_names(row, 0))
+    relative = [
+        name for name in names if isinstance(name, str | PurePath) and name and not os.path.isabs(name)
+    ]
+    folders = [each for each in held if isinstance(each, str | PurePath) and os.path.isdir(each)]
+    roots = [each for each in folders if any(os.path.isfile(os.path.join(each, name)) for name in relative)]
+    if roots or len(names) != len(row) or not all(type(name) is int for name in names):
+        return [os.path.realpath(root) for root in roots]
+    arrays = (each for each in held if isinstance(each, np.ndarray | sys.modules["torch"].Tensor))
+    return [state_digest(array) for array in arrays if (length(array) or 0) > size]
 
 
 def _columns(value: Any, size: int, depth: int) -> Iterator[Any]:
@@ -165,10 +180,10 @@ def _names(value: Any, depth: int) -> Iterator[Any]:
                 yield from _names(member, depth + 1)
 
 
-def _write_catalog(columns: list[Any], size: int, folder: Path) -> int:
+def _write_catalog(columns: list[Any], context: list[Any], size: int, folder: Path) -> int:
     """A digest of each sample, by which datasets can be compared. Equal catalogs share one file."""
     rows = zip(*(_all_rows(column, size) for column in columns), strict=True)
-    data = np.fromiter((digest(as_bytes(list(row))) for row in rows), "<i8", size).tobytes()
+    data = np.fromiter((digest(as_bytes([*row, *context])) for row in rows), "<i8", size).tobytes()
     path = folder / catalog_name(number := digest(data))
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Recognise a checkpoint, or a loader's state, when another process loads it."""
 
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import PurePath
@@ -11,6 +12,7 @@ import numpy as np
 from loaderproof._remote.audit.identity.values import MOST_DEPTH, digest
 
 _MOST_MEMBERS = 64
+_MOST_NAMES = 20_000
 _MOST_VALUES = 2048
 _ELEMENTS = 4
 
@@ -28,7 +30,7 @@ def _values(value: Any, depth: int) -> Iterator[str]:
         return
     elif isinstance(value, Mapping):
         # Counters first, since a model's weights may use up the rest.
-        members = sorted(islice(value.items(), _MOST_MEMBERS), key=lambda pair: _order(*pair))
+        members = sorted(_some_items(value), key=lambda pair: _order(*pair))
         for name, member in members:
             yield str(name)
             yield from _values(member, depth + 1)
@@ -42,6 +44,16 @@ def _values(value: Any, depth: int) -> Iterator[str]:
         if dense and value.numel():
             first = value.detach()[(0,) * max(value.ndim - 1, 0)]
             yield str((first[:_ELEMENTS] if first.ndim else first).tolist())
+
+
+def _some_items(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """From all over a model, since a frozen part is the same in every checkpoint. The head is always one."""
+    items = list(islice(mapping.items(), _MOST_NAMES))
+    if len(items) <= _MOST_MEMBERS:
+        return items
+    ends = _MOST_MEMBERS // 8
+    scattered = sorted(items[ends:-ends], key=lambda pair: zlib.crc32(ascii(pair[0]).encode()))
+    return [*items[:ends], *scattered[: _MOST_MEMBERS - 2 * ends], *items[-ends:]]
 
 
 def _order(name: object, member: object) -> tuple[bool, str]:

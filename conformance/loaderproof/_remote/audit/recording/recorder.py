@@ -50,9 +50,11 @@ class Recorder:
         self.latest: EpochRecorder | None = None
         self.token_runs: TokenRuns | None = None
 
-    def saved(self, digest: int, by: str) -> None:
+    def saved(self, digest: int, by: str, backward_passes: int | None = None) -> None:
+        """A model that is saved between a batch and its backward pass has not been trained on that batch."""
         if (epoch := self.latest) is not None:
-            self.log.write({"saved": digest, "by": by, "in": epoch.number, "step": epoch.steps})
+            early = backward_passes is not None and backward_passes == epoch.awaits_backward
+            self.log.write({"saved": digest, "by": by, "in": epoch.number, "step": epoch.steps - early})
 
     def loaded(self, digests: Sequence[int], by: str) -> None:
         if digests:
@@ -86,6 +88,7 @@ class EpochRecorder:
         self._table = space.table if space else None
         self._field_steps, self._field_samples = settings.field_steps, settings.field_samples
         self._stride = self.steps = 0
+        self.awaits_backward: int | None = None  # the job's backward passes when the last batch came
         by = "index" if self.by_index else "content" if id is None else "guess" if guessed else "id"
         line = {
             **facts,
@@ -120,6 +123,7 @@ class EpochRecorder:
         return len(ids)
 
     def end(self) -> None:
+        self.awaits_backward = None
         self._log.write({"end": self.number})
 
     def _record_fields(self, batch: Any, samples: int) -> None:

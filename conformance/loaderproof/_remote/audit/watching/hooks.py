@@ -5,6 +5,7 @@ Each patch calls the original with the same arguments, returns its result, and u
 
 import functools
 import importlib
+import itertools
 import os
 import sys
 import threading
@@ -108,6 +109,7 @@ def _patch_torch(torch: Any) -> None:
 
     @_around(torch.autograd, "backward")
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+        _watcher.backward_passes += 1
         if _watcher.untrained:
             with _watcher.guard():
                 _watcher.backward_ran()
@@ -143,6 +145,25 @@ def _patch_checkpoints(torch: Any) -> None:
                 _watcher.file_opened(os.fsdecode(path), mode)
 
     sys.addaudithook(file_used)
+
+
+def _patch_safetensors(module: Any) -> None:
+    """Its files are opened outside Python. It keeps no order of the tensors."""
+
+    @_around(module, "save_file")
+    def save_file(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if _nesting.inner is None:
+            with _watcher.guard():
+                _watcher.checkpoint_saved(dict(sorted(tensors.items())))
+        return original(tensors, *args, **kwargs)
+
+    @_around(module, "load_file")
+    def load_file(original: Any, *args: Any, **kwargs: Any) -> Any:
+        tensors = original(*args, **kwargs)
+        if _nesting.inner is None:
+            with _watcher.guard():
+                _watcher.checkpoint_loaded(dict(sorted(tensors.items())))
+        return tensors
 
 
 def _patch_iterators(base: Any) -> None:
@@ -270,7 +291,18 @@ def _indices_of(batch: Any, inner: Inner) -> list[Any] | None:
     same = [at for at, (address, _) in enumerate(inner) if address == id(batch)]
     for _ in range(same[-1] if same else 0):
         inner.popleft()
+    sizes = list(itertools.accumulate(len(indices or ()) for _, indices in itertools.islice(inner, 64)))
+    if not same and (size := _size(batch)) in sizes[1:] and size != sizes[0]:  # it joins several
+        return [index for _ in range(sizes.index(size) + 1) for index in inner.popleft()[1] or ()]
     return inner.popleft()[1] if inner else None
+
+
+def _size(batch: Any) -> int:
+    """The length of its first array; -1 if it has none."""
+    while type(batch) in (list, tuple, dict) and batch:
+        batch = next(iter(batch.values() if type(batch) is dict else batch))
+    shape = getattr(batch, "shape", None) if hasattr(type(batch), "__array__") else None
+    return shape[0] if shape else -1
 
 
 def _patch_accelerate(module: Any) -> None:
@@ -347,4 +379,5 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch": _patch_torch,
     "accelerate.data_loader": _patch_accelerate,
     "dataloader2": _patch_reference,
+    "safetensors.torch": _patch_safetensors,
 }

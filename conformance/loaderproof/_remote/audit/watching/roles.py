@@ -46,6 +46,8 @@ class Description:
         if earlier._dataset() is not None and self._address == earlier._address:
             if earlier.loader() is not None and self.samplers & earlier.samplers:
                 return True
+            if earlier.loader() is not None and self._size() < 0.95 * earlier._size():
+                return False  # a part of the data beside the whole, as for validation
             return len(orders - {"unknown"}) < 2 and self._overlaps(earlier)
         if (
             earlier.loader() is not None
@@ -59,6 +61,9 @@ class Description:
         # On several ranks, each epoch may give this one another part of the data.
         dealt = rank_and_world_size()[1] > 1 and sizes[1] - sizes[0] <= 1
         return dealt or (self.data == earlier.data and self._overlaps(earlier))
+
+    def _size(self) -> int:
+        return (self.traits.size or 0) if self.pool is None else len(self.pool)
 
     def _overlaps(self, other: "Description") -> bool:
         if self.pool is None or other.pool is None:

@@ -47,6 +47,7 @@ class Watcher:
         self.latest: Iteration | None = None
         self.untrained: dict[Iteration, None] = {}
         """Those that gave a batch since the last backward pass, and are not yet known to be trained on."""
+        self.backward_passes = 0
         self._saves: tuple[object, int] = (None, 0)
 
     @contextlib.contextmanager
@@ -123,7 +124,7 @@ class Watcher:
             described = describe()
             for role in self.roles:
                 if role.open is not None:
-                    role.open.saved(described, by)
+                    role.open.saved(described, by, self.backward_passes)
 
     def checkpoint_loaded(self, checkpoint: Any) -> None:
         self.loads = [*self.loads[1 - _MOST_LOADS :], state_digest(checkpoint)]
@@ -142,6 +143,7 @@ class Iteration:
         self._epoch: EpochRecorder | None = None
         self._over = self._trained = self._with_gradients = False
         self._first_backward: int | None = None
+        self._beside: int | None = None  # the steps of the latest loader at this one's last backward pass
         self.recorder = watcher.recorder_for(self._role, id)
         self.indexed = self._traits.indexed
 
@@ -153,7 +155,7 @@ class Iteration:
         if self._over:
             return
         try:
-            (self._epoch or self._open(batch, indices)).step(batch, indices)
+            (epoch := self._epoch or self._open(batch, indices)).step(batch, indices)
         except Exception as error:
             self._abandon(error)
             return
@@ -161,6 +163,8 @@ class Iteration:
         if not self._trained:
             self._watcher.untrained[self] = None
             self._with_gradients = self._is_grad_enabled()
+        elif self._first_backward == 1:  # or the loop is behind the loader anyway
+            epoch.awaits_backward = self._watcher.backward_passes
 
     def end(self) -> None:
         if not self._over:
@@ -173,8 +177,11 @@ class Iteration:
                 self._watcher.untrained.pop(self, None)
 
     def backward_ran(self) -> None:
-        """A validation pass is followed by a backward pass too, but only once, and not at once."""
-        again, self._first_backward = self._first_backward is not None, self._first_backward or self.steps
+        """A validation batch is followed by a backward pass too, but not at once, and not at every step."""
+        latest = self._watcher.latest
+        before, self._beside = self._beside, latest.steps if latest else 0
+        again = before is not None and 0 <= self._beside - before <= 1
+        self._first_backward = self._first_backward or self.steps
         if self._epoch and self._with_gradients and (again or self._watcher.latest is self):
             self._trained = True
             self.recorder.log.write({"trained": self._epoch.number, "at": self._first_backward})

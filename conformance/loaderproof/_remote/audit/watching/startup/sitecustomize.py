@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 VARIABLE = "LOADERPROOF_WATCH"
-_MODULES = ("torch", "accelerate.data_loader", "dataloader2")
+_MODULES = ("torch", "accelerate.data_loader", "dataloader2", "safetensors.torch")
 
 
 class _Finder:
