@@ -1,5 +1,6 @@
 """Habits of real jobs that `watch` must neither disturb nor misread."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -159,7 +160,7 @@ def restartable(save_first=False, off=0, stop=None, steps_a_backward=1, model=di
     """It saves at step 7 of epoch 1, and is killed two steps later. The restart goes on `off` steps late."""
 
     def job():
-        resumed = os.path.exists("saved.pt")
+        resumed, trained = os.path.exists("saved.pt"), itertools.count(1)
         if resumed:
             torch.load("saved.pt")
         loader = DataLoader(DATA, 5, sampler=(sampler := DistributedSampler(DATA, 1, 0)))
@@ -172,7 +173,7 @@ def restartable(save_first=False, off=0, stop=None, steps_a_backward=1, model=di
                     continue
                 if save_first and step == 7:
                     torch.save(model(epoch=epoch), "saved.pt")
-                if not (step + 1) % steps_a_backward:
+                if not next(trained) % steps_a_backward:
                     train()
                 if not save_first and step == 7:
                     torch.save(model(epoch=epoch), "saved.pt")

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import http.server
 import json
+import os
 import random
 import re
 import tarfile
@@ -150,8 +151,12 @@ def test_mistakes_in_the_files_are_refused_at_once(tmp_path):
         RowReader(tmp_path / "*.gz")
 
 
-def test_a_file_that_changes_during_the_run_is_named(tmp_path):
-    reader = RowReader(write(tmp_path / "a.jsonl", documents(0, 40)))
+@pytest.mark.parametrize("scheme", ["", "file://"], ids=["local", "through fsspec"])
+def test_a_file_that_changes_during_the_run_is_named(tmp_path, scheme):
+    reader = RowReader(f"{scheme}{write(tmp_path / 'a.jsonl', documents(0, 40))}")
+    os.utime(tmp_path / "a.jsonl", (0, 0))
+    with pytest.warns(UserWarning, match="modified after it was listed"):
+        list(reader)
     write(tmp_path / "a.jsonl", documents(0, 41))
     with pytest.raises(DamagedFileError, match="has changed"):
         list(reader)

@@ -59,12 +59,7 @@ class Storage:
                 raise
         with reading(file.url, place), open(file.url, "rb") as stream:
             now = os.fstat(stream.fileno())
-            if now.st_size != file.size:
-                raise damaged(file.url, place, f"it has changed from {file.size} to {now.st_size} bytes")
-            if str(now.st_mtime_ns) != file.stamp:
-                warnings.warn(
-                    f"{file.url} was modified after it was listed, so its rows may differ.", stacklevel=1
-                )
+            _check_unchanged(file, place, now.st_size, str(now.st_mtime_ns))
             stream.seek(start)
             return stream.read(stop - start)
 
@@ -79,13 +74,15 @@ class Storage:
                 info = system.info(name) if entry.get("size") is None else entry
                 if info.get("size") is None:
                     raise ValueError(f"The server does not tell the size of {name}. Download it first.")
-                stamp = next((str(info[key]) for key in _STAMPS if key in info), "")
-                files.append(File(url_like(pattern, name), info["size"], stamp))
+                files.append(File(url_like(pattern, name), info["size"], _stamp(info)))
         return files
 
     def _read_remote(self, file: File, start: int, stop: int) -> bytes:
         system, path = file_system(file.url, self.options)
         data: bytes = system.cat_file(path, start, stop)
+        system.invalidate_cache(path)
+        now = system.info(path)  # after the read, so that it vouches for these bytes
+        _check_unchanged(file, f"byte {start}", now.get("size"), _stamp(now))
         if len(data) == file.size > stop - start:
             warnings.warn(
                 "The server ignores range requests, so a whole file is downloaded for every part of it.",
@@ -108,6 +105,17 @@ class Storage:
                 _log.warning("Reading %s failed, and is tried again: %r", what, error)
             time.sleep(min(_LONGEST_WAIT, _FIRST_WAIT * 2**attempt))
         raise AssertionError("unreachable")
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    return next((str(info[key]) for key in _STAMPS if key in info), "")
+
+
+def _check_unchanged(file: File, place: str, size: int | None, stamp: str) -> None:
+    if size not in (None, file.size):
+        raise damaged(file.url, place, f"it has changed from {file.size} to {size} bytes")
+    if stamp and file.stamp and stamp != file.stamp:
+        warnings.warn(f"{file.url} was modified after it was listed, so its rows may differ.", stacklevel=1)
 
 
 def _find(pattern: str) -> list[File]:
