@@ -77,6 +77,7 @@ def test_a_restart_in_mid_epoch_ends_with_the_same_weights(running):
     assert digest(restarted) == digest(uninterrupted)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(not importlib.util.find_spec("lightning"), reason="lightning is not installed")
 def test_lightning_resumes_in_mid_epoch_and_ends_with_the_same_weights(running):
     def train(*arguments):

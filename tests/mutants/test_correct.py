@@ -9,7 +9,14 @@ from loaderproof._suite.cases import catalogue
 
 
 @pytest.mark.parametrize("extent", ["quick", pytest.param("whole", marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("loader", ["processes:ProcessLoader", "threads:ThreadLoader", "packing:TokenLoader"])
+@pytest.mark.parametrize(
+    "loader",
+    [
+        pytest.param("processes:ProcessLoader", marks=pytest.mark.exhaustive),
+        "threads:ThreadLoader",
+        "packing:TokenLoader",
+    ],
+)
 def test_correct_loader_is_not_accused(loader, extent):
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
     with Harness(Target(f"tests.mutants.correct.{loader}", env=env)) as harness:
