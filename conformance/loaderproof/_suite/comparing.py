@@ -35,6 +35,13 @@ def assume_delivered(history: History[Any]) -> None:
     assume(not whole or 2 * got >= due, f"only {got:,} of {count(scenario.size, 'sample')} were delivered")
 
 
+def assume_it_delivers(harness: Harness, control: Scenario) -> None:
+    """The control of a case in which no sample is due, and which a loader would pass by doing nothing."""
+    history = harness.attempt(control)
+    assume(not history.breakdown, "the loader fails as soon as it has samples to deliver")
+    assume_delivered(history)
+
+
 def assume_it_works(harness: Harness, scenario: Scenario) -> None:
     """The control of a case that an error passes: with no fault planted, the loader must raise none."""
     control = harness.attempt(Scenario(workers=scenario.workers, start_method=scenario.start_method))

@@ -10,7 +10,7 @@ from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.mp import HeldBack, Meeting, SlowLaterItem, StalledConsumer
 from loaderproof._suite import large
 from loaderproof._suite.cases import assume, expect, requirement
-from loaderproof._suite.comparing import assume_delivered, expect_same_stream
+from loaderproof._suite.comparing import assume_delivered, assume_it_delivers, expect_same_stream
 from loaderproof._suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, seeded
 
 NO_WORKER_RAN = "the consumer transformed every sample itself, so no worker was tried"
@@ -64,6 +64,8 @@ def test_uneven_workers(harness: Harness, scenario: Scenario) -> None:
     history = harness.run(scenario)
     expect(delivery.whole_epochs(history))
     assume(workers.workers_ran(history), NO_WORKER_RAN)
+    if not scenario.expected_ids:
+        assume_it_delivers(harness, replace(scenario, filter=None))
 
 
 @requirement(

@@ -12,6 +12,7 @@ from loaderproof._history.events import (
 )
 from loaderproof._history.resources import Snapshot
 from loaderproof._remote.rank import CLOSING
+from loaderproof._scenarios.base import Scenario
 from loaderproof._scenarios.moments import (
     MOMENTS,
     Closing,
@@ -20,7 +21,7 @@ from loaderproof._scenarios.moments import (
 )
 from loaderproof._scenarios.resources import Hoarding, LongEpoch, ManyEpochs
 from loaderproof._suite.cases import assume, expect, requirement
-from loaderproof._suite.comparing import assume_delivered
+from loaderproof._suite.comparing import assume_delivered, assume_it_delivers
 from loaderproof._suite.staging import aftermath, arrive, close_and_count, need_processes, outcome
 
 # Work that was under way may last into the first of them.
@@ -61,6 +62,8 @@ def test_closing_leaves_nothing(harness: Harness, scenario: Closing) -> None:
     expect(faults.survived(history, moment))
     expect(leaks.none_left(history, f"after a close {moment}"))
     expect(leaks.nothing_accumulates(history, f"after a close {moment}"))
+    if scenario.moment in ("built", "begun"):
+        assume_it_delivers(harness, Scenario(workers=scenario.workers))
 
 
 @requirement(
