@@ -1,5 +1,10 @@
 """The global generators: what a transform takes from them, and what the caller finds in them."""
 
+from itertools import chain
+
+import numpy as np
+
+from loaderproof._checkers.counts import counted
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._history.epochs import ProbedEpoch
@@ -16,8 +21,9 @@ def distinct_random_numbers(history: History[Scenario]) -> Findings:
     # torch keeps 32 bits of a seed, so a loader that seeds each sample repeats a few states by chance.
     pairs = sum(len(epoch.keys) for epoch in history.epochs) ** 2 / 2
     by_chance = 0 if pairs < 2**19 else 6 + 6 * pairs / 2**32
+    repeated = _repeated_numbers(history)
     for epoch in sorted(history.epochs, key=lambda epoch: (epoch.number, epoch.rank)):
-        for sample in epoch.samples:
+        for sample in (each for each in epoch.samples if not repeated.isdisjoint(each.random)):
             numbers = dict(zip(GENERATORS, sample.random, strict=True))
             earlier = {
                 name: first_seen.setdefault((name, numbers[name]), (epoch, sample)) for name in numbers
@@ -35,6 +41,13 @@ def distinct_random_numbers(history: History[Scenario]) -> Findings:
                     f"{who} got the same random numbers from {listing(repeats)} {where(history.scenario)}"
                 )
                 yield Finding(message, {"samples": [other.id, sample.id], "draws": numbers})
+
+
+def _repeated_numbers(history: History[Scenario]) -> set[int]:
+    """From any generator. Only the few samples that hold one need a closer look."""
+    drawn = chain.from_iterable(sample.random for epoch in history.epochs for sample in epoch.samples)
+    numbers, times = counted([np.fromiter(drawn, np.int64)])
+    return set(numbers[times > 1].tolist())
 
 
 def other_random_numbers(first: History[Scenario], second: History[Scenario]) -> Findings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,11 +41,11 @@ class ProbedEpoch(RankEpoch):
         object.__setattr__(self, "keys", np.array(self.ids, np.int64))
         object.__setattr__(self, "sizes", np.array([len(step.samples) for step in self.steps], np.int64))
 
-    @property
+    @cached_property
     def samples(self) -> list[Sample]:
         return [sample for step in self.steps for sample in step.samples]
 
-    @property
+    @cached_property
     def ids(self) -> list[int]:
         return [sample.id for sample in self.samples]
 

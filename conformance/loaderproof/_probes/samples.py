@@ -71,8 +71,11 @@ def _draw() -> dict[str, int]:
 
     # Wide enough that equal random numbers mean equal generator states, and exact in a double.
     top = 2**53
-    values = random.randrange(top), int(np.random.randint(top, dtype=np.int64)), int(torch.randint(top, ()))
-    return dict(zip(GENERATORS, values, strict=True))
+    return {
+        "random": random.getrandbits(53),
+        "numpy": int(np.random.random() * top),  # a tenth of the cost of `randint`
+        "torch": int(torch.randint(top, ())),
+    }
 
 
 @dataclass(frozen=True)

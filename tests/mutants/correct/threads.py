@@ -56,8 +56,8 @@ class ThreadReader:
 
     def make(self, indices):
         samples = []
-        for index in indices:
-            with GENERATORS, generators_restored():
+        with GENERATORS, generators_restored():
+            for index in indices:
                 for name, seeder in SEEDERS.items():
                     seeder(mix(name, self.seed, self.number, index))
                 samples.append(self.setup.transform(self.setup.source[index]))
@@ -70,7 +70,10 @@ class ThreadReader:
         setup, order = self.setup, range(len(self.setup.source))
         if setup.shuffle:
             order = sorted(order, key=lambda index: mix(self.seed, self.number, index))
-        order = order[position:]
+        return self.deal(order[position:])
+
+    def deal(self, order):
+        setup = self.setup
         kept = len(order) if setup.evaluation else len(order) - len(order) % setup.world_size
         share, size = order[setup.rank : kept : setup.world_size], setup.batch_size or 1
         end = len(share) - len(share) % size if setup.drop_last else len(share)
@@ -98,7 +101,7 @@ class ThreadReader:
                 yield made
 
     def length(self):
-        return len(self.plan(0))
+        return len(self.deal(range(len(self.setup.source))))
 
     def state(self):
         size, rank = len(self.setup.source), self.setup.rank
