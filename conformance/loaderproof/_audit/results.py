@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from loaderproof._audit.checkers import Verdict, check
+from loaderproof._audit.checkers.deliveries import COUNTS, by_epoch
 from loaderproof._audit.coverage import covered, outside
 from loaderproof._audit.data import AuditData
 from loaderproof._session.result_file import blank_result
@@ -14,6 +15,7 @@ from loaderproof_reports._formats.conformance import (
     AuditSummary,
     CaseResult,
     ConformanceResult,
+    EpochCounts,
     RequirementInfo,
 )
 from loaderproof_reports._text import count, listing
@@ -74,17 +76,22 @@ class Audited:
             covered=covered(data),
             unchecked=self.unchecked,
             outside=outside(data),
+            epochs=[
+                EpochCounts.model_validate(row)
+                for row in by_epoch(data.epochs, (v.evidence for v in self.having("fail")))
+            ],
         )
         for verdict in self.verdicts:
             params = {"check": verdict.check} if verdict.check else {}
             failed, strictly = verdict.failed, data.options.strict and not verdict.moot
+            evidence = {key: value for key, value in verdict.evidence.items() if key != COUNTS}
             case = CaseResult(
                 id=verdict.requirement + (f"[check={verdict.check}]" if verdict.check else ""),
                 requirement=verdict.requirement,
                 params=params,
                 outcome="fail" if strictly and verdict.outcome == "not_run" else verdict.outcome,
                 message=f"{verdict.message}. Likely fix: {verdict.fix}." if failed else verdict.message,
-                evidence={**verdict.evidence, "fix": verdict.fix, "setup": setup} if failed else {},
+                evidence={**evidence, "fix": verdict.fix, "setup": setup} if failed else {},
                 rerun=list(rerun),
                 breakdown=data.breakdown.kind if data.breakdown else "",
             )

@@ -91,6 +91,7 @@ class ResultFile:
         fixed = {case.id: self._cases[case.id] for case in catalogue() if case.id in self._cases}
         self.result.cases = list((fixed | self._cases).values())  # the generated ones follow
         self.result.largest_job = largest_job(self.result.cases)
+        self.result.digest = self.result.cases_digest()
         self.result.write(self.path)
         self._next_write = time.monotonic() + (time.process_time() - started) / _WRITING_SHARE
 

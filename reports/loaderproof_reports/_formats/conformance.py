@@ -1,5 +1,8 @@
 """The format of `<implementation>.conformance.json`, which `check` and `audit` write."""
 
+import hashlib
+import json
+import re
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -63,6 +66,12 @@ class CaseResult(BaseModel):
         return self.outcome == "fail" and self.passed_reruns > 0
 
     @property
+    def blocked_by(self) -> str:
+        """The requirement whose crash or hang left this case without a verdict, if there is one."""
+        found = re.match(r"blocked by the failure of ([A-Z]+-\d+)", self.message)
+        return found[1] if found and self.outcome == "not_run" else ""
+
+    @property
     def setup(self) -> dict[str, Any]:
         """The params, with the ranks, workers and size that a failure records even at their defaults."""
         recorded = self.evidence.get("setup")
@@ -75,6 +84,26 @@ class AuditFinding(BaseModel):
     fix: str
 
 
+class RankCounts(BaseModel):
+    rank: int
+    delivered: int = Field(ge=0)
+    repeated: int = Field(default=0, ge=0)
+    """How many of these are samples that came more than once, here or elsewhere."""
+
+
+class EpochCounts(BaseModel):
+    """What the ranks delivered in an epoch, and what an audit's findings count as lost or repeated there."""
+
+    title: str
+    unit: str = "sample"
+    world_size: int = 1
+    ranks: list[RankCounts]
+    """Of a large job, only some: first those that repeated samples."""
+    lost: int = Field(default=0, ge=0)
+    repeated: int = Field(default=0, ge=0)
+    """The deliveries beyond each sample's first."""
+
+
 class AuditSummary(BaseModel):
     """An audit's verdict in words, with which its page opens."""
 
@@ -83,6 +112,7 @@ class AuditSummary(BaseModel):
     covered: str
     unchecked: list[str]
     outside: list[str]
+    epochs: list[EpochCounts] = Field(default_factory=list)
 
 
 class ConformanceResult(StoredResult):
@@ -96,10 +126,18 @@ class ConformanceResult(StoredResult):
     """`only`, `profiles` and `quick`, as the command was given them, and any `explore` with its `seed`."""
     largest_job: dict[str, int] = Field(default_factory=dict)
     """The most of each key of `job`, among the cases that passed or failed."""
+    digest: str = ""
+    """`cases_digest` as `check` wrote it. If the two differ, the cases were edited afterwards."""
+    audit_summary: AuditSummary | None = None
     requirements: list[RequirementInfo]
     """The whole registry, whatever was selected."""
     cases: list[CaseResult]
-    audit_summary: AuditSummary | None = None
+
+    def cases_digest(self) -> str:
+        """No two runs take the same time over each case, so a case from another run changes this too."""
+        cases = [(case.id, case.outcome, case.seconds) for case in self.cases]
+        run = self.started.isoformat(), str(self.implementation), self.scope
+        return hashlib.sha256(json.dumps([run, cases]).encode()).hexdigest()[:32]
 
     @property
     def machine_id(self) -> str:

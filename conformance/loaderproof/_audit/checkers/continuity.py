@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from loaderproof._audit.checkers.deliveries import counts
 from loaderproof._audit.checkers.samples import CERTAIN, Samples, surprise
 from loaderproof._audit.data import Epoch
 from loaderproof._history.epochs import Keys
@@ -66,6 +68,11 @@ class Mismatch:
             if number
         ]
         return listing(parts)
+
+    def evidence(self, samples: Samples, after: Epoch, title: str = "") -> dict[str, Any]:
+        keys = self.repeated_keys
+        found = counts(after, lost=self.lost, repeated=self.repeated, keys=keys, unit=self.unit, title=title)
+        return samples.picture(after, repeated=keys, lost=self.lost_keys) | found
 
 
 def amount(epoch: Epoch) -> int:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from loaderproof._audit.checkers.datasets import difference
+from loaderproof._audit.checkers.deliveries import counts
 from loaderproof._audit.checkers.loss import expected_samples
 from loaderproof._audit.checkers.repeats import NO_SHARDING
 from loaderproof._audit.checkers.samples import Samples, droppable
@@ -90,14 +91,17 @@ def _exactly_once(samples: Samples, epoch: Epoch | None) -> Verdict:
                     "gather_for_metrics does"
                 ),
             )
-        return failed(id, found, _NO_PADDING, samples.picture(epoch, repeated=copies))
+        evidence = samples.picture(epoch, repeated=copies) | counts(epoch, repeated=extra, keys=copies)
+        return failed(id, found, _NO_PADDING, evidence)
     if lost > 0:
         missing = np.setdiff1d(samples.known, keys) if samples.comparable(epoch) else keys[:0]
         found = (
             f"{count(lost, 'sample')} of {expected:,} never evaluated{samples.examples(missing)} "
             f"({epoch.title})"
         )
-        return failed(id, found, _NO_DROPPING, samples.picture(epoch, lost=missing))
+        return failed(
+            id, found, _NO_DROPPING, samples.picture(epoch, lost=missing) | counts(epoch, lost=lost)
+        )
     if expected is None:
         return unchecked(id, "no sample counts twice, but nothing says how many there are; pass --samples N")
     return passed(id, f"each of the {count(expected, 'sample')} counts exactly once")

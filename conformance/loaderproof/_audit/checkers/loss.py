@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from loaderproof._audit.checkers.deliveries import counts
 from loaderproof._audit.checkers.samples import Samples, droppable
 from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch
@@ -109,7 +110,7 @@ def _of_epoch(samples: Samples, id: str, epoch: Epoch | None) -> Verdict:
                     "; or the sampler leaves samples out, and if it is meant to, pass their number as "
                     "--samples N"
                 )
-            evidence = samples.picture(epoch, lost=missing)
+            evidence = samples.picture(epoch, lost=missing) | counts(epoch, lost=lost)
             return failed(id, f"{found} are lost{place}", fix, evidence)
         return unchecked(id, "the number of samples varies by chance" if exact else samples.why_not)
     if not exact:

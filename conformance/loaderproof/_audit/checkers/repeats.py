@@ -8,6 +8,7 @@ import numpy as np
 
 from loaderproof._audit.checkers.counting import Repeats, alike, count_repeats, too_few_read, unsharded
 from loaderproof._audit.checkers.datasets import difference
+from loaderproof._audit.checkers.deliveries import counts
 from loaderproof._audit.checkers.samples import CERTAIN, Samples, shared_order, surprise
 from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch
@@ -84,7 +85,8 @@ def _on_one_rank(samples: Samples) -> Iterator[Verdict]:
         keys, times = np.unique(baseline.keys, return_counts=True)
         repeats = samples.duplicates if data.identified else data.repeated_indices
         message = f"{repeats:,} of {count(len(baseline.keys), 'sample')} repeat in the data or its sampler"
-        evidence = samples.picture(Epoch("", [baseline], 1), repeated=keys[times > 1])
+        alone, again = Epoch("on one rank", [baseline], 1), keys[times > 1]
+        evidence = samples.picture(alone, repeated=again) | counts(alone, repeated=repeats, keys=again)
         where = f"{samples.examples(keys[times > 1])} (on one rank with {count(baseline.workers, 'worker')})"
         yield failed("CORE-01", message + where, _IN_DATA, evidence)
     else:
@@ -105,7 +107,9 @@ def _of_epoch(samples: Samples, whole: Epoch) -> Iterator[Verdict]:
     def verdict(id: str, repeats: int, where: str, fix: str, cause: str = "") -> Verdict:
         if repeats:
             message = f"{cause}{repeats:,} of {delivered} delivered are repeats {where}{place}"
-            return failed(id, message, fix, samples.picture(found.epoch, repeated=found.keys))
+            total = found.in_data + found.by_workers + found.by_ranks
+            evidence = counts(found.epoch, repeated=total, keys=found.keys)
+            return failed(id, message, fix, samples.picture(found.epoch, repeated=found.keys) | evidence)
         if found.doubt:
             hint = _as_if_unsharded(samples.data, epoch) if id == "SHARD-01" else ""
             return (unchecked if epoch.whole else unfinished)(id, found.doubt + hint)

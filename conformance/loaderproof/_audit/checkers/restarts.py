@@ -337,7 +337,7 @@ class _Restart:
                 "the world size, the batch size or the number of workers has changed",
                 continuity.RESIZED,
             )
-        evidence = self.samples.picture(first, repeated=found.repeated_keys, lost=found.lost_keys)
+        evidence = found.evidence(self.samples, first)
         return failed(id, f"{what}, but {found.described(self.samples)}: {how}", fix, evidence)
 
     def _may_discard(self, cut: Cut, to_the_end: bool) -> bool:

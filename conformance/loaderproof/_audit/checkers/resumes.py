@@ -114,7 +114,7 @@ def _rest_of_epoch(samples: Samples, id: str, resumed: Resumed, step: int) -> Ve
         )
         if resized:
             fix = f"{continuity.RESIZED}. If the job is never resized, pass --fixed-size"
-        evidence = samples.picture(after, repeated=found.repeated_keys, lost=found.lost_keys)
+        evidence = found.evidence(samples, after, f"after {what}")
         return failed(id, f"{what} {found.described(samples)}" + f": {how}" * (not resized), fix, evidence)
     if countable:
         return passed(

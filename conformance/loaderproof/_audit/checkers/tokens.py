@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from loaderproof._audit.checkers import repeats
+from loaderproof._audit.checkers.deliveries import counts
 from loaderproof._audit.checkers.loss import likely_fix
 from loaderproof._audit.checkers.samples import Samples
 from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
@@ -142,6 +143,7 @@ def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdi
             id,
             f"about {percent(min(found.total, 0.99))} of {amount} are repeats {where} ({epoch.title})",
             fix,
+            counts(epoch, repeated=round(min(found.total, 0.99) * epoch.tokens), unit="token"),
         )
     if not epoch.attended:
         return unfinished(id, f"only {len(epoch.ranks)} of {epoch.world_size} ranks have recorded it")
@@ -201,5 +203,8 @@ def _loss(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
     elif not alone and not repeated:
         fix = f"look for a packer that cuts long documents short or drops what does not fit a row; or {fix}"
     return failed(
-        id, f"{percent(lost / expected)} of the tokens are lost: {lost:,} of {measure} ({epoch.title})", fix
+        id,
+        f"{percent(lost / expected)} of the tokens are lost: {lost:,} of {measure} ({epoch.title})",
+        fix,
+        counts(epoch, lost=lost, unit="token"),
     )

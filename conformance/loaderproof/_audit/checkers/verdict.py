@@ -1,9 +1,10 @@
 """A verdict on one requirement."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from loaderproof._audit.checkers.deliveries import COUNTS
 from loaderproof._checkers.finding import Finding
 
 
@@ -46,4 +47,8 @@ def unfinished(requirement: str, why: str) -> Verdict:
 
 
 def heaviest(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda verdict: verdict.weight)
+    """A failure takes along what was counted in the other epochs."""
+    every = list(verdicts)
+    found = max(every, key=lambda verdict: verdict.weight)
+    rows = [row for verdict in every for row in verdict.evidence.get(COUNTS, ())]
+    return replace(found, evidence={**found.evidence, COUNTS: rows}) if rows else found
