@@ -15,7 +15,8 @@ import torch
 import torch.distributed as dist
 
 from dataloader2 import DataLoader2, DistributedReadingService, from_dataset
-from dataloader2._core import collectives, rng
+from dataloader2._core import rng
+from dataloader2._core.collectives import store
 from dataloader2.error import PrefetchTimeoutError, RankError
 from tests.reference.ctrl_c import Interrupter
 from tests.reference.helpers import DEADLINE, InMain, epoch_of, loader_of, numbers, on_ranks, take, with_draws
@@ -125,7 +126,7 @@ def test_a_rank_that_begins_an_epoch_alone_says_so_and_can_be_interrupted(monkey
             list(loader)
         if rank:
             return dist.barrier()
-        monkeypatch.setattr(collectives, "QUIET_SECONDS", 0.05)
+        monkeypatch.setattr(store, "QUIET_SECONDS", 0.05)
         logging.getLogger("dataloader2").addHandler(handler := CtrlC())
         with pytest.raises(KeyboardInterrupt):
             list(loader)
@@ -148,7 +149,7 @@ def test_a_rank_that_waits_in_vain_names_the_fix():
     assert "distributed=False" in on_ranks(2, run)[0]
 
 
-def test_a_gloo_group_that_cannot_open_says_what_it_is_for():
+def test_a_socket_that_cannot_open_says_what_it_is_for():
     def run(rank):
         os.environ["GLOO_SOCKET_IFNAME"] = "no-such-nic"
         with pytest.raises(RankError) as error:

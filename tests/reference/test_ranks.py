@@ -53,12 +53,12 @@ def test_uneven_ranks_drop_pad_or_keep_and_say_so(uneven, expected):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_one_ranks_error_raises_on_all_at_the_same_step(workers):
+def test_without_a_length_one_ranks_error_raises_on_all_at_the_same_step(workers):
     def run(rank):
         got = []
         try:
             for item in loader_of(
-                numbers(900).sharding_filter().map(lambda n: 1 / (n - 601)), workers, "drop"
+                Through(numbers(900)).sharding_filter().map(lambda n: 1 / (n - 601)), workers, "drop"
             ):
                 got.append(item)
         except Exception as error:

@@ -38,6 +38,10 @@ class Seekable(Protocol):
     inputs_per_output: int  # the pipe turns so many items into one, and carries nothing over
 
 
+class Counted(Protocol):
+    exact_length: bool  # `len` is certain if that of the inputs is
+
+
 class Restartable(Protocol):
     restartable: bool  # the pipe gives out all that it holds when its input ends, so it can run on each block
 

@@ -6,7 +6,7 @@ import json
 import warnings
 from collections.abc import Callable
 
-from dataloader2._core.collectives import Ranks
+from dataloader2._core.collectives.ranks import Ranks
 from dataloader2._runtime.monitor import Claim, Report
 from dataloader2._state.digest import Digest, compare
 from dataloader2._state.position import Digests

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from dataloader2._core.collectives import Ranks
+from torch.utils.data import default_collate
+
+from dataloader2._core.collectives.ranks import Ranks
 from dataloader2._core.graph import replace_pipe, walk
 from dataloader2._core.open_files import refuse_files_in_sources
 from dataloader2._core.protocols import end_passes
-from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
+from dataloader2._core.torch_imports import Collator, IterDataPipe, MapDataPipe
 from dataloader2._executors.agreement import Agreement
 from dataloader2._executors.base import Executor
 from dataloader2._executors.blocks.pipeline import BlockPipeline
@@ -25,7 +27,7 @@ from dataloader2._plan.sharding import before_ranks_split, shard_over_ranks, wor
 from dataloader2._runtime.runner import EpochSpec
 from dataloader2._state.position import EpochState
 from dataloader2.datapipes._base import Pipe, Unhooked
-from dataloader2.datapipes.iter import FullSync, MapToIterConverter
+from dataloader2.datapipes.iter import FullSync, MapToIterConverter, Prefetcher
 from dataloader2.random import SeedGenerator
 
 # Each branch takes this many families of seeds: for its dispatcher and its workers, two each.
@@ -41,8 +43,7 @@ class ExecutorPipe(Unhooked, Pipe):
         self.state = EpochState()  # where the next epoch starts
         self.ranks: Ranks | None = None
         self.agreement = Agreement()
-        self.after_peek = False  # whether the last epoch was left after one step
-        self.checked: Callable[[Iterator[Any], int], Iterator[Any]] | None = None  # against the replicas
+        self.checked: Callable[[Iterator[Any]], Iterator[Any]] | None = None  # against the replicas
         self._seeds = SeedGenerator(0)
         self._iter_reset_fn: Callable[[Any], Any] | None = None
         self._executors: list[Executor] = []  # one for each branch, then that of the main process if any
@@ -69,6 +70,13 @@ class ExecutorPipe(Unhooked, Pipe):
     def pipes(self) -> list[Any]:
         """Those of the graph that runs, or that new workers would copy."""
         return walk(self.source_datapipe) if self._outputs is None else self._outputs.graph
+
+    @property
+    def gives_new_objects(self) -> bool:
+        """Whether an item stays as it is when the next is made. A source in this process may reuse one."""
+        sink = self.source_datapipe
+        stacked = type(sink) is Collator and sink.fn is default_collate
+        return stacked or isinstance(sink, WorkerOutput | Prefetcher)
 
     def may_read_ahead(self, held: int, since: float) -> bool:
         return self._executors[-1].has_ready(held, since)

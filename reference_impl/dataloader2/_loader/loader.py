@@ -26,7 +26,7 @@ from dataloader2._plan.block_resume import fitted
 from dataloader2._plan.blocks import plan_blocks
 from dataloader2._plan.diagnostics import check_seed_per_item
 from dataloader2._plan.explain import explain
-from dataloader2._plan.length import steps_of_rank
+from dataloader2._plan.length import assured_steps, steps_of_rank
 from dataloader2._plan.placement import before_fullsync
 from dataloader2._plan.seeking import why_replay
 from dataloader2._plan.settings import Settings
@@ -327,9 +327,6 @@ class DataLoader2(Generic[T_co]):
         ):
             warnings.warn(text, stacklevel=3)
         self._given.warn_of_changes()
-        if self._pipe is not None:
-            position = self._position
-            self._pipe.after_peek = position.steps - position.state.steps == 1 and not position.finished
         replay, in_step = state.replay or self._why_replay(), settings.ranks_agree or state.world_size == 1
         self._position.open(
             self._start(
@@ -352,6 +349,8 @@ class DataLoader2(Generic[T_co]):
         cause = error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error
         lock_was_cut = isinstance(error, RuntimeError) and "lock" in str(error)
         if isinstance(cause if lock_was_cut else error, Exception) or not self._started:
+            if self._sync is not None and self._sync.overran:
+                self._position.fall_out_of_step()
             self.shutdown()
             return
         self._output.unchecked = -1
@@ -397,6 +396,8 @@ class DataLoader2(Generic[T_co]):
             if transform is not None:
                 self.datapipe = transform(self.datapipe)
             state = state if pipe is None else pipe.state
+            if pipe is not None and self._sync is not None and self._capabilities.plannable:
+                self._sync.assured_steps = assured_steps(self._original, pipe.settings, state)
             self._output.items = iter(self.datapipe)
         except BaseException as error:
             self._fail(error)
@@ -404,7 +405,7 @@ class DataLoader2(Generic[T_co]):
         self._started = True
         self._output.replay = state.steps if state.replay else 0
         if pipe is not None and pipe.checked is not None:
-            self._output.items = pipe.checked(self._output.items, self._output.replay)
+            self._output.items = pipe.checked(self._output.items)
         return state
 
     def _restore_checkpoint_beginning_of_epoch(self) -> None:

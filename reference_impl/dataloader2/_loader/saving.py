@@ -7,7 +7,8 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from dataloader2._core import collectives
+from dataloader2._core.collectives.ranks import Ranks
+from dataloader2._core.collectives.store import QUIET_SECONDS
 from dataloader2._core.topology import Topology, group_exists
 from dataloader2._executors.pipe import ExecutorPipe
 from dataloader2._loader.callers import distributed_checkpoint
@@ -70,9 +71,9 @@ class Saver:
             stored.RANDOMNESS_STATE_KEY_NAME: writer.text(steps),
         }
 
-    def _of_all_ranks(self, ranks: collectives.Ranks, state: EpochState, steps: int) -> list[int]:
+    def _of_all_ranks(self, ranks: Ranks, state: EpochState, steps: int) -> list[int]:
         """Empty if only this rank has put the loader into the checkpoint."""
-        patience = collectives.QUIET_SECONDS if state.in_step else _UNEVEN_SECONDS
+        patience = QUIET_SECONDS if state.in_step else _UNEVEN_SECONDS
         every = ranks.share(stored.packed(steps, state.finished), patience if self._others_save else 0)
         self._others_save = every is not None
         if every is None and not state.in_step:

@@ -7,9 +7,22 @@ from dataclasses import replace
 from typing import Any
 
 from dataloader2._core.graph import copy_graph, name_of, replace_pipe, walk
-from dataloader2._core.protocols import Shardable, implementing
+from dataloader2._core.objects import iterates_by_index
+from dataloader2._core.protocols import Counted, Shardable, implementing, implements
 from dataloader2._core.topology import Topology
-from dataloader2._core.torch_imports import IterableWrapper, IterDataPipe, MapShuffler, ShardingFilter
+from dataloader2._core.torch_imports import (
+    Batcher,
+    Collator,
+    Concater,
+    IterableWrapper,
+    IterDataPipe,
+    MapDataPipe,
+    Mapper,
+    MapShuffler,
+    ShardingFilter,
+    Shuffler,
+    Zipper,
+)
 from dataloader2._plan.diagnostics import warnings_for
 from dataloader2._plan.placement import before_fullsync, branches, dispatched_part
 from dataloader2._plan.settings import Settings
@@ -19,8 +32,21 @@ from dataloader2._plan.sharding import (
     shard_over_workers,
     unsplit_sources,
 )
+from dataloader2._state.position import EpochState
 from dataloader2.datapipes._base import Unhooked, length_of
-from dataloader2.datapipes.iter import LengthSetter
+from dataloader2.datapipes.iter import LengthSetter, MapToIterConverter
+
+_COUNTED = {
+    Batcher,
+    Collator,
+    Concater,
+    Mapper,
+    MapShuffler,
+    MapToIterConverter,
+    ShardingFilter,
+    Shuffler,
+    Zipper,
+}
 
 
 def steps_of_rank(sink: Any, settings: Settings) -> int:
@@ -40,6 +66,30 @@ def steps_of_rank(sink: Any, settings: Settings) -> int:
         except (Warning, NotImplementedError) as error:
             raise TypeError(f"The loader has no length: {error}") from None
     return max(counts) if settings.uneven == "pad" else min(counts)
+
+
+def assured_steps(sink: Any, settings: Settings, state: EpochState) -> int:
+    """How many steps this rank is certain to get from an epoch that opens at this state, at least.
+
+    The `__len__` of a stream does not count. It may be an estimate, which harms no ranks that ask.
+    """
+    if not settings.ranks_agree or not all(map(_is_counted, walk(before_fullsync(sink)))):
+        return 0
+    try:
+        steps = steps_of_rank(sink, replace(settings, uneven="keep"))
+    except TypeError:
+        return 0
+    if state.earlier:
+        delivered = sum(sum(each.steps) * each.world_size // len(each.steps) for each in state.earlier)
+        # Each worker may end on a short batch, in the whole epoch as in what the segments left of it.
+        steps -= -(-delivered // settings.topology.world_size) + 2 * max(1, settings.workers)
+    return max(0, steps if state.replay else steps - state.steps)
+
+
+def _is_counted(pipe: Any) -> bool:
+    if type(pipe) is IterableWrapper:
+        return iterates_by_index(type(pipe.iterable))
+    return type(pipe) in _COUNTED or isinstance(pipe, MapDataPipe) or implements(pipe, Counted)
 
 
 class _Sized(Unhooked, IterDataPipe[Any]):

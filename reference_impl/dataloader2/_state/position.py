@@ -195,6 +195,9 @@ class Position:
     def finish(self) -> None:
         self._phase, self._state = _Phase.FINISHED, replace(self._state, finished=True)
 
+    def fall_out_of_step(self) -> None:
+        self._state = replace(self._state, in_step=False)
+
     def observe(self, digests: Digests, reshaped: bool) -> None:
         """Take what running the epoch has shown."""
         if digests is not self._state.digests:

@@ -50,6 +50,8 @@ class Pipe(IterDataPipe[Any]):
 class SameLengthPipe(Pipe):
     """A pipe that gives one item for each that it takes."""
 
+    exact_length = True
+
     def __len__(self) -> int:
         return length_of(self.source_datapipe)
 

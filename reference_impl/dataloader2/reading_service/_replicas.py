@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from dataloader2._core.collectives import job_store, uses, wait_until
+from dataloader2._core.collectives.store import JobStore, uses, wait_until
 from dataloader2._core.topology import Topology
 from dataloader2._state.position import EpochState
 from dataloader2.error import RankError, StateError
@@ -28,18 +28,25 @@ class Replicas:
         self._job, self._rank, self._timeout = Topology.of(), topology.rank, timeout
         name = f"replicas/{graph}/{topology.world_size} of {self._job.world_size}"
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # the store may outlive a restart
-        self._store = job_store(f"{name}/{attempt}/{uses()[name]}")
+        self._store = JobStore(f"{name}/{attempt}/{uses()[name]}", timeout)
         uses()[name] += 1
         self._epoch: tuple[int, int] | None = None  # the seed and the number of the last one
         self._count = 0
+        self._start = 0  # the step at which that epoch began
+        self._taken = 0  # the steps since then, while it has not ended
+        self._replayed = 0
 
-    def begin_epoch(self, state: EpochState, after_peek: bool) -> int:
+    def begin_epoch(self, state: EpochState) -> int:
         """The epoch's seed."""
         seed = self._first_seed(state) if self._epoch is None else state.seed
         assert seed is not None
+        self._replayed = state.steps if state.replay else 0
         if self._epoch == (seed, state.epoch):  # again, after Ctrl-C or a peek
+            self._taken = state.steps - self._start
             return seed
+        after_peek = self._taken == 1
         self._epoch, self._count = (seed, state.epoch), self._count + 1
+        self._start, self._taken = state.steps, 0
         ours = {"seed": seed, "epoch": state.epoch, "step": state.place, "number of workers": state.workers}
         first = json.loads(self.first_to_say("start", json.dumps(ours)))
         for what, value in ours.items():
@@ -50,40 +57,31 @@ class Replicas:
                     "ranks the same seed or none, the same num_workers, and the same state."
                 )
         if after_peek:
-            self._store.set(f"{self._rank}/{self._count - 1}/peeked", "yes")
+            self._store.call("set", f"{self._rank}/{self._count - 1}/peeked", "yes")
         return seed
 
     def first_to_say(self, key: str, text: str) -> str:
-        try:
-            first: str = self._store.compare_set(f"{self._rank}/{self._count}/{key}", "", text).decode()
-        except RuntimeError:  # the rank that hosts the store has finished
-            return text
-        return first
+        return self._store.first_to_say(f"{self._rank}/{self._count}/{key}", text)
 
     def _first_seed(self, state: EpochState) -> int | None:
         if self._job.rank == 0:
-            self._store.set("seed", str(state.seed))
+            self._store.call("set", "seed", str(state.seed))
         elif state.provisional:
             fix = "If rank 0 has no such loader, give this one a seed."
             waiting = (
                 f"Rank {self._job.rank} is waiting for rank 0 to begin an epoch, to take its seed. {fix}"
             )
-            if not wait_until(lambda: self._store.check(["seed"]), self._timeout, lambda: waiting):
+            if not wait_until(lambda: self._store.call("check", ["seed"]), self._timeout, lambda: waiting):
                 raise RankError(f"Rank 0 gave no seed within {self._timeout} seconds. {fix}")
-            return int(self._store.get("seed"))
+            return int(self._store.call("get", "seed"))
         return state.seed
 
-    def checked(self, items: Iterator[Any], replayed: int) -> Iterator[Any]:
+    def checked(self, items: Iterator[Any]) -> Iterator[Any]:
         """The steps of the epoch. A replica that peeked cannot wait for the others, so they look."""
-        for step, item in enumerate(items, 1 - replayed):
-            if step > 1 and not step & (step - 1):
-                self._refuse_peek()
+        peeked = [f"{self._rank}/{self._count}/peeked"]
+        for step, item in enumerate(items, self._taken + 1 - self._replayed):
+            if step > 1 and not step & (step - 1) and self._store.call("check", peeked, if_ended=False):
+                raise RankError(f"A replica of rank {self._job.rank} left this epoch after one step. {_PEEK}")
+            self._taken = step
             yield item
-
-    def _refuse_peek(self) -> None:
-        try:
-            peeked = self._store.check([f"{self._rank}/{self._count}/peeked"])
-        except RuntimeError:
-            return
-        if peeked:
-            raise RankError(f"A replica of rank {self._job.rank} left this epoch after one step. {_PEEK}")
+        self._taken = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, get_args
 
+from dataloader2._core.collectives.ranks import Extremes
 from dataloader2._core.topology import Topology, check_group
 from dataloader2._core.torch_imports import DataPipe
 from dataloader2._plan.settings import Settings
@@ -15,8 +16,6 @@ from dataloader2.random import SeedGenerator
 from dataloader2.reading_service._base import BuiltInService
 from dataloader2.reading_service._replicas import Replicas
 from dataloader2.reading_service.interface import GraphFn
-
-_TO_SIGNED = 2**63
 
 
 class DistributedReadingService(BuiltInService):
@@ -71,12 +70,12 @@ class DistributedReadingService(BuiltInService):
         assert self._pipe is not None, "initialize comes before initialize_iteration"
         ranks, state = self._sink.connect(), self._pipe.state
         seed, epoch = seed_generator._root
-        rows = ranks.begin_epoch(seed - _TO_SIGNED, epoch, state.place)
-        self._refuse_unlike_resumes(rows)
-        agreed = rows[0][0] + _TO_SIGNED, rows[0][1]
+        seeds, epochs, places = ranks.begin_epoch(seed, epoch, state.place)
+        self._refuse_unlike_resumes(seeds, epochs, places)
+        agreed = seeds.first, epochs.first
         if self._replicas is not None:
             start = replace(state, seed=agreed[0], epoch=agreed[1])
-            agreed = self._replicas.begin_epoch(start, self._pipe.after_peek), agreed[1]
+            agreed = self._replicas.begin_epoch(start), agreed[1]
         if (seed, epoch) == (state.seed, state.epoch):  # unless an earlier service chose the seed
             self._pipe.state = replace(state, seed=agreed[0], epoch=agreed[1])
         seed_generator._restart(*agreed)
@@ -85,15 +84,13 @@ class DistributedReadingService(BuiltInService):
         self._pipe.prepare(seed_generator, None)
         return iter_reset_fn
 
-    def _refuse_unlike_resumes(self, rows: list[list[int]]) -> None:
-        """Each row is a rank's seed, epoch and place in that epoch."""
-        places = {place for *_, place in rows}
-        if any(places) and any(row[:2] != rows[0][:2] for row in rows):
+    def _refuse_unlike_resumes(self, seeds: Extremes, epochs: Extremes, places: Extremes) -> None:
+        if places.most and (seeds.least, epochs.least) != (seeds.most, epochs.most):
             raise StateError(
                 "The ranks would resume in different epochs, or with different seeds. "
                 "Give every rank the same state, or the list of all ranks' states."
             )
-        if len(places) > 1 and self.uneven != "keep":
+        if places.least != places.most and self.uneven != "keep":
             raise StateError(
                 "The ranks would resume at different steps, and so repeat or lose samples. "
                 "Load a state on every rank, and save all ranks' states at the same step."

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dataloader2._core.collectives import Ranks, Topic
+from dataloader2._core.collectives.ranks import Ranks
 from dataloader2._executors.blocks.ledger import Ledger
 from dataloader2._executors.blocks.stream import Record
 from dataloader2.datapipes.iter.util.distributed import FullSync, Source, Window, shared_failure
@@ -37,7 +37,7 @@ class Lockstep:
 
     def steps(self, taken: Callable[[], Record]) -> Iterator[Any]:
         held, records, ledger, ranks = self._window.held, self._records, self._ledger, self._ranks
-        while count := min(self._counts(1, _HELD_STEPS)):
+        while count := self._fewest(1, _HELD_STEPS):
             tables = ranks.gather_arrays(np.array([records.popleft() for _ in range(count)], np.int64))
             for step in range(count):
                 ledger.add_step(tables[:, step])
@@ -47,25 +47,34 @@ class Lockstep:
         self._sync.dropped_steps = len(held)
         ledger.finish(ranks.gather_arrays(np.array(taken(), np.int64)))
 
-    def _counts(self, least: int, most: int) -> list[int]:
-        """How many items each rank holds, up to `most`. One that has fewer than `least` has run out."""
-        window = self._window
+    def _fewest(self, least: int, most: int) -> int:
+        """How many items every rank holds, up to `most`. One that has fewer than `least` has run out."""
+        window, ranks = self._window, self._ranks
         window.fill(least)
-        votes = self._ranks.gather(Topic.NEXT_STEPS, min(len(window.held), most), window.source, self._digest)
-        for rank, (count, source, digest) in enumerate(votes):
-            if digest != votes[0][2]:
-                raise ShardingError(
-                    f"Ranks 0 and {rank} have different files, pipes, weights or states, so they would lose "
-                    "or repeat data. Build the same pipeline over the same files on every rank."
-                )
-            if source == Source.FAILED and count < least:
-                raise shared_failure(self._ranks, rank, window.error)
-        return [count for count, *_ in votes]
+        failed = window.source is Source.FAILED and len(window.held) < least
+        count, digest, culprit = ranks.extremes(
+            "next blocks", len(window.held), self._digest, ranks.rank if failed else ranks.world_size
+        )
+        if digest.least != digest.most:
+            other = np.argmax(ranks.gather_arrays(np.array(self._digest)) != digest.first)
+            raise ShardingError(
+                f"Ranks 0 and {other} have different files, pipes, weights or states, so they would lose "
+                "or repeat data. Build the same pipeline over the same files on every rank."
+            )
+        if culprit.least < ranks.world_size:
+            raise shared_failure(ranks, culprit.least, window.error)
+        return min(count.least, most)
+
+    def _counts(self, most: int) -> list[int]:
+        """How many items each rank holds, up to `most`. One that has fewer has run out."""
+        self._fewest(most, most)
+        counts: list[int] = self._ranks.gather_arrays(np.array(min(len(self._window.held), most))).tolist()
+        return counts
 
     def _donors(self) -> list[int]:
         """The rank that made each item of the next step. It depends on the data alone, and not on timing."""
         needed, most = self._ranks.world_size, 1
-        while sum(counts := self._counts(most, most)) < needed and most in counts:
+        while sum(counts := self._counts(most)) < needed and most in counts:
             most += -(-(needed - sum(counts)) // counts.count(most))
         donors = [rank for turn in range(most) for rank, count in enumerate(counts) if count > turn][:needed]
         return donors if len(donors) == needed or self._sync.uneven == "pad" else []

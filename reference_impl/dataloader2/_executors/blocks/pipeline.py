@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dataloader2._core import rng
-from dataloader2._core.collectives import Ranks
+from dataloader2._core.collectives.ranks import Ranks
 from dataloader2._core.graph import walk
 from dataloader2._executors.base import Executor
 from dataloader2._executors.blocks.fetcher import Fetcher, Supply
@@ -114,9 +114,9 @@ class BlockPipeline:
         self._report_remainder(ledger)
 
     def _report_remainder(self, ledger: Ledger) -> None:
-        sources = ledger.progress().values()
+        sources = ledger.progress().values() if self._settings.topology.rank == 0 else ()
         samples, tokens = sum(s.dropped_samples for s in sources), sum(s.dropped_tokens for s in sources)
-        if (samples or tokens) and self._settings.topology.rank == 0:
+        if samples or tokens:
             _log.warning(
                 "The epoch dropped %s, too few for another step. loader.progress() has the details.",
                 f"{tokens} tokens" if tokens else f"{samples} samples",

@@ -20,6 +20,7 @@ class Indices(Unhooked, IterDataPipe[int]):
 
     state_name = "Indices"
     state_options = ("_enabled",)
+    exact_length = True
 
     def __init__(self, handle: DatasetHandle, shuffle: bool) -> None:
         self.size = len(handle.dataset)
@@ -64,6 +65,7 @@ class RankBatcher(Unhooked, Pipe):
 
     state_name = "RankBatcher"
     state_options = ("batch_size", "drop_last")
+    exact_length = True
 
     def __init__(self, source_datapipe: Any, batch_size: int, drop_last: bool) -> None:
         super().__init__(source_datapipe)

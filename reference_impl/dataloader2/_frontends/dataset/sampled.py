@@ -10,13 +10,32 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from dataloader2._core import rng
 from dataloader2._core.torch_imports import IterDataPipe
 from dataloader2._frontends import samplers
 from dataloader2._frontends.dataset.handle import DatasetHandle
 from dataloader2.datapipes._base import Unhooked
+
+_COUNTED = {
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+    list,
+    range,
+    tuple,
+}
 
 
 class Sampled(Unhooked, IterDataPipe[Any]):
@@ -50,6 +69,11 @@ class Sampled(Unhooked, IterDataPipe[Any]):
                     f"divide it again over {world_size}. Give it num_replicas=1 and rank=0, or pass "
                     "distributed=False, or use dataloader2.DataLoader."
                 )
+
+    @property
+    def exact_length(self) -> bool:
+        """The length of a sampler that is not torch's own is often an estimate."""
+        return all(type(each) in _COUNTED for _, each in samplers.nested(self._holder.dataset))
 
     def __len__(self) -> int:
         return len(self._seeded(self._holder.dataset, []))

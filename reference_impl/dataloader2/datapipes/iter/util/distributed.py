@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any, Literal
 
-from dataloader2._core.collectives import Ranks, Topic
+from dataloader2._core.collectives.ranks import Ranks
+from dataloader2._core.collectives.tree import Notice
 from dataloader2._core.topology import Topology
 from dataloader2.datapipes._base import Pipe, Unhooked, functional
 from dataloader2.error import PrefetchTimeoutError, RankError, ShardingError, StateError
@@ -39,9 +40,9 @@ class Window:
         self._items = items
         self._may_read_ahead = may_read_ahead
 
-    def fill(self, least: int = 1) -> None:
-        """Wait for so many items, then take those that cost no further wait."""
-        held, more, since = self.held, self._may_read_ahead, time.perf_counter()
+    def fill(self, least: int = 1, *, only: bool = False) -> None:
+        """Wait for so many items and, unless `only`, take those that cost no further wait."""
+        held, more, since = self.held, None if only else self._may_read_ahead, time.perf_counter()
         try:
             while self.source is Source.OPEN and (len(held) < least or (more and more(len(held), since))):
                 held.append(next(self._items))
@@ -58,6 +59,7 @@ class FullSync(Unhooked, Pipe):
     """Gives all ranks the same number of steps, and makes one rank's failure raise on all.
 
     Ranks tell each other how many items they hold, and all deliver the smallest count before they ask again.
+    They do not ask about the `assured_steps`, which every rank is known to have.
     """
 
     def __init__(self, datapipe: Any, timeout: float = 1800) -> None:
@@ -67,6 +69,8 @@ class FullSync(Unhooked, Pipe):
         self.padded = False
         self.padded_steps = 0
         self.dropped_steps = 0
+        self.assured_steps = 0  # that this rank has in the next pass, at least
+        self.overran = False  # whether this rank had passed the step at which another failed
         self._ranks: Ranks | None = None
         self._passes = 0
 
@@ -105,32 +109,65 @@ class FullSync(Unhooked, Pipe):
         return self._in_step(ranks, Window(items, getattr(self.source_datapipe, "may_read_ahead", None)))
 
     def _in_step(self, ranks: Ranks, window: Window) -> Iterator[Any]:
-        number = self._passes
+        number, nobody, held = self._passes, ranks.world_size, window.held
+        assured, self.assured_steps, taken = self.assured_steps, 0, 0
+        # A rank that holds the next item too can tell of a failure before the others get to that step.
+        ahead = 1 + bool(getattr(self.source_datapipe, "gives_new_objects", False))
         while True:
-            window.fill()
-            votes = ranks.gather(Topic.NEXT_STEPS, len(window.held), window.source, number)
-            counts, sources, passes = zip(*votes, strict=True)
-            if max(passes) > number:
+            window.fill(ahead if 0 < taken < assured else 1, only=taken < assured)
+            failed = window.source is Source.FAILED
+            count, passes, unasked, donor, first_failed, first_stopped = ranks.extremes(
+                "next steps",
+                len(held),
+                number,
+                assured - taken if taken and window.source is Source.OPEN else 0,
+                *(ranks.rank if it_is else nobody for it_is in (held, failed, failed and not held)),
+            )
+            if passes.most > number:
                 raise RankError("Another rank began a new epoch while this one went on with the last.")
-            if min(passes) < number:  # that was a prefetch thread's last message of an abandoned epoch
+            if passes.least < number:  # that was a prefetch thread's last message of an abandoned epoch
                 continue
-            for _ in range(min(counts)):
-                yield window.held.popleft()
-            if min(counts):
+            if unasked.least > 0:
+                yield from self._unasked(ranks, window, unasked.least, ahead)
+                taken += unasked.least
                 continue
-            padding = self.uneven == "pad" and any(counts)
-            for rank, (count, source) in enumerate(zip(counts, sources, strict=True)):
-                if source == Source.FAILED and not (padding and count):
-                    raise shared_failure(ranks, rank, window.error)
+            for _ in range(count.least):
+                yield held.popleft()
+            taken += count.least
+            if count.least:
+                continue
+            padding = self.uneven == "pad" and count.most
+            if (culprit := (first_stopped if padding else first_failed).least) != nobody:
+                raise shared_failure(ranks, culprit, window.error)
             if not padding:
                 break
-            yield self._padded_step(ranks, window, donor=next(r for r, count in enumerate(counts) if count))
+            yield self._padded_step(ranks, window, donor.least)
         self.dropped_steps = len(window.held)
         if self.dropped_steps or self.padded_steps:
             _log.info(
                 "To keep step, rank %d dropped at least %d steps and padded %d.",
                 *(ranks.rank, self.dropped_steps, self.padded_steps),
             )
+
+    def _unasked(self, ranks: Ranks, window: Window, steps: int, ahead: int) -> Iterator[Any]:
+        """Steps that every rank has. Nothing is sent unless a rank fails, and it then tells the others."""
+        held, tree = window.held, ranks.tree
+        for step in range(steps):
+            if window.source is Source.OPEN:
+                window.fill(ahead, only=True)
+                if window.source is not Source.OPEN and (last := step + len(held)) < steps:
+                    window.error = window.error or RuntimeError(
+                        f"The data of rank {ranks.rank} ended {steps - last} or more steps before its length "
+                        "said. Make __len__ exact, and do not change it during an epoch."
+                    )
+                    tree.submit(Notice(last, _failure(ranks.rank, window.error)))
+            if not held and window.error is not None:
+                raise window.error
+            if step >= (notice := tree.notice).steps:
+                self.overran = step > notice.steps >= 0
+                raise RankError(notice.text)
+            tree.steps = step + 1
+            yield held.popleft()
 
     def _padded_step(self, ranks: Ranks, window: Window, donor: int) -> Any:
         # Another rank's item serves even a rank that never had one, and is the same after a resume.
@@ -142,7 +179,11 @@ class FullSync(Unhooked, Pipe):
         return pickle.loads(payload)
 
 
+def _failure(rank: int, error: Exception) -> str:
+    return f"Rank {rank} failed while loading data. {type(error).__name__}: {error}"
+
+
 def shared_failure(ranks: Ranks, failed_rank: int, own: Exception | None) -> Exception:
-    told = f"{type(own).__name__}: {own}".encode(errors="replace") if own is not None else b""
+    told = _failure(ranks.rank, own).encode(errors="replace") if own is not None else b""
     text = ranks.broadcast(told, failed_rank).decode()
-    return own if own is not None else RankError(f"Rank {failed_rank} failed while loading data. {text}")
+    return own if own is not None else RankError(text)

@@ -19,6 +19,7 @@ class ShardingRoundRobinDispatcher(Pipe):
     """
 
     state_options = ("sharding_group_filter",)
+    exact_length = True
 
     def __init__(self, source_datapipe: Any, sharding_group_filter: int | None = None) -> None:
         if sharding_group_filter not in (None, SHARDING_PRIORITIES.MULTIPROCESSING):

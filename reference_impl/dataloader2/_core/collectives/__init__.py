@@ -1,0 +1,1 @@
+"""How the data-parallel ranks talk. docs/scaling.md gives the costs."""

@@ -1,0 +1,278 @@
+"""What ranks say to each other, and when they say nothing."""
+
+import json
+import os
+import socket
+
+import numpy as np
+import pytest
+import torch.distributed as dist
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import RandomSampler
+
+from dataloader2 import from_dataset
+from dataloader2._core.collectives import links
+from dataloader2._core.collectives.ranks import Ranks
+from dataloader2._core.collectives.store import JobStore, wait_until
+from dataloader2._core.topology import Topology
+from dataloader2._plan.length import assured_steps
+from dataloader2._plan.settings import Settings
+from dataloader2._state.position import EpochState
+from dataloader2._state.segments import Segment, unseen
+from dataloader2.datapipes.iter import IterableWrapper
+from dataloader2.error import RankError, ShardingError
+from tests.reference.helpers import (
+    DEADLINE,
+    Stream,
+    Through,
+    epoch_of,
+    loader_of,
+    numbers,
+    on_ranks,
+    quick,
+    take,
+)
+
+
+@pytest.fixture
+def deep_tree(monkeypatch):
+    """Of five ranks: 0 has the children 1 and 3, and those have 2 and 4."""
+    monkeypatch.setattr(links, "FAN_OUT", 2)
+
+
+def wait_for_notice(loader):
+    assert wait_until(lambda: loader._sync.connect().tree.notice.text, DEADLINE, None)
+
+
+def until_error(items):
+    got = []
+    try:
+        got.extend(items)
+    except Exception as error:
+        return len(got), type(error), str(error)
+    return len(got), None, ""
+
+
+@pytest.mark.parametrize("world_size", [2, 17, 18, 300, 4096])
+def test_the_tree_holds_every_rank_once_and_is_shallow(world_size):
+    def below(rank, parent, depth):
+        its_parent, subtrees = links.family(rank, world_size)
+        assert (its_parent, len(subtrees) <= 16, depth <= 3) == (parent, True, True)
+        assert [below(each.start, rank, depth + 1) for each in subtrees] == list(map(list, subtrees))
+        return [rank, *(other for each in subtrees for other in each)]
+
+    assert below(0, None, 0) == list(range(world_size))
+
+
+def test_every_exchange_crosses_a_deep_tree(deep_tree):
+    def run(rank):
+        ranks = Ranks(Topology.of(), DEADLINE)
+        results = [
+            ranks.begin_epoch((rank + 2) % 5, 2**64 - 1),
+            ranks.broadcast(bytes([rank]) * 10**7, 4) == b"\4" * 10**7,
+            ranks.gather_arrays(np.array([rank, -rank])).tolist(),
+            [ranks.share(7, DEADLINE), ranks.share(rank, DEADLINE)],
+            ranks.exchange({4 - rank: b"from %d" % rank}) == b"from %d" % (4 - rank),
+        ]
+        with pytest.raises(RankError, match="Ranks 3 and 4 are out of step"):
+            ranks.extremes("another topic" if rank == 4 else "one topic", 0)
+        return results
+
+    expected = [
+        [(2, 0, 4), (2**64 - 1,) * 3],
+        True,
+        [[rank, -rank] for rank in range(5)],
+        [[7] * 5, list(range(5))],
+        True,
+    ]
+    assert on_ranks(5, run) == [expected] * 5
+
+
+def test_an_address_left_by_a_killed_rank_is_passed_over():
+    def run(rank):
+        store = JobStore("world/0", DEADLINE)
+        if rank:
+            with socket.create_server(("127.0.0.1", 0)) as gone:
+                address = gone.getsockname()
+            store.call("set", "0", json.dumps([*address, "0" * 32]))
+        dist.barrier()
+        assert rank or wait_until(lambda: store.get("0") is None, DEADLINE, None)
+        return epoch_of(numbers(4).sharding_filter(), 0, "drop")
+
+    assert on_ranks(2, run) == [[0, 2], [1, 3]]
+
+
+def test_a_caller_without_the_token_is_not_taken_for_a_rank():
+    def run(rank):
+        store = JobStore("world/0", DEADLINE)
+        if rank:
+            assert wait_until(lambda: store.get("0"), DEADLINE, None)
+            with socket.create_connection(tuple(json.loads(store.get("0"))[:2])) as stray:
+                stray.sendall(links._HELLO.pack(b"0" * 32, 1))
+                assert stray.recv(1) == b""
+        return epoch_of(numbers(4).sharding_filter(), 0, "drop")
+
+    assert on_ranks(2, run) == [[0, 2], [1, 3]]
+
+
+KNOWN = [
+    lambda: loader_of(numbers(2001).shuffle().sharding_filter().map(str).batch(2), 2, "pad"),
+    lambda: loader_of(numbers(999).zip(numbers(999)).sharding_filter().shuffle(buffer_size=9), 0, "drop"),
+    lambda: from_dataset(range(1999), 2, True),
+    lambda: from_dataset(range(1999), 2, sampler=RandomSampler(range(1999))),
+]
+
+
+def test_with_a_length_a_rank_needs_no_other_between_its_second_step_and_the_remainder():
+    def run(rank):
+        counts = []
+        for make in KNOWN:
+            with make() as loader:
+                got = take(items := iter(loader), 2 if rank else 499)
+                dist.barrier()
+                counts.append((len(got + list(items)), len(loader)))
+        return counts
+
+    assert on_ranks(2, run) == [[(501, 501), (499, 499), (500, 500), (500, 500)]] * 2
+
+
+def failing():
+    return numbers(5000).sharding_filter().map(lambda n: 1 / (n - 1504) and n)
+
+
+def test_an_error_passes_ranks_that_are_busy_and_raises_at_its_step(deep_tree):
+    def run(rank):
+        loader = loader_of(failing().batch(1).collate(), 0, "drop")
+        got = take(items := iter(loader), 300 if rank == 4 else 2)
+        wait_for_notice(loader)  # rank 4 has not raised yet, since it looks one step ahead
+        dist.barrier()
+        count, kind, text = until_error(items)
+        return len(got) + count, kind, "division by zero" in text
+
+    assert on_ranks(5, run) == [(300, RankError, True)] * 4 + [(300, ZeroDivisionError, True)]
+
+
+def test_an_error_at_a_step_that_no_rank_takes_is_forgotten():
+    def run(rank):
+        with loader_of(failing(), 1, "drop") as loader:
+            take(iter(loader), 752)
+            wait_for_notice(loader)
+            take(iter(loader), 2)
+            notice = loader._sync.connect().tree.notice
+            dist.barrier()
+        return notice.text
+
+    assert on_ranks(2, run) == ["", ""]
+
+
+def test_a_rank_that_has_passed_the_failed_step_raises_at_once_and_its_state_warns():
+    def run(rank):
+        loader = loader_of(failing(), 0, "drop")
+        take(items := iter(loader), 900 if rank else 2)
+        dist.barrier()
+        if rank:
+            wait_for_notice(loader)
+        return until_error(items)[:2], loader.state_dict(include_graph=False)
+
+    (own, early), (other, late) = on_ranks(2, run)
+    assert (own, other) == ((750, ZeroDivisionError), (0, RankError))
+    with pytest.warns(UserWarning, match="after a failure"):
+        iter(loader_of(failing(), state=late))
+    assert json.loads(early["randomness_state"])["in_step"]
+
+
+def test_a_death_is_told_in_mid_epoch(deep_tree):
+    def run(rank):
+        loader = loader_of(numbers(5000).sharding_filter(), 0, "drop")
+        take(items := iter(loader), 2)
+        store = JobStore("test", DEADLINE)
+        store.call("add", "begun", 1)
+        if rank == 4:
+            wait_until(lambda: store.call("add", "begun", 0) == 5, DEADLINE, None)
+            os._exit(1)
+        wait_for_notice(loader)
+        count, kind, text = until_error(items)
+        return count, kind, "Rank 4 has died" in text
+
+    assert on_ranks(5, run) == [(0, RankError, True)] * 4 + [None]
+
+
+def test_a_rank_that_shuts_down_lets_the_others_get_as_far_and_no_further():
+    def run(rank):
+        with loader_of(numbers(5000).sharding_filter(), 0, "drop") as loader:
+            take(items := iter(loader), 2 if rank else 40)
+            if rank:
+                wait_for_notice(loader)
+                count, kind, text = until_error(items)
+                return count, kind, "Rank 0 has shut its loader down" in text
+        return None
+
+    assert on_ranks(2, run) == [None, (38, RankError, True)]
+
+
+def test_streams_that_differ_late_are_refused_on_all_ranks_without_talk():
+    def run(rank):
+        graph = numbers(900).map(lambda n: n + rank * (n > 200)).sharding_filter()
+        with loader_of(graph, 0, "drop") as loader:
+            items = iter(loader)
+            assert loader._sync.assured_steps == 450
+            _, kind, text = until_error(items)
+        return kind.__name__, "different streams" in text
+
+    assert sorted(on_ranks(2, run)) == [(RankError.__name__, True), (ShardingError.__name__, True)]
+
+
+class Overstated(Through):
+    exact_length = True
+
+    def __len__(self):
+        return 60
+
+
+class Estimated(Stream):
+    def __len__(self):
+        return 60
+
+
+def test_a_length_that_is_too_large_never_makes_steps_unequal():
+    def run(rank):
+        stream = epoch_of(IterableWrapper(Estimated(41)).sharding_filter(), 0, "drop")
+        _, _, text = until_error(loader_of(Overstated(numbers(41)).sharding_filter(), 0, "drop"))
+        return len(stream), "before its length said" in text
+
+    assert on_ranks(2, run) == [(20, True)] * 2
+
+
+def test_a_source_that_reuses_its_buffer_is_not_read_ahead():
+    buffer = np.zeros(1, int)
+
+    def fill(number):
+        buffer[0] = number
+        return buffer
+
+    def run(rank):
+        return [int(item[0]) for item in loader_of(numbers(40).sharding_filter().map(fill), 0, "drop")]
+
+    assert on_ranks(2, run) == [list(range(0, 40, 2)), list(range(1, 40, 2))]
+
+
+@quick
+@given(
+    st.integers(0, 3000),
+    st.integers(1, 5),
+    st.booleans(),
+    st.lists(st.tuples(st.integers(1, 6), st.integers(1, 4), st.integers(1, 20)), max_size=3),
+    st.integers(2, 6),
+    st.integers(1, 4),
+)
+def test_the_assured_steps_are_there_and_are_nearly_all(size, batch, drop_last, earlier, ranks, workers):
+    segments = tuple(Segment(world_size, count, (steps,)) for world_size, count, steps in earlier)
+    left = list(unseen(iter(range(size)), segments, batch))
+    graph = numbers(size).sharding_filter().batch(batch, drop_last)
+    for rank in 0, ranks - 1:
+        shards = [len(left[worker * ranks + rank :: ranks * workers]) for worker in range(workers)]
+        steps = sum(count // batch if drop_last else -(-count // batch) for count in shards)
+        settings = Settings(Topology(rank, ranks), "drop", workers=workers)
+        assured = assured_steps(graph, settings, EpochState(earlier=segments))
+        assert steps - (3 * workers + 1) * bool(segments) <= assured <= steps
