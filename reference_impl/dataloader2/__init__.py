@@ -11,6 +11,7 @@ from dataloader2.reading_service import (
     InProcessReadingService,
     MultiProcessingReadingService,
     PrototypeMultiProcessingReadingService,
+    RayReadingService,
     ReadingServiceInterface,
     SequentialReadingService,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "MultiProcessingReadingService",
     "PauseIteration",
     "PrototypeMultiProcessingReadingService",
+    "RayReadingService",
     "ReadingServiceInterface",
     "SequentialReadingService",
     "ShuffleSpec",

@@ -10,6 +10,7 @@ from dataloader2.reading_service.multiprocess import (
     MultiProcessingReadingService,
     PrototypeMultiProcessingReadingService,
 )
+from dataloader2.reading_service.ray import RayReadingService
 from dataloader2.reading_service.sequential import SequentialReadingService
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "InProcessReadingService",
     "MultiProcessingReadingService",
     "PrototypeMultiProcessingReadingService",
+    "RayReadingService",
     "ReadingServiceInterface",
     "SequentialReadingService",
 ]

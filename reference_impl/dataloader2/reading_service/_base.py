@@ -67,3 +67,8 @@ class PausableService(BuiltInService):
 def checked_count(name: str, count: int | None) -> None:
     if count is not None and (not isinstance(count, int) or count < 0):
         raise ValueError(f"{name} must be a whole number that is not negative, but got {count!r}.")
+
+
+def checked_timeout(timeout: float | None) -> None:
+    if timeout is not None and not 0 < timeout < 2**31 / 1000 - 60:
+        raise ValueError(f"timeout must be None, or positive and under 24 days, but got {timeout}.")

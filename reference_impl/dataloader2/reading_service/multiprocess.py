@@ -9,7 +9,7 @@ from typing import Any
 from dataloader2._core.hooks import InitFn, ResetFn
 from dataloader2._executors.multiprocess.executor import MultiprocessExecutor
 from dataloader2._plan.settings import Settings
-from dataloader2.reading_service._base import PausableService, checked_count
+from dataloader2.reading_service._base import PausableService, checked_count, checked_timeout
 from dataloader2.reading_service.interface import GraphFn, ReadingServiceInterface
 
 
@@ -39,8 +39,7 @@ class MultiProcessingReadingService(PausableService):
             raise AssertionError(
                 f"multiprocessing_context must be one of {methods}, but got {multiprocessing_context!r}."
             )
-        if timeout is not None and not 0 < timeout < 2**31 / 1000 - 60:
-            raise ValueError(f"timeout must be None, or positive and under 24 days, but got {timeout}.")
+        checked_timeout(timeout)
         if num_workers == 0:
             warnings.warn("With num_workers=0, use InProcessReadingService instead.", stacklevel=2)
         self.num_workers = num_workers

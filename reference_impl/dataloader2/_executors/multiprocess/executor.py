@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterator, Sequence
 from pickle import loads
-from typing import Any
+from typing import Any, Protocol
 
 from dataloader2._core.graph import walk
 from dataloader2._core.objects import snapshot
 from dataloader2._executors.base import Executor
-from dataloader2._executors.multiprocess.pool import BranchPool, Credit, End, Pool, WorkerQueue
-from dataloader2._executors.transport.codec import decode
+from dataloader2._executors.multiprocess.pool import BranchPool, Credit, End
+from dataloader2._executors.transport.codec import Lender, decode
 from dataloader2._plan.placement import Branch
 from dataloader2._plan.settings import Settings
 from dataloader2._runtime.monitor import Reporter
@@ -21,22 +23,57 @@ _HELD_ITEMS = 256
 _HELD_BYTES = 4 << 20
 
 
-class MultiprocessExecutor(Executor):
+class Arrivals(Protocol):
+    """One worker's items in the main process."""
+
+    entries: deque[Any]
+    bytes_per_item: int
+
+    @property
+    def leases(self) -> Lender: ...
+
+    def give(self, serial: int, credit: Credit) -> None: ...
+
+
+class Workers(Protocol):
+    """The workers of one branch, wherever they run. `Pool` describes the members."""
+
+    serial: int
+    as_planned: bool
+
+    @property
+    def queues(self) -> Sequence[Arrivals]: ...
+
+    def begin(self, epoch: EpochSpec) -> None: ...
+
+    def wait_for(self, queue: Any) -> None: ...
+
+    def listen(self, seconds: float | None) -> bool: ...
+
+    def set_paused(self, paused: bool) -> None: ...
+
+    def forget_error(self) -> None: ...
+
+    def close(self) -> object: ...
+
+
+class PoolExecutor(Executor):
     def __init__(self, branch: Branch, settings: Settings, report: Reporter) -> None:
         self._branch, self._settings, self._report = branch, settings, report
         self._start_workers()
         main, workers = settings.main_prefetch, settings.worker_prefetch
         self._most_held = main if main is not None else _HELD_ITEMS if workers is None else 0
-        self._turn: list[WorkerQueue] = []  # the queues still to come in this round, last first
-        self._live: list[WorkerQueue] = []
+        self._turn: list[Arrivals] = []  # the queues still to come in this round, last first
+        self._live: list[Arrivals] = []
 
     def start(self, epoch: EpochSpec) -> Iterator[Any]:
         # Workers hold copies, so only new ones see a change such as a dataset's own `set_epoch`.
-        if self._closed or (self._pool.serial and self.stale):
-            self.close()
+        if self._closed:
             self._start_workers()
+        elif self._pool.serial and self.stale:
+            self._renew()
         self._pool.begin(epoch)
-        self._live = self._pool.queues[::-1]
+        self._live = list(self._pool.queues[::-1])
         self._turn = self._live[: len(self._live) - epoch.steps % len(self._live)]
         return _rounds(self._pool, self._live, self._turn, self._pool.serial)
 
@@ -65,15 +102,28 @@ class MultiprocessExecutor(Executor):
         self._pool.close()
         self._pool.forget_error()
 
+    @abstractmethod
+    def _new_pool(self) -> Workers: ...
+
+    def _renew(self) -> None:
+        """Give the workers the graph as it is now."""
+        self.close()
+        self._start_workers()
+
     def _start_workers(self) -> None:
-        self._pool = BranchPool(self._branch, self._settings, self._report)
+        self._pool = self._new_pool()
         self._graph, self._closed = self._snapshot(), False
 
     def _snapshot(self) -> list[Any]:
         return [snapshot(pipe) for pipe in walk(self._branch.sink)]
 
 
-def _rounds(pool: Pool, live: list[WorkerQueue], turn: list[WorkerQueue], serial: int) -> Iterator[Any]:
+class MultiprocessExecutor(PoolExecutor):
+    def _new_pool(self) -> Workers:
+        return BranchPool(self._branch, self._settings, self._report)
+
+
+def _rounds(pool: Workers, live: list[Arrivals], turn: list[Arrivals], serial: int) -> Iterator[Any]:
     while live:
         while turn:
             queue = turn.pop()

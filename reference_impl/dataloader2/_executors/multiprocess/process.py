@@ -48,12 +48,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # multiprocessing's own objects. torch's reducers would move every tensor into /dev/shm.
         reduce = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
         of_torch = reduce and reduce.__module__ == "torch.multiprocessing.reductions"
-        if reduce and not callable(value) and (not of_torch or _is_shared(value)):
+        if reduce and not callable(value) and (not of_torch or is_shared(value)):
             return reduce(value)
         return super().reducer_override(value)
 
 
-def _is_shared(value: Any) -> bool:
+def is_shared(value: Any) -> bool:
     """Whether it is a tensor or a storage after `share_memory_`, by which a user reaches running workers."""
     if isinstance(value, torch.Tensor):
         value = value.untyped_storage() if value.layout is torch.strided else None

@@ -8,23 +8,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from dataloader2._executors.transport.channel import Channel, Kind, Message
+from dataloader2._executors.transport.channel import Kind, Link, Message
 from dataloader2._executors.transport.codec import Encoder
 from dataloader2._executors.transport.failure import Failure
 from dataloader2._executors.transport.memory import Blocks
 from dataloader2._executors.transport.outbox import Outbox
-from dataloader2._executors.transport.window import Window
+from dataloader2._executors.transport.window import LOCAL, Window
 
 
 class Pusher(ABC):
+    _pace = LOCAL
+
     def __init__(
-        self, channel: Channel, blocks: Blocks, number: int, window: int | None, writable: bool = False
+        self, channel: Link, blocks: Blocks, number: int, window: int | None, writable: bool = False
     ) -> None:
         self._channel = channel
         self._blocks = blocks
         self._name = f"worker process {number}"
-        self._outbox = Outbox(channel, Encoder(blocks, writable))
-        self._window = Window(window)
+        self._outbox = Outbox(channel, Encoder(blocks, writable), self._pace.max_age)
+        self._window = Window(window, self._pace)
         self._items: Iterator[Any] | None = None
         self._serial = 0
         self._chunks = 0

@@ -18,7 +18,7 @@ from dataloader2._core.topology import Topology
 from dataloader2._core.torch_imports import worker_module
 from dataloader2._executors.multiprocess.dispatcher import DispatchedItems
 from dataloader2._executors.multiprocess.pusher import Pusher
-from dataloader2._executors.transport.channel import Channel, Kind, Message
+from dataloader2._executors.transport.channel import Channel, Kind, Link, Message
 from dataloader2._executors.transport.collate import collate_into
 from dataloader2._executors.transport.memory import Blocks
 from dataloader2._plan.diagnostics import unsplit_warning
@@ -45,11 +45,11 @@ def serve(
 ) -> None:
     if job.dispatched is not None and to_dispatcher is not None:
         job.dispatched.connect(Channel(to_dispatcher))
-    _Worker(job, channel, Blocks(memory)).run(messages)
+    Worker(job, channel, Blocks(memory)).run(messages)
 
 
-class _Worker(Pusher):
-    def __init__(self, job: WorkerJob, channel: Channel, blocks: Blocks) -> None:
+class Worker(Pusher):
+    def __init__(self, job: WorkerJob, channel: Link, blocks: Blocks) -> None:
         super().__init__(channel, blocks, job.topology.worker, job.window)
         self._job = job
         self._runner: Runner | None = None

@@ -9,7 +9,7 @@ import struct
 import threading
 import weakref
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 _LENGTH = struct.Struct("<Q")
 _READ_SIZE = 1 << 18
@@ -38,6 +38,14 @@ class Kind(IntEnum):
 
 
 Message = tuple[Any, ...]
+
+
+class Link(Protocol):
+    """What a worker needs of its way to the main process."""
+
+    def send(self, kind: Kind, *fields: Any) -> None: ...
+
+    def receive(self, *, wait: bool) -> list[Message]: ...
 
 
 class Channel:

@@ -6,14 +6,13 @@ import copyreg
 import pickle
 import weakref
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from dataloader2._core.open_files import reduce_stream
 from dataloader2._core.torch_imports import StreamWrapper
-from dataloader2._executors.transport.leases import Leases
 from dataloader2._executors.transport.memory import Blocks, Bytes, Span
 
 # Below this, copying through the socket is cheaper than keeping track of a block.
@@ -206,7 +205,12 @@ class _Reducers(dict[type, Any]):
         return copyreg.dispatch_table[kind]
 
 
-def decode(entry: tuple[bytes | None, list[Span]], leases: Leases) -> Any:
+class Lender(Protocol):
+    def lease(self, offset: int, length: int, /) -> memoryview:
+        """A span's bytes, writable, and valid for as long as anything refers to them."""
+
+
+def decode(entry: tuple[bytes | None, list[Span]], leases: Lender) -> Any:
     data, spans = entry
     buffers = [leases.lease(*span) for span in spans]
     return pickle.loads(buffers.pop() if data is None else data, buffers=buffers)

@@ -8,17 +8,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from dataloader2._executors.transport.channel import Channel, Kind
+from dataloader2._executors.transport.channel import Kind, Link
 from dataloader2._executors.transport.codec import Encoder, Entry
 
-# A chunk that takes longer than this is sent as it stands, by a thread. Chunks aim at a quarter of 8 ms.
-_MAX_AGE = 0.005
 _MAX_CHUNK_BYTES = 8 << 20
 
 
 class Outbox:
-    def __init__(self, channel: Channel, encoder: Encoder) -> None:
+    def __init__(self, channel: Link, encoder: Encoder, max_age: float) -> None:
+        """A chunk that takes longer than `max_age` seconds is sent as it stands, by a thread."""
         self.made = 0
+        self._max_age = max_age
         self._channel = channel
         self._encoder = encoder
         self._serial = 0
@@ -75,7 +75,7 @@ class Outbox:
             while self._filling.wait():
                 self._filling.clear()
                 chunk = self._chunk
-                time.sleep(_MAX_AGE)
+                time.sleep(self._max_age)
                 if chunk == self._chunk:
                     self._overdue = True
                     self.flush()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 MIN_ITEMS = 10
 MAX_ITEMS = 2048
 _SECONDS = 0.008
@@ -10,11 +12,23 @@ _MAX_BYTES = 32 << 20
 _CHUNKS = 4
 
 
-class Window:
-    """Ten items or 8 ms of work, whichever is more, unless the user gave a count; and at most 32 MB."""
+class Pace(NamedTuple):
+    """The dearer a message is, the more items it should carry. The defaults suit a socket on one host."""
 
-    def __init__(self, count: int | None) -> None:
+    seconds: float = _SECONDS  # of work in a window
+    most_items: int = MAX_ITEMS
+    max_age: float = 0.005  # a chunk that takes longer is sent as it stands
+
+
+LOCAL = Pace()
+
+
+class Window:
+    """Ten items or a pace's work, whichever is more, unless the user gave a count; and at most 32 MB."""
+
+    def __init__(self, count: int | None, pace: Pace = LOCAL) -> None:
         self._count = count
+        self._seconds, self._most = pace.seconds, pace.most_items
         self._seconds_per_item = _SECONDS
         self._bytes_per_item = 0
         self.delivered = self.delivered_bytes = 0
@@ -28,7 +42,7 @@ class Window:
     def room(self, made: int, made_bytes: int) -> int:
         """How many items the next chunk may have."""
         ahead = made - self.delivered
-        size = self._count or min(MAX_ITEMS, max(MIN_ITEMS, int(_SECONDS / self._seconds_per_item)))
+        size = self._count or min(self._most, max(MIN_ITEMS, int(self._seconds / self._seconds_per_item)))
         room = min(size - ahead, max(1, size // _CHUNKS)) if made else 1
         if self._bytes_per_item:
             fit = (_MAX_BYTES - (made_bytes - self.delivered_bytes)) // self._bytes_per_item

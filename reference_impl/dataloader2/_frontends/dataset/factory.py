@@ -35,6 +35,7 @@ from dataloader2.random import draw_seed
 from dataloader2.reading_service import (
     InProcessReadingService,
     MultiProcessingReadingService,
+    RayReadingService,
     SequentialReadingService,
 )
 from dataloader2.reading_service._base import checked_count
@@ -63,6 +64,7 @@ def from_dataset(
     shuffle_buffer: int = 1000,
     for_lightning: bool = False,
     process_group: Any = None,
+    reading_service: MultiProcessingReadingService | RayReadingService | None = None,
 ) -> DataLoader2[Any]:
     """A loader over a Dataset or an IterableDataset that shards itself, seeds itself and resumes.
 
@@ -72,6 +74,9 @@ def from_dataset(
     _check(dataset, batch_size, drop_last, divides_itself, sized=order is None)
     _check_samplers(dataset, batch_size, shuffle, drop_last, sampler, batch_sampler)
     checked_count("num_workers", num_workers)
+    if reading_service is not None:
+        _check_service(reading_service, num_workers, multiprocessing_context, timeout)
+        num_workers = reading_service.num_workers
     handle = DatasetHandle(dataset, worker_init_fn if num_workers else None)
     pipe: Any
     if _is_stream(dataset):
@@ -97,10 +102,10 @@ def from_dataset(
         # With no workers the dataset runs here, and on a thread its random numbers would not repeat.
         pipe = PinMemory(pipe, None, pin_as_torch) if num_workers else Mapper(pipe, pin_as_torch)
 
-    local: Any = InProcessReadingService()
+    local: Any = reading_service or InProcessReadingService()
     if isinstance(multiprocessing_context, BaseContext):
         multiprocessing_context = multiprocessing_context.get_start_method()
-    if num_workers:
+    if num_workers and reading_service is None:
         local = MultiProcessingReadingService(num_workers, multiprocessing_context, timeout=timeout or None)
     service = SequentialReadingService(AutoDistributedService(distributed, uneven, process_group), local)
     loader: DataLoader2[Any] = DataLoader2(
@@ -132,6 +137,19 @@ def _warn_of_kept_generators(dataset: Any) -> None:
                 "Use the global generators instead, which the loader seeds.",
                 stacklevel=3,
             )
+
+
+def _check_service(service: Any, num_workers: int, context: Any, timeout: float | None) -> None:
+    if not isinstance(service, MultiProcessingReadingService | RayReadingService):
+        raise TypeError(
+            "reading_service must be a RayReadingService or a MultiProcessingReadingService, but got "
+            f"{service!r:.60}. from_dataset shards over ranks by itself."
+        )
+    if num_workers not in (0, service.num_workers) or context is not None or timeout:
+        raise ValueError(
+            "The reading_service decides how workers run, so leave out num_workers, multiprocessing_context "
+            "and timeout."
+        )
 
 
 def _check_samplers(

@@ -1,0 +1,151 @@
+"""An actor: the worker of the multiprocess executor on a thread, and calls that carry its messages."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import torch
+
+from dataloader2._core.graph import walk
+from dataloader2._core.protocols import end_passes
+from dataloader2._core.topology import Topology
+from dataloader2._executors.multiprocess.worker import Worker, WorkerJob
+from dataloader2._executors.ray.shipping import unpack
+from dataloader2._executors.transport.channel import Kind, Message
+from dataloader2._executors.transport.failure import Failure
+from dataloader2._executors.transport.memory import Blocks, Bytes, create_file
+from dataloader2._executors.transport.window import Pace
+from dataloader2._plan.scopes import Scope
+from dataloader2._runtime.runner import EpochSpec
+from dataloader2.error import WorkerError
+
+OUTPUT = "output"  # begins the key of a digest that only a replacement of the same worker is held to
+# A call takes the GIL several times, and by default waits 5 ms each time for a transform in Python.
+_SWITCH_SECONDS = 0.001
+
+
+class Start(NamedTuple):
+    epoch: EpochSpec
+    seeks: bool  # whether a replacement could skip ahead, as far as the main process can tell
+    replayed: int = 0  # the items to make again and drop
+
+
+class Mailbox:
+    """The worker's end of its messages."""
+
+    def __init__(self) -> None:
+        self.incoming = SimpleQueue[Message]()
+        self.outgoing = SimpleQueue[Message]()
+
+    def send(self, kind: Kind, *fields: Any) -> None:
+        self.outgoing.put((int(kind), *fields))
+
+    def receive(self, *, wait: bool) -> list[Message]:
+        return _drained(self.incoming, wait)
+
+
+class DataLoader2Worker:
+    """Ray shows this name. One call waits in `collect` at all times, so another thread takes the rest."""
+
+    def __init__(self, topology: Topology, window: int | None) -> None:
+        self._mailbox, self._blocks = Mailbox(), Blocks(create_file())
+        self._posting = threading.Lock()
+        self._posted = 0
+        self._early: dict[int, Message] = {}
+        self._in_transit: list[int] = []
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._thread = threading.Thread(target=self._work, args=(topology, window), daemon=True)
+        self._thread.start()
+
+    def post(self, number: int, *message: Any) -> None:
+        """Messages are numbered, since Ray keeps no order among the calls of an actor with threads."""
+        with self._posting:
+            self._early[number] = message
+            while self._posted in self._early:
+                self._mailbox.incoming.put(self._early.pop(self._posted))
+                self._posted += 1
+
+    def collect(self) -> tuple[list[Message], list[Bytes]]:
+        """All that the worker has to say, once there is any, and the bytes of the spans in its items."""
+        self._blocks.released.extend(self._in_transit)  # the last answer has arrived
+        messages = _drained(self._mailbox.outgoing, wait=True)
+        entries = (entry for message in messages if message[0] == Kind.ITEMS for entry in message[2])
+        spans = [span for entry in entries if type(entry) is tuple for span in entry[1]]
+        self._in_transit = [offset for offset, _ in spans]
+        return messages, [self._blocks.view(*span) for span in spans]
+
+    def stack(self) -> str:
+        return "".join(traceback.format_stack(sys._current_frames()[self._thread.ident or 0]))
+
+    def _work(self, topology: Topology, window: int | None) -> None:
+        torch.set_num_threads(1)
+        name = f"worker process {topology.worker}"
+        try:
+            job = WorkerJob(None, None, topology, None, None, window)  # a message brings the graph
+            _ActorWorker(job, self._mailbox, self._blocks).run([])
+        except Exception as error:
+            self._mailbox.send(Kind.END, None, Failure.of(error, name))
+        except BaseException as error:  # it would have ended a local worker, and would end a replacement
+            ended = WorkerError(f"DataLoader2 {name} exited unexpectedly, by {error!r}.")
+            ended.__cause__ = error
+            self._mailbox.send(Kind.END, None, Failure.of(ended, name))
+
+
+class _ActorWorker(Worker):
+    # A call costs a hundred times as much as a message on a socket.
+    _pace = Pace(seconds=0.08, most_items=1024, max_age=0.025)
+
+    def _handle(self, kind: int, serial: int, *fields: Any) -> None:
+        if kind != Kind.JOB:
+            super()._handle(kind, serial, *fields)
+            return
+        if self._runner is not None:
+            end_passes(walk(self._runner.pipe), None)
+        self._runner = self._items = None
+        try:
+            pipe, init_fn, reset_fn = unpack(fields[0])
+        except Exception as error:
+            error.add_note(
+                f"An actor on {socket.gethostname()} could not load the graph. Every node needs the modules "
+                "and files that it uses: install them there, or name them in ray.init(runtime_env=...)."
+            )
+            raise
+        self._job = WorkerJob(pipe, None, self._job.topology, init_fn, reset_fn, self._job.window)
+        self._channel.send(Kind.READY, None, f"pid {os.getpid()} on {socket.gethostname()}")
+
+    def _open(self, start: Any) -> Iterator[Any]:
+        epoch, seeks, replayed = start
+        items, runner = super()._open(epoch), self._runner
+        assert runner is not None
+        if not (seeks and runner.as_planned):
+            items = runner.monitor.stream(items, Scope(OUTPUT, "the graph", False), 0)
+        return _after(items, replayed) if replayed else items
+
+
+def _after(items: Iterator[Any], replayed: int) -> Iterator[Any]:
+    if (count := sum(1 for _ in itertools.islice(items, replayed))) < replayed:
+        raise WorkerError(unrepeatable("the graph", f"it ended after {count} items, and had {replayed}"))
+    yield from items
+
+
+def unrepeatable(source: str, difference: str) -> str:
+    return (
+        f"A lost worker cannot be replaced, as {source} gave its replacement other data: {difference}. "
+        "Samples would be lost or repeated. Keep the data unchanged during an epoch, and order and filter "
+        "it with the global generators, which the loader seeds."
+    )
+
+
+def _drained(queue: SimpleQueue[Message], wait: bool) -> list[Message]:
+    messages = [queue.get()] if wait else []
+    while not queue.empty():
+        messages.append(queue.get())
+    return messages

@@ -1,0 +1,42 @@
+"""The stream of the multiprocess executor, from workers on Ray."""
+
+from __future__ import annotations
+
+from dataloader2._executors.multiprocess.executor import PoolExecutor, Workers
+from dataloader2._executors.ray.pool import ActorPool, ActorSettings
+from dataloader2._executors.ray.shipping import Shipment
+from dataloader2._plan.placement import Branch
+from dataloader2._plan.seeking import SeekPlan, plan_seek
+from dataloader2._plan.settings import Settings
+from dataloader2._runtime.blocks import BlockMaker
+from dataloader2._runtime.monitor import Reporter
+
+
+class RayExecutor(PoolExecutor):
+    def __init__(self, actors: ActorSettings, branch: Branch, settings: Settings, report: Reporter) -> None:
+        if branch.dispatched is not None:
+            raise ValueError(
+                "RayReadingService cannot run sharding_round_robin_dispatch: what was dealt to a lost "
+                "worker could not be read again. Use sharding_filter, or MultiProcessingReadingService."
+            )
+        self._actors = actors
+        super().__init__(branch, settings, report)
+
+    @property
+    def stale(self) -> bool:
+        return super().stale or self._shipment.outdated
+
+    def _new_pool(self) -> Workers:
+        sink = self._branch.sink
+        seekable = isinstance(sink, BlockMaker) or isinstance(plan_seek(sink), SeekPlan)
+        return ActorPool(self._ship(), seekable, self._settings, self._actors, self._report)
+
+    def _renew(self) -> None:
+        """The actors stay, since new ones would take seconds to start."""
+        assert isinstance(self._pool, ActorPool)
+        self._pool.load(self._ship())
+        self._graph = self._snapshot()
+
+    def _ship(self) -> Shipment:
+        self._shipment = Shipment((self._branch.sink, self._settings.init_fn, self._settings.reset_fn))
+        return self._shipment
