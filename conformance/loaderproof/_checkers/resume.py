@@ -93,7 +93,10 @@ def _gist(resumption: Resumption, epoch: int) -> str | None:
     before, size = sum(map(len, earlier)), len(resumption.scenario.expected_ids)
     if not before and not final:
         return "the whole epoch was skipped"
-    if before and len(set(final)) == size:
+    # A position that is rounded down to the global batch of another world size may look the same.
+    scenario, ranks = resumption.scenario, len({each.rank for each in resumption.attempts[-1]})
+    rounded = ranks != scenario.ranks and before < ranks * (scenario.batch_size or 1)
+    if before and not rounded and len(set(final)) == size:
         return f"the epoch began again: all {count(size, 'sample')} came, after {before:,} had been delivered"
     return None
 

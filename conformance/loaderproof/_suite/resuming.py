@@ -27,18 +27,18 @@ def assume_fitting_resume(driver: ResumeDriver, cut: Cut) -> None:
     assume(not wrong, "the resume is wrong even when nothing is changed, which CKPT-01 checks")
 
 
-def refuses(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> bool:
-    """Whether a changed job raised before it delivered anything, and only because of the state."""
+def refusal(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> str | None:
+    """What a changed job raised before it delivered anything, and only because of the state."""
     resumption, last = driver.resume(cut, stages)
-    if not resume.refused(last.history):
-        return False
+    if not (last.history.breakdown and resume.refused(last.history)):
+        return None
     assume_fitting_resume(driver, cut)
     ResumeDriver(driver.harness, last.history.scenario).unsaved()  # not run if it fails with no state too
     # A refusal by a later job does not excuse what an earlier one repeated.
     tolerance = _tolerance_after(driver, [stage.scenario for stage in stages])
     tolerance |= Tolerance(lost=driver.scenario.size)
     expect(each_sample_once(resumption, [cut.epoch], driver.scenario.expected_ids, tolerance))
-    return True
+    return f"refused: {last.history.breakdown.message}"
 
 
 def saving_works(driver: ResumeDriver) -> ResumeDriver:
@@ -79,13 +79,14 @@ def expect_the_unseen(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -
     expect_whole_epochs(driver, resumed(driver, cut, stages), cut.epoch, jobs)
 
 
-def expect_the_unseen_or_a_refusal(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> None:
-    if not refuses(driver, cut, stages):
+def expect_the_unseen_or_a_refusal(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> str | None:
+    if not (error := refusal(driver, cut, stages)):
         try:
             expect_the_unseen(driver, cut, stages)
         except (Violated, BrokeDown):
             assume_fitting_resume(driver, cut)
             raise
+    return error
 
 
 def expect_whole_epochs(driver: ResumeDriver, resumption: Resumption, first: int, jobs: list[Resume]) -> None:

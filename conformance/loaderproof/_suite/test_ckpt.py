@@ -17,7 +17,7 @@ from loaderproof._suite.resuming import (
     expect_exact,
     expect_same_random_numbers,
     own_tolerance,
-    refuses,
+    refusal,
     resumed,
     saving_works,
 )
@@ -76,8 +76,22 @@ def test_resumes_at_the_edges_of_an_epoch(harness: Harness, scenario: Resume) ->
 def test_stays_exact_over_a_chain_of_resumes(harness: Harness, scenario: Resume) -> None:
     driver = ResumeDriver(harness, scenario)
     assume(driver.steps(0) > 4, "an epoch has too few steps for a chain of resumes")
-    saves = [Cut(0, 2), Cut(0, "built"), Cut(0, 1), Cut(0, "end"), Cut(1, 3), Cut(1, 0), None]
-    expect_exact(driver, Cut(0, 1), [0, 1], [Stage(driver.scenario, until) for until in saves])
+    saves = [Cut(0, 2), Cut(0, "built"), Cut(0, 1), Cut(0, "end"), Cut(1, 3), Cut(1, 0)]
+
+    def chain(length: int) -> Finding | None:
+        stages = [Stage(driver.scenario, until) for until in [*saves[:length], None]]
+        try:
+            expect_exact(driver, Cut(0, 1), [0, 1], stages)
+        except Violated as violated:
+            return violated.finding
+        return None
+
+    if chain(len(saves)):
+        # The shortest chain that fails shows which kind of save goes wrong.
+        for length, save in enumerate([None, *saves]):
+            if finding := chain(length):
+                link = f"; it was right until a resumed job was saved {save}" if save else ""
+                raise Violated(Finding(finding.message + link, finding.evidence))
 
 
 @requirement("CKPT-04", [ALONE, RANKS, UNSEEDED, BUFFERED, FILTERED], quick=[USUAL])
@@ -121,11 +135,11 @@ def test_taking_the_state_changes_nothing(harness: Harness, scenario: Resume) ->
     ],
     quick=[Mismatch(shuffle=True, to_seed=8), Mismatch(shuffle=True, to_size=31)],
 )
-def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenario: Mismatch) -> None:
+def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenario: Mismatch) -> str | None:
     driver, stages = saving_works(ResumeDriver(harness, scenario)), [Stage(scenario.changed())]
     assume_fitting_resume(driver, cut := driver.mid_cuts()[0])
-    if refuses(driver, cut, stages):
-        return
+    if error := refusal(driver, cut, stages):
+        return error
     resumption, tolerance = resumed(driver, cut, stages), own_tolerance(driver)
     # It may finish the epoch over the old data, or over the new, of which it has delivered some.
     if any(each_sample_once(resumption, [cut.epoch], scenario.expected_ids, tolerance)):
@@ -135,6 +149,7 @@ def test_a_state_that_does_not_fit_is_right_or_refused(harness: Harness, scenari
                 resumption, [cut.epoch], delivered | set(stages[0].scenario.expected_ids), tolerance
             )
         )
+    return None
 
 
 @requirement("CKPT-07", [ALONE, RANKS, BUFFERED, FILTERED, LONG, MANY_WORKERS], quick=[USUAL])

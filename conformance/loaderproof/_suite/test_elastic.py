@@ -95,10 +95,10 @@ def test_a_restart_with_no_checkpoint_replays_the_epoch(harness: Harness, scenar
     [*OTHER_WORKERS, TWICE, *OTHER_RANKS, *HARD_TO_RESIZE, FEWER_WORKERS],
     quick=[MORE_WORKERS, ONCE],
 )
-def test_a_resize_is_right_or_refused(harness: Harness, scenario: Resize) -> None:
+def test_a_resize_is_right_or_refused(harness: Harness, scenario: Resize) -> str | None:
     driver = saving_works(ResumeDriver(harness, scenario))
-    for cut, stages in _resizes(driver, scenario):
-        expect_the_unseen_or_a_refusal(driver, cut, stages)
+    errors = [expect_the_unseen_or_a_refusal(driver, *resize) for resize in _resizes(driver, scenario)]
+    return next(filter(None, errors), None)
 
 
 @requirement("ELASTIC-04", [*OTHER_WORKERS, FEWER_WORKERS], quick=[MORE_WORKERS])

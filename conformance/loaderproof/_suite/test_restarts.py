@@ -66,10 +66,11 @@ def _expect_exact_to_the_end(harness: Harness, scenario: Restarts) -> None:
         MANY_SAMPLES_IN,
         MANY_STEPS_IN,
         replace(MANY_SAMPLES_IN, size=30_001, workers=8, stops="0:11"),
-        # In the first pass over the data, at its end, and in the twenty-first.
-        *(replace(ENDLESS, stops=stops) for stops in ("0:2", "0:6", "0:123")),
+        # In the first pass over the data, and at its end. The quick case is in the twenty-first.
+        *(replace(ENDLESS, stops=stops) for stops in ("0:2", "0:6")),
         replace(ENDLESS_ON_NODES, stops="0:21"),
     ],
+    quick=[replace(ENDLESS, stops="0:123")],
 )
 def test_resumes_late_in_a_job(harness: Harness, scenario: Restarts) -> None:
     if scenario.feature == "endless":
@@ -108,9 +109,9 @@ def test_random_numbers_after_a_late_resume(harness: Harness, scenario: Restarts
 
 
 @requirement("ELASTIC-03", RESIZED)
-def test_a_late_resize_is_right_or_refused(harness: Harness, scenario: Restarts) -> None:
+def test_a_late_resize_is_right_or_refused(harness: Harness, scenario: Restarts) -> str | None:
     driver, cut, stages = _start(harness, scenario)
-    expect_the_unseen_or_a_refusal(saving_works(driver), cut, stages)
+    return expect_the_unseen_or_a_refusal(saving_works(driver), cut, stages)
 
 
 @requirement("ELASTIC-05", RESIZED)

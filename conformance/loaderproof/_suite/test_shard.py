@@ -53,6 +53,7 @@ def test_equal_steps(harness: Harness, scenario: Scenario) -> None:
         Scenario(size=60, ranks=2, filter="lopsided", lockstep=True),
         Scenario(size=60, ranks=3, workers=1, batch_size=4, filter="head", shuffle=True, lockstep=True),
         Scenario(size=60, ranks=3, filter="thirds", lockstep=True),
+        Scenario(size=200, ranks=2, batch_size=4, epochs=1, filter="thirds", shuffle=True, lockstep=True),
         Scenario(size=480, ranks=8, batch_size=4, epochs=1, filter="lopsided", lockstep=True),
     ],
     quick=[Scenario(size=60, ranks=2, workers=2, batch_size=4, filter="lopsided", lockstep=True)],
@@ -62,8 +63,15 @@ def test_equal_steps_behind_a_filter(harness: Harness, scenario: Scenario) -> No
     expect(steps.equal_steps(history))
     unfiltered = harness.run(replace(scenario, filter=None))
     assume_delivered(unfiltered)
-    # A shuffle may deal the ranks other samples in the two runs.
-    expect(delivery.loses_only_the_excess(history, None if scenario.shuffle else unfiltered))
+    expect(delivery.loses_only_the_excess(history, None))
+    findings = list(delivery.loses_only_the_excess(history, unfiltered))
+    # A shuffle that does not repeat deals the ranks other samples in the two runs.
+    if findings and (not scenario.shuffle or _repeats(harness, replace(scenario, filter=None))):
+        expect(findings)
+
+
+def _repeats(harness: Harness, scenario: Scenario) -> bool:
+    return streams.holds(streams.same_order(harness.run(scenario), harness.run(scenario, 1), ""))
 
 
 @requirement(

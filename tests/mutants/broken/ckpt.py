@@ -122,7 +122,7 @@ class CountsFromWhereItResumed(ProcessLoader):
         return {**super().state(), "taken": self.taken - taken * (epoch == self.number)}
 
 
-@mutant("CKPT-03", says="more than once")
+@mutant("CKPT-03", says="began again.* right until a resumed job was saved before it was iterated")
 class ShowsALoadedStateOnlyOnceIterated(ProcessLoader):
     def state(self):
         return {**super().state(), "taken": 0} if self.resuming else super().state()
