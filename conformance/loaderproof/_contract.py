@@ -130,6 +130,8 @@ class Promises:
     shuffle_buffer: int | None = None
     """The most samples that a shuffle mixes at a time, such as a buffer or a file. None: all of the data."""
     worker_kind: Literal["process", "thread"] = "process"
+    seeds_globals: bool = False
+    """The recipe has the script seed the global generators, so `open` does it on the script's behalf."""
     resume_after_last_step: Literal["nothing", "next"] = "nothing"
     """What a state yields that was saved after an epoch's last batch, before its iterator ended."""
     resume_after_end: Literal["nothing", "next"] = "next"

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from accelerate.utils import DataLoaderConfiguration, set_seed
 from torch.utils.data import DataLoader, RandomSampler
 
 from loaderproof._adapters.mesh import device_mesh, need_neighbours
-from loaderproof._adapters.states import FROM_STATEFUL, RESIZING
+from loaderproof._adapters.states import FROM_STATEFUL, RESIZING, own_state
 from loaderproof._adapters.torch_map import DATALOADER_FAULTS, RESOURCE_LIMITS, Transformed
 from loaderproof._adapters.tuning import Groups, stack_for_torch
 from loaderproof._adapters.wrappers import (
@@ -44,6 +46,32 @@ def _on_mesh(accelerator: Any, loader: DataLoader[Any], setup: Setup) -> Any:
     )
 
 
+class CheckpointReader(StatefulReader):
+    """Its state is the folder that `save_state` writes, which also holds the rank's global generators."""
+
+    def __init__(self, accelerator: Any, loader: Any, setup: Setup) -> None:
+        super().__init__(loader, setup, loader.set_epoch)
+        self.accelerator = accelerator
+
+    def state(self) -> dict[str, bytes]:
+        with TemporaryDirectory() as folder:
+            self.accelerator.save_state(folder)
+            return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+    def resumed(self, setup: Setup, states: Sequence[Any] | None) -> StatefulReader:
+        if states is not None:
+            with TemporaryDirectory() as folder:
+                for state in [*states, own_state(setup, states)]:
+                    for name, content in state.items():
+                        Path(folder, name).write_bytes(content)
+                self.accelerator.load_state(folder)
+        return self
+
+    def close(self) -> None:
+        super().close()
+        self.accelerator = None
+
+
 class Accelerate(Adapter):
     name = "accelerate"
     version = version("accelerate")
@@ -52,17 +80,19 @@ class Accelerate(Adapter):
         if setup.shuffle and not len(setup.source):
             raise Unsupported("torch's RandomSampler refuses an empty dataset")
         need_neighbours(setup, "Accelerate")
+        # A state is for the same script, and holds no random numbers of workers.
+        unsaved = ("CKPT-06", *RESIZING, *(["CKPT-07"] if setup.workers else []))
         return Promises(
             features=WRAPPER_FEATURES | {"evaluation", "set_epoch", "mesh", "timed"},
             tail="keep" if setup.evaluation else "pad",
             tail_bound=(setup.world_size or 1) * (setup.batch_size or 1) - 1,
             short_batches=1,
             resume_after_last_step="next",
+            seeds_globals=True,
             guarantees=TIMEOUT_GUARANTEE | {"SEED-06": f"{_GUIDES}/concept_guides/internal_mechanism"},
-            inherited=DATALOADER_FAULTS | FROM_STATEFUL,
+            inherited=DATALOADER_FAULTS | {"ELASTIC-04": FROM_STATEFUL["ELASTIC-04"]},
             limits={
-                # A state is for the same script, and holds no random numbers of workers.
-                **dict.fromkeys(("CKPT-06", "CKPT-07", *RESIZING), f"{_GUIDES}/usage_guides/checkpoint"),
+                **dict.fromkeys(unsaved, f"{_GUIDES}/usage_guides/checkpoint"),
                 **RESOURCE_LIMITS,
                 "SHARD-02": f"{DOCS}#accelerate.DataLoaderConfiguration",
                 "SEED-10": f"{DOCS}#accelerate.utils.set_seed",
@@ -89,5 +119,7 @@ class Accelerate(Adapter):
         generator = arguments.pop("generator") and torch.Generator().manual_seed(setup.seed or 0)
         sampler = RandomSampler(dataset, generator=generator) if setup.shuffle else None
         loader = DataLoader(dataset, sampler=sampler, drop_last=setup.drop_last, **arguments)
-        prepared = _on_mesh(accelerator, loader, setup) if setup.mesh else accelerator.prepare(loader)
+        if not setup.mesh:
+            return CheckpointReader(accelerator, accelerator.prepare(loader), setup).resumed(setup, states)
+        prepared = _on_mesh(accelerator, loader, setup)
         return StatefulReader(prepared, setup, prepared.set_epoch).resumed(setup, states)

@@ -40,9 +40,9 @@ class Datasets(Adapter):
     def promises(self, setup: Setup) -> Promises:
         if not len(setup.source):
             raise Unsupported("there is no dataset without a file of samples")
+        if setup.shuffle and setup.seed is None and setup.world_size != 1:
+            raise Unsupported(f"a shuffle on several ranks needs a seed: {_BY_NODE}")
         limits = WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), _BY_NODE)
-        if setup.seed is None:
-            limits["SEED-06"] = _BY_NODE
         # A buffer that holds all the data is refilled with the same samples, if the shuffle has a seed.
         if setup.shuffle and (len(setup.source) > _SHUFFLE_BUFFER or setup.seed is None):
             limits |= dict.fromkeys(RESUMING, _STATE_DICT)
@@ -55,9 +55,10 @@ class Datasets(Adapter):
             | {"file_sizes", "filter", "evaluation", "timed"}
             | ({"packing", "endless"} if setup.packing else set()),
             shuffle_buffer=_SHUFFLE_BUFFER,
+            seeds_globals=True,
             guarantees=TIMEOUT_GUARANTEE | dict.fromkeys((*RESUMING, "PACK-04"), _STATE_DICT),
-            limits=limits | {"ELASTIC-04": STATEFUL_LIMITS["ELASTIC-04"]},
-            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04") | FROM_STATEFUL,
+            limits=limits | STATEFUL_LIMITS,
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13") | FROM_STATEFUL,
         )
 
     def prepare(self, setup: Setup) -> None:

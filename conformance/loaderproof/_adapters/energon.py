@@ -30,7 +30,7 @@ from loaderproof._adapters.energon_packing import (
 from loaderproof._adapters.energon_samples import Batch, Record, cook
 from loaderproof._adapters.files import contents, written
 from loaderproof._adapters.states import RESIZING, RESUMING, own_state
-from loaderproof._adapters.torch_map import RESOURCE_LIMITS, from_torch
+from loaderproof._adapters.torch_map import RESOURCE_LIMITS, SEED_LIMITS, from_torch
 from loaderproof._adapters.wrappers import WrapperReader
 from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 
@@ -79,6 +79,8 @@ class Energon(Adapter):
             raise Unsupported("there is no dataset without a file of samples")
         if setup.start_method != "fork":
             raise Unsupported("Energon always forks its workers")
+        # That page shows only the default, an endless stream.
+        resumes = dict.fromkeys((*RESUMING, "PACK-04"), f"{DOCS}/basic/save_restore.html")
         return Promises(
             features={
                 "filter",
@@ -92,12 +94,13 @@ class Energon(Adapter):
             },
             shuffle_buffer=_SHUFFLE_BUFFER,
             resume_after_last_step="next",
-            guarantees=dict.fromkeys((*RESUMING, "PACK-04"), f"{DOCS}/basic/save_restore.html"),
+            guarantees=resumes if setup.endless else {},
             limits=RESOURCE_LIMITS
+            | {"SEED-13": SEED_LIMITS["SEED-13"]}
             | dict.fromkeys(
                 ("CKPT-06", "MESH-05", "PACK-06", "PACK-07", "PACK-08", *RESIZING), _SAME_PARAMETERS
             ),
-            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04"),
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13"),
         )
 
     def prepare(self, setup: Setup) -> None:

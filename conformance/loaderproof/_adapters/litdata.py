@@ -46,6 +46,7 @@ class LitData(Adapter):
             tail_bound=(setup.world_size or 1) * max(setup.workers, 1) * (setup.batch_size or 1) - 1,
             resume_after_last_step="next",
             shuffle_buffer=file_sizes(setup)[0],  # it shuffles the chunks, and within each chunk
+            seeds_globals=True,
             guarantees=TIMEOUT_GUARANTEE | resumes,
             limits=WRAPPER_LIMITS | {"SHARD-02": f"{README}#shuffle"},
             inherited=DATALOADER_FAULTS,

@@ -69,9 +69,10 @@ class Mosaic(Adapter):
             tail="pad",
             resume_after_end="nothing",
             shuffle_buffer=2**18,  # the least default of `shuffle_block_size`
+            seeds_globals=True,
             guarantees=TIMEOUT_GUARANTEE | elastic | resumes,
             limits=WRAPPER_LIMITS,
-            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04"),
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13"),
         )
 
     def prepare(self, setup: Setup) -> None:

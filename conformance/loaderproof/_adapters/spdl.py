@@ -12,7 +12,7 @@ from spdl.source import DistributedDeterministicSampler, DistributedRandomSample
 from spdl.source.utils import embed_shuffle
 from torch.utils.data import default_collate
 
-from loaderproof._adapters.torch_map import SEED_LIMITS, seed_process
+from loaderproof._adapters.torch_map import seed_process
 from loaderproof._adapters.tuning import TUNING_FEATURES, StackedGroups
 from loaderproof._contract import Adapter, Promises, Setup, Unsupported
 
@@ -86,8 +86,8 @@ class Spdl(Adapter):
             tail="keep" if setup.evaluation else "drop",
             short_batches=1,
             worker_kind="process" if setup.processes else "thread",
+            seeds_globals=True,
             guarantees={"FAULT-08": f"{DOCS}/spdl.pipeline.Pipeline.html"},
-            limits=SEED_LIMITS,
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> SpdlReader:

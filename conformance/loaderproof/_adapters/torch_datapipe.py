@@ -28,6 +28,7 @@ class TorchDataPipe(Adapter):
         return Promises(
             features=PIPE_FEATURES | {"timeout", "evaluation"},
             shuffle_buffer=SHUFFLE_BUFFER,
+            seeds_globals=True,
             guarantees={"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"},
             limits={
                 **SEED_LIMITS,

@@ -42,7 +42,8 @@ def from_torch(*ids: str) -> dict[str, str]:
     return dict.fromkeys(ids, "torch's DataLoader")
 
 
-DATALOADER_FAULTS = from_torch("FAULT-02", "FAULT-04", "FAULT-05", "RES-02", "RES-04")
+DATALOADER_FAULTS = from_torch("FAULT-02", "FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13")
+SAMPLER_FAULTS = {"SEED-11": "torch's DistributedSampler"}
 
 
 def seed_of_rank(setup: Setup) -> int | None:
@@ -106,6 +107,7 @@ class TorchMap(Adapter):
             tail="pad",
             short_batches=1,
             read_ahead=prefetch_factor * setup.workers * (setup.batch_size or 1),
+            seeds_globals=True,
             guarantees={"FAULT-08": f"{DOCS}#torch.utils.data.DataLoader"},
             limits=SEED_LIMITS | RESOURCE_LIMITS,
         )

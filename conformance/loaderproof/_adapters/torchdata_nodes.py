@@ -8,7 +8,7 @@ from torch.utils.data import DistributedSampler, default_collate
 from torchdata.nodes import Batcher, Loader, ParallelMapper, SamplerWrapper
 
 from loaderproof._adapters.states import RESUMING
-from loaderproof._adapters.torch_map import RESOURCE_LIMITS, SEED_LIMITS, seed_process
+from loaderproof._adapters.torch_map import SAMPLER_FAULTS, seed_process
 from loaderproof._adapters.tuning import TUNING_FEATURES, TransformGroup, group_size, stack_for_torch
 from loaderproof._adapters.wrappers import StatefulReader
 from loaderproof._contract import Adapter, Promises, Setup
@@ -36,8 +36,9 @@ class Nodes(Adapter):
             short_batches=1,
             read_ahead=max_concurrent * (setup.batch_size or 1),
             resume_after_last_step="next",
+            seeds_globals=True,
             guarantees=dict.fromkeys(RESUMING, "https://pytorch.org/data/0.11/torchdata.nodes.html"),
-            limits=SEED_LIMITS | {"RES-04": RESOURCE_LIMITS["RES-04"]},
+            inherited=SAMPLER_FAULTS,
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulReader:

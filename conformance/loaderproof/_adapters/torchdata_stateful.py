@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from loaderproof._adapters.states import RESUMING, STATEFUL_LIMITS, own_state
-from loaderproof._adapters.torch_map import DATALOADER_FAULTS, TorchMap, TorchReader
+from loaderproof._adapters.states import RESUMING, STATEFUL_LIMITS, STATEFUL_TUTORIAL, own_state
+from loaderproof._adapters.torch_map import DATALOADER_FAULTS, SAMPLER_FAULTS, TorchMap, TorchReader
 from loaderproof._contract import Promises, Setup
-
-_TUTORIAL = "https://pytorch.org/data/0.11/stateful_dataloader_tutorial.html"
 
 
 class StatefulTorchReader(TorchReader):
@@ -28,14 +26,12 @@ class TorchdataStateful(TorchMap):
 
     def promises(self, setup: Setup) -> Promises:
         inherited = super().promises(setup)
-        # It leaves the generators of a transform to the dataset's own `state_dict`.
-        own_draws = f"{_TUTORIAL}#saving-custom-state-with-map-style-datasets"
         return replace(
             inherited,
             features={*inherited.features, "set_epoch", "peek"},
-            guarantees={**inherited.guarantees, **dict.fromkeys(RESUMING, _TUTORIAL)},
-            limits={**inherited.limits, **STATEFUL_LIMITS, "CKPT-07": own_draws},
-            inherited=DATALOADER_FAULTS,
+            guarantees={**inherited.guarantees, **dict.fromkeys(RESUMING, STATEFUL_TUTORIAL)},
+            limits={**inherited.limits, **STATEFUL_LIMITS},
+            inherited=DATALOADER_FAULTS | SAMPLER_FAULTS,
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulTorchReader:

@@ -56,9 +56,10 @@ class WebDataset(Adapter):
             features=WRAPPER_FEATURES | _PIPELINE_FEATURES,
             # The buffer of `detshuffle` holds 1,000, and a worker may have no more than one file to fill it.
             shuffle_buffer=min(1000, file_sizes(setup)[0]),
+            seeds_globals=True,
             guarantees=TIMEOUT_GUARANTEE,
             limits=WRAPPER_LIMITS | dict.fromkeys(("SHARD-02", "SHARD-03", "SHARD-04"), README),
-            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04"),
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13"),
         )
 
     def prepare(self, setup: Setup) -> None:

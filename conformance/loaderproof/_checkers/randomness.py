@@ -11,7 +11,7 @@ from loaderproof._history.epochs import ProbedEpoch
 from loaderproof._history.events import Sample
 from loaderproof._probes.samples import GENERATORS
 from loaderproof._scenarios.base import Scenario
-from loaderproof._scenarios.seed import GeneratorsSeen
+from loaderproof._scenarios.seed import BUILDING, GeneratorsSeen
 from loaderproof_reports._text import listing
 
 
@@ -73,6 +73,6 @@ def _between(epoch: ProbedEpoch, sample: Sample, later_epoch: ProbedEpoch, later
 
 def untouched_generators(history: History[Scenario]) -> Findings:
     for event in history.of(GeneratorsSeen):
-        if event.changed:
+        if event.changed and not (event.when == BUILDING and history.promises.seeds_globals):
             message = f"after {event.when}, the caller's state of {listing(event.changed)} had changed"
             yield Finding(f"{message} {where(history.scenario, rank=event.rank)}")

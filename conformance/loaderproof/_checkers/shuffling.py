@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from loaderproof._checkers.finding import Finding, Findings, where
+from loaderproof._contract import Promises
 from loaderproof._history import History
 from loaderproof._history.epochs import Keys, RankEpoch
 from loaderproof._scenarios.base import Scenario
@@ -52,20 +53,30 @@ def batch_order(epoch: RankEpoch) -> Keys:
     return epoch.keys[np.lexsort((np.random.default_rng(0).random(len(steps)), steps))]
 
 
+def telling_batch_size(scenario: Scenario, promises: Promises) -> int | None:
+    """In a batch nearly as large as the buffer, `batch_order` alone would move samples far enough."""
+    least = _least_distance(scenario, promises)
+    return max(least, 1) if (scenario.batch_size or 0) > 2 * least else scenario.batch_size
+
+
+def _least_distance(scenario: Scenario, promises: Promises) -> int:
+    return round(min(scenario.size, promises.shuffle_buffer or scenario.size) / _LEAST_PART)
+
+
 def mixes_well(history: History[Scenario]) -> Findings:
-    """Assumes one rank, and whole epochs."""
+    """Assumes one rank, whole epochs, and a `telling_batch_size`."""
     size, stated = history.scenario.size, history.promises.shuffle_buffer
-    reach = min(size, stated or size)
+    least = _least_distance(history.scenario, history.promises)
     for epoch in history.epochs:
         found = Mixing.of(batch_order(epoch), size)
-        near = min(found.moved, found.apart) < reach // _LEAST_PART
-        if near or (reach == size and found.classes < _LEAST_CLASSES):
+        near = min(found.moved, found.apart) < least
+        if near or ((stated or size) >= size and found.classes < _LEAST_CLASSES):
             claim = f"a shuffle buffer of {stated:,}" if stated else "no shuffle buffer, so a whole shuffle"
             message = f"of {size:,} samples, {found}; the loader states {claim}"
             yield Finding(f"{message} {where(history.scenario, epoch.number)}", asdict(found))
     # One good shuffle may be used for ever, with only its batches moved or its start.
     for earlier, later in pairwise(history.epochs):
         places = np.argsort(earlier.keys)[batch_order(later)]
-        if (apart := Mixing.of(places, size).apart) < reach // _LEAST_PART:
+        if (apart := Mixing.of(places, size).apart) < least:
             message = f"of {size:,} samples, two in a row lay only {apart:,} apart in the epoch before"
             yield Finding(f"{message} {where(history.scenario, later.number)}", {"apart": apart})

@@ -14,6 +14,8 @@ from loaderproof._probes.samples import GENERATORS, Stamp
 from loaderproof._remote.rank import Rank
 from loaderproof._scenarios.base import Scenario
 
+BUILDING = "building the loader"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SlowWorker(Scenario):
@@ -58,7 +60,8 @@ class WatchedGenerators(Scenario):
             rank.join_group()
         look = watch_generators(rank)
         reader = rank.open()
-        look("building the loader")
+        look(BUILDING)
+        look = watch_generators(rank)
         for number in range(self.epochs):
             for step, _ in enumerate(rank.steps(reader, number)):
                 look(f"step {step} of epoch {number}")

@@ -165,9 +165,11 @@ def test_slow_worker(harness: Harness, scenario: SlowWorker) -> None:
         WatchedGenerators(workers=2, shuffle=True, draws=True),
     ],
 )
-def test_callers_generators(harness: Harness, scenario: WatchedGenerators) -> None:
+def test_callers_generators(harness: Harness, scenario: WatchedGenerators) -> str | None:
     expect(randomness.untouched_generators(history := harness.run(scenario)))
     assume_delivered(history)
+    unchecked = "not checked while the loader was built, since its recipe seeds the generators then"
+    return unchecked if history.promises.seeds_globals else None
 
 
 @requirement("SEED-11", [*JOBS, SEED_ZERO, large.MANY_EPOCHS, large.BEGINNINGS], quick=[WITH_WORKERS])
@@ -199,11 +201,13 @@ def test_any_number_of_workers(harness: Harness, scenario: Scenario) -> None:
     quick=[Scenario(size=2400, batch_size=100, shuffle=True, epochs=2)],
 )
 def test_the_shuffle_mixes(harness: Harness, scenario: Scenario) -> str:
-    history = harness.run(scenario)
+    batch_size = shuffling.telling_batch_size(scenario, harness.promises(scenario))
+    history = harness.run(replace(scenario, batch_size=batch_size))
     assume(streams.holds(delivery.whole_epochs(history)), "the epochs are not whole")
     expect(shuffling.mixes_well(history))
     figures = shuffling.Mixing.of(shuffling.batch_order(history.epochs[0]), scenario.size)
-    return f"of {scenario.size:,} samples, {figures}"
+    smaller = "" if batch_size == scenario.batch_size else f" in batches of {batch_size}"
+    return f"of {scenario.size:,} samples{smaller}, {figures}"
 
 
 @requirement(

@@ -46,6 +46,12 @@ class StopsAtOnceBehindAFilter(ProcessLoader):
         return super().batches(share)[: 1 if self.setup.filter else None]
 
 
+@mutant("SHARD-04", says="the filter leaves every rank .* but the ranks delivered", first="size=200")
+class StopsAtOnceBehindAFilterIfShuffled(ProcessLoader):
+    def batches(self, share):
+        return super().batches(share)[: 1 if self.setup.filter and self.setup.shuffle else None]
+
+
 @mutant("SEED-02", says="seed 4294967303, epoch . has the order of seed 7", first="other_seed")
 class MasksTheSeed(ProcessLoader):
     def start(self, setup):
@@ -102,6 +108,15 @@ class HasASmallerBufferThanItStates(ProcessLoader):
 
     def order(self, epoch):
         return sorted(super().order(epoch), key=lambda index: index // 50)
+
+
+@mutant("SEED-15", says="samples move by . places.* a shuffle buffer of 100")
+class StatesASmallBufferAndDoesNotShuffle(ProcessLoader):
+    def promises(self, setup):
+        return Promises(tail="pad", shuffle_buffer=100)
+
+    def order(self, epoch):
+        return self.indices()
 
 
 @mutant("SEED-15", says="two in a row lay only .. apart in the epoch before")
