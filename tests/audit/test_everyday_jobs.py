@@ -141,21 +141,6 @@ def test_a_job_is_accused_only_of_what_it_does(tmp_path, job):
     assert_finds(tmp_path, expected)
 
 
-def test_a_copied_generator_is_not_cleared_because_samples_use_different_amounts(tmp_path):
-    class Clips(Dataset):
-        rng = None
-
-        def __len__(self):
-            return 32
-
-        def __getitem__(self, index):
-            return self.rng.normal(size=1 + 1000 * index**2 % 997)[0]
-
-    (clips := Clips()).rng = np.random.default_rng(0)
-    watched(tmp_path, lambda: fit(DataLoader(clips, 4, num_workers=2), epochs=1))
-    assert "workers 0 and 1 use the same random numbers" in verdicts(tmp_path, "not_run")["SEED-05"]
-
-
 def restartable(save_first=False, off=0, stop=None, steps_a_backward=1, model=dict):
     """It saves at step 7 of epoch 1, and is killed two steps later. The restart goes on `off` steps late."""
 

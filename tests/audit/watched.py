@@ -14,19 +14,35 @@ from loaderproof._audit.watch import job_environment
 from loaderproof._remote.audit.watching import hooks
 from loaderproof._remote.audit.watching.startup.sitecustomize import VARIABLE
 from tests.cli.conftest import DEADLINE
+from tests.reference.helpers import on_ranks
+
+
+def _watch(folder, options):
+    settings = json.loads(job_environment(folder / "records", Options(**options))[VARIABLE])
+    os.chdir(folder)
+    for name in ("torch", "dataloader2"):
+        if name in sys.modules:
+            hooks.patch(sys.modules[name], settings)
+
+
+def start_together(folder, job, ranks, watched=True, **options):
+    """One start with the ranks in a gloo group. Gives what each returns."""
+
+    def run(rank):
+        if watched:
+            _watch(folder, options)
+        return job(rank, ranks)
+
+    return on_ranks(ranks, run)
 
 
 def start(folder, job, ranks=2, local_size=None, **options):
     """One start of `job(rank, world_size)`. The ranks run in turn, the one that saves checkpoints last."""
-    settings = json.loads(job_environment(folder / "records", Options(**options))[VARIABLE])
 
     def run(rank):
-        os.chdir(folder)
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(rank % (local_size or ranks)))
         torch.set_num_threads(1)
-        for name in ("torch", "dataloader2"):
-            if name in sys.modules:
-                hooks.patch(sys.modules[name], settings)
+        _watch(folder, options)
         job(rank, ranks)
 
     for rank in reversed(range(ranks)):

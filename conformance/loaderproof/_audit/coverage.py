@@ -61,6 +61,8 @@ def _outside(data: AuditData) -> Iterator[str]:
         if len(data.runs) < 2:
             yield "resumes (restart the job with the same " + ("--out)" if data.watched else "folder)")
         yield "other seeds, world sizes and nodes (loaderproof audit FILE.py:factory)"
+        if data.by == "index":
+            yield "samples that the dataset swaps or the collate function drops (--id KEY)"
         if not data.watched:
             yield "random numbers and leaks into validation (loaderproof watch -- COMMAND)"
         elif not data.held_out:

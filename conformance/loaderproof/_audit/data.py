@@ -105,6 +105,12 @@ class RecordedEpoch(RankEpoch):
     trained_at: int | None = None
     """The steps that had been taken at its first backward pass."""
     generators: Generators = field(default_factory=dict)
+    left: bool = False
+    """The job went on, or ended well, with no backward pass for its last batch."""
+    joins: bool = False
+    """It ran under DDP's `Join`."""
+    replayed: int | None = None
+    """If `itertools.cycle` has cached its batches, the least steps that they have served since its end."""
     damaged: bool = False
     """Part of its record is missing."""
 
@@ -297,6 +303,8 @@ class AuditData:
     """The loader's name, if it was recorded in a job and not built by a factory."""
     evaluation: bool = False
     """It was recorded beside a loader that is trained on, and is not trained on itself."""
+    busiest: bool = True
+    """No other loader of the job took as many steps."""
     watched: bool = False
     problems: Sequence[str] = ()
     """What is wrong with the files of its records."""

@@ -20,7 +20,7 @@ class Traits:
     collated: bool = False
     """By torch's `default_collate`."""
     indexed: bool = False
-    """A torch DataLoader over a map-style dataset, whose workers are dealt their indices."""
+    """A loader over a map-style dataset, whose workers are dealt their indices."""
     size: int | None = None
     """The length of that dataset."""
     order: Order = "unknown"

@@ -1,11 +1,12 @@
 """Pure functions from audit data to verdicts, under the ids of the suite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from loaderproof._audit.checkers import (
     datasets,
     evaluation,
+    loop,
     loss,
     mixtures,
     order,
@@ -19,7 +20,7 @@ from loaderproof._audit.checkers import (
 )
 from loaderproof._audit.checkers.samples import Samples
 from loaderproof._audit.checkers.verdict import Verdict, failed, passed, unchecked
-from loaderproof._audit.data import AuditData
+from loaderproof._audit.data import AuditData, Epoch
 from loaderproof._spec.audit import ALL_REQUIREMENTS
 
 __all__ = ["Verdict", "check"]
@@ -56,21 +57,26 @@ def _delivery(data: AuditData) -> list[Verdict]:
     again, runs = steps.whole_again(data)
     data = replace(data, runs=runs)
     samples = Samples(data)
-    found = {(each.requirement, each.check): each for each in (*again, *_of_epochs(samples))}
+    restarted, counted = restarts.check(samples)
+    found = {(each.requirement, each.check): each for each in (*again, *_of_epochs(samples, counted))}
     for later in _in_further_epochs(data):
         if (earlier := found.get(key := (later.requirement, later.check))) is None or not earlier.failed:
             found[key] = later
-    verdicts = [*found.values(), *_on_other_nodes(samples, list(found.values()))]
-    for checker in (order, randomness, evaluation, mixtures, resumes, restarts):
+    verdicts = [*found.values(), *_on_other_nodes(samples, list(found.values())), *restarted]
+    for checker in (order, randomness, evaluation, mixtures, resumes):
         verdicts += checker.check(samples)
+    for verdict in loop.check(samples):
+        # Its passes are not the epochs that the job trains on, so their order would name a wrong fix.
+        echoes = ("SEED-03", *{each.requirement for each in restarted}) if verdict.failed else ()
+        verdicts = [*(each for each in verdicts if each.requirement not in echoes), verdict]
     verdicts += [replace(unchecked(id, why), check="omitted") for id, why in data.omitted.items()]
     return _without_echoes(verdicts)
 
 
-def _of_epochs(samples: Samples) -> list[Verdict]:
-    """What holds for each epoch by itself."""
+def _of_epochs(samples: Samples, counted: Sequence[Epoch] = ()) -> list[Verdict]:
+    """What holds for each epoch by itself. `counted` are those that restarts have made whole."""
     data = samples.data
-    by_tokens = list(tokens.check(samples))
+    by_tokens = list(tokens.check(samples, counted))
     rows = Samples(replace(data, options=replace(data.options, samples=None))) if by_tokens else samples
     by_rows = [*repeats.check(rows), *loss.check(rows)]
     if by_tokens and not data.identified:  # a packed row is no sample

@@ -43,6 +43,12 @@ def _equal_steps(data: AuditData, epoch: Epoch) -> Verdict:
     if data.options.max_batches and not epoch.whole:
         return unchecked("SHARD-03", _BOUNDED)
     if steps := unequal_steps([replace(each, ended=each.whole) for each in epoch.ranks]):
+        message = f"the ranks take {listing(steps, 16)} steps ({epoch.title})"
+        if all(each.joins for each in epoch.ranks if each.steps):
+            return passed("SHARD-03", f"{message}, which DDP's Join allows", notable=True)
+        if all(_stops_with_the_first(each, min(steps)) for each in epoch.ranks):
+            found = f"the loop stops all ranks when the first runs out, after {count(min(steps), 'step')}"
+            return passed("SHARD-03", found, notable=True)
         fix = (
             "give every rank as many batches: pad or drop to one count, as DistributedSampler does, "
             "or end the epoch on all ranks when the first runs out"
@@ -53,11 +59,18 @@ def _equal_steps(data: AuditData, epoch: Epoch) -> Verdict:
                 "are dealt to the ranks, and pad or drop them to a multiple of the ranks, or end the epoch "
                 "on all ranks when the first runs out"
             )
-        message = f"the ranks take {listing(steps, 16)} steps ({epoch.title})"
+        if not data.watched:
+            fix += ". If the loop does so, or runs under DDP's Join, loaderproof watch sees that"
         return failed("SHARD-03", message, fix, {"steps": steps})
     if not epoch.whole:
         return unfinished("SHARD-03", _NO_END)
     return passed("SHARD-03", f"every rank takes {count(epoch.ranks[0].steps, 'step')}")
+
+
+def _stops_with_the_first(each: RecordedEpoch, least: int) -> bool:
+    """Such a loop fetches one more batch before it learns that another rank has none."""
+    unused = each.left and (each.trained_at is not None or not each.whole)
+    return each.steps == least or (unused and each.steps - (each.trained_at or 1) <= least)
 
 
 def true_length(data: AuditData) -> Iterator[Verdict]:

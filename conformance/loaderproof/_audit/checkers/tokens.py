@@ -1,7 +1,7 @@
 """Packed text. Its rows have no identity, so runs of tokens are followed and tokens are counted."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,9 @@ from loaderproof_reports._text import count, percent
 _FEWEST_RUNS = 50
 _DEVIATIONS = 5
 _MOST_COPIES = 32
+_FEW_DUPLICATES = 0.1
+"""So much of a text may be copies of its documents, which can fall on different ranks or workers."""
+COUNT_SEPARATORS = "--samples must count every token that is no padding, separators too"
 _UNSTABLE = (
     "the tokens differ from one reading to the next, as when they are masked at random; name a field that "
     "does not"
@@ -41,13 +44,16 @@ class _Repeated:
     by_workers: float = 0.0
     by_ranks: float = 0.0
     in_data: float = 0.0
+    doubtful: float = 0.0
+    """Across workers or ranks, but so few that they may be duplicates in the data."""
 
     @property
     def total(self) -> float:
         return self.by_workers + self.by_ranks + self.in_data
 
 
-def check(samples: Samples) -> Iterator[Verdict]:
+def check(samples: Samples, counted: Sequence[Epoch]) -> Iterator[Verdict]:
+    """`counted` are epochs that several starts of a job have shared, and that hold their tokens."""
     data = samples.data
     if not data.stride:
         return
@@ -58,8 +64,34 @@ def check(samples: Samples) -> Iterator[Verdict]:
         yield replace((moot if epochs else unchecked)(id, why), check="repeated-tokens")
         return
     found = [(epoch, _repeated(samples, epoch)) for epoch in epochs]
-    yield replace(heaviest(_repeats(samples, id, *pair) for pair in found), check="repeated-tokens")
-    yield replace(heaviest(_loss(samples, id, *pair) for pair in found), check="lost-tokens")
+    adds_up = bool(counted and data.options.samples and not data.identified)
+    repeated = (_repeats(samples, id, *pair, adds_up or _adds_up(samples, pair[0])) for pair in found)
+    yield replace(heaviest(repeated), check="repeated-tokens")
+    lost = [_loss(samples, id, *pair) for pair in found]
+    if (stated := data.options.samples) and not data.identified:
+        lost += [_kept(id, stated - epoch.tokens, _measure(samples, stated)) for epoch in counted]
+    yield replace(heaviest(lost), check="lost-tokens")
+
+
+def remainder(epoch: Epoch) -> int:
+    """Fewer tokens than this may be left at an epoch's end: in rows, in batches, and to even out steps."""
+    streams, ranks = epoch.world_size * len(epoch.ranks[0].streams()), epoch.world_size
+    rows = max(int(each.sizes.max(initial=1)) for each in epoch.ranks)
+    row = max(_row(epoch), _step(epoch) / rows)
+    # Batches that are cut by length say nothing of the last one.
+    keeps_short = not epoch.uneven_batches and any((each.sizes < rows).any() for each in epoch.ranks)
+    batches = ranks - 1 if keeps_short else max(streams, 2 * ranks - 1)
+    return max(math.ceil(batches * _step(epoch) + streams * row), 1)
+
+
+def padding(epoch: Epoch) -> int:
+    """Fewer tokens than this may be added to even out the ranks."""
+    return max(epoch.world_size * _step(epoch), 1)
+
+
+def _adds_up(samples: Samples, epoch: Epoch) -> bool:
+    stated = samples.options.samples
+    return bool(stated and epoch.whole and -padding(epoch) < stated - epoch.tokens < remainder(epoch))
 
 
 def _row(epoch: Epoch) -> float:
@@ -67,7 +99,7 @@ def _row(epoch: Epoch) -> float:
 
 
 def _step(epoch: Epoch) -> int:
-    return max(int(each.tokens.counts.max(initial=0)) for each in epoch.ranks if each.tokens)
+    return max((int(each.tokens.counts.max(initial=0)) for each in epoch.ranks if each.tokens), default=0)
 
 
 def _repeated(samples: Samples, epoch: Epoch) -> _Repeated:
@@ -76,17 +108,17 @@ def _repeated(samples: Samples, epoch: Epoch) -> _Repeated:
     runs = epoch.as_runs(data.stride)
     # The runs that straddle two rows are not seen, so a repeated one is seen twice less often.
     seen = min(runs.size * data.stride / epoch.tokens, 1.0) * runs.size or 1.0
-    padding = (
+    padded = (
         (epoch.world_size - 1) * (_step(epoch) if data.traits.pads_batches else _row(epoch)) / data.stride
     )
 
     def beyond(found: float, usual: float) -> float:
         """A repeated passage gives many runs at once, which widens the scatter."""
-        margin = _DEVIATIONS * math.sqrt(WINDOW * (usual + 1)) + 1.5 * padding
+        margin = _DEVIATIONS * math.sqrt(WINDOW * (usual + 1)) + 1.5 * padded
         return (found - usual) / seen if found - usual > margin else 0.0
 
     workers, ranks = len(runs.ranks[0].streams()), len(runs.ranks)
-    by_workers = by_ranks = 0.0
+    by_workers = by_ranks = doubtful = 0.0
     keys, times = runs.tally
     # Boilerplate comes so often that it would hide the copies of other text, so rare runs are counted apart.
     for counted in (keys, keys[times <= workers * ranks]):
@@ -109,12 +141,10 @@ def _repeated(samples: Samples, epoch: Epoch) -> _Repeated:
             (excess * share, excess * (1 - share)) if epoch.whole else (by_workers, by_ranks)
         )
     stated, in_data = data.options.samples, 0.0
-    if (
-        stated
-        and epoch.whole
-        and not (by_workers or by_ranks)
-        and epoch.tokens - stated > epoch.world_size * _step(epoch)
-    ):
+    too_many = bool(stated and epoch.whole and epoch.tokens - stated > padding(epoch))
+    if not alone and not too_many and by_workers + by_ranks < _FEW_DUPLICATES:
+        doubtful, by_workers, by_ranks = by_workers + by_ranks, 0.0, 0.0
+    if stated and too_many and not (by_workers or by_ranks):
         surplus = 1 - stated / epoch.tokens  # separators add tokens too, but repeat no run
         in_data = surplus if beyond(runs.repeats, 0) >= surplus / 4 else 0.0
     # Boilerplate comes very often, or is a small part of a text. A packer's copies are few, and all over it.
@@ -125,10 +155,11 @@ def _repeated(samples: Samples, epoch: Epoch) -> _Repeated:
         and 2 * (by_workers + by_ranks) * runs.size < copies
     ):
         return _Repeated(in_data=max(in_data, copies / runs.size))
-    return _Repeated(by_workers, by_ranks, in_data)
+    return _Repeated(by_workers, by_ranks, in_data, doubtful)
 
 
-def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
+def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated, adds_up: bool) -> Verdict:
+    """If the number of tokens `adds_up`, a few repeats are the text's own."""
     data = samples.data
     runs, amount = epoch.as_runs(data.stride), count(epoch.tokens, "token")
     if found.total:
@@ -152,7 +183,12 @@ def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdi
     if not samples.stable_tokens:
         return unchecked(id, _UNSTABLE)
     scope = f"among {'the first ' * (not epoch.whole)}{amount}"
-    if 10 * runs.repeats > runs.size:
+    if found.doubtful and not adds_up:
+        some = f"about {percent(found.doubtful)} of {amount} come on several ranks or workers ({epoch.title})"
+        why = "those may be duplicates in the data; to tell, pass the tokens of an epoch as --samples N"
+        return unchecked(id, f"{some}, but {why}")
+    times = runs.tally[1]
+    if 10 * int((times[times <= _MOST_COPIES] - 1).sum()) > runs.size and not adds_up:
         found_ = (
             f"{percent(runs.repeats / runs.size)} of the runs of tokens repeat, but no more across workers "
             "or ranks than in the text"
@@ -174,6 +210,27 @@ def _across_ranks(samples: Samples, epoch: Epoch, runs: Epoch) -> str:
     return f"if the documents are split by rank, {repeats.ONE_SHUFFLE}; otherwise {unsharded}"
 
 
+def _measure(samples: Samples, expected: int) -> str:
+    source = "--samples names" if samples.options.samples else "one rank delivers"
+    return f"the {count(expected, 'token')} that {source}"
+
+
+def _kept(id: str, lost: int, measure: str, hint: str = "") -> Verdict:
+    if lost > 0:
+        return passed(
+            id, f"no loss but the usual remainder: it drops {lost:,} of {measure}{hint}", notable=True
+        )
+    return passed(id, f"none of {measure} is lost{hint}")
+
+
+def _remainder_alone(alone: Epoch) -> float:
+    """Here, a DataLoader that makes the batches itself has had its `drop_last` turned off."""
+    traits = alone.ranks[0].traits
+    if traits.torch and traits.batch_size and not traits.own_sampler:
+        return max(_row(alone), _step(alone) / traits.batch_size, 1)
+    return remainder(alone)
+
+
 def _loss(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
     data = samples.data
     alone = Epoch("", [data.baseline], 1) if data.baseline and data.baseline.ended else None
@@ -186,19 +243,26 @@ def _loss(samples: Samples, id: str, epoch: Epoch, found: _Repeated) -> Verdict:
         )
     repeated = found.total if data.options.samples else found.total - found.in_data
     lost = round(expected - epoch.tokens * (1 - repeated))
-    measure = (
-        f"the {count(expected, 'token')} that "
-        f"{'--samples names' if data.options.samples else 'one rank delivers'}"
-    )
-    streams = epoch.world_size * len(epoch.ranks[0].streams())
+    measure = _measure(samples, expected)
     if repeated and epoch.tokens > 1.25 * expected:
         return moot(id, "the repeats hide what is lost")
-    if lost < streams * (_step(epoch) + _row(epoch)) and 3 * lost < expected:
-        remainder = f"no loss but the usual remainder: it drops {lost:,} of {measure}"
+    # The remainder of many ranks and workers would hide what a packer drops from each of its rows.
+    packing = alone is not None and expected - alone.tokens >= _remainder_alone(alone)
+    if lost < remainder(epoch) and 3 * lost < expected:
+        if alone and packing:
+            lost = expected - alone.tokens
+            found_ = f"{percent(lost / expected)} of the tokens are lost: {lost:,} of {measure} (on one rank)"
+            return failed(
+                "CORE-01", found_, _IN_PACKING, counts(alone, lost=lost, unit="token", title="on one rank")
+            )
+        if data.options.samples and (expected < alone.tokens if alone else -lost >= padding(epoch)):
+            return unchecked(
+                id, f"more than {measure} were delivered, which would hide a loss; {COUNT_SEPARATORS}"
+            )
         hint = "" if data.options.samples else "; only --samples N shows what one rank loses too"
-        return passed(id, (remainder if lost > 0 else f"none of {measure} is lost") + hint, notable=lost > 0)
+        return _kept(id, lost, measure, hint)
     fix = likely_fix(data, epoch, 1 - lost / expected, bool(repeated))
-    if alone and expected - alone.tokens >= max(lost / 2, _step(alone)):
+    if alone and packing and 2 * (expected - alone.tokens) >= lost:
         id, fix = "CORE-01", _IN_PACKING
     elif not alone and not repeated:
         fix = f"look for a packer that cuts long documents short or drops what does not fit a row; or {fix}"

@@ -17,6 +17,7 @@ from loaderproof._remote.audit.recording.log import PATTERN
 from loaderproof._util.errors import UsageError
 
 _DIGESTED = 4
+_MOST_BEHIND = 2
 READING_SHARE = 0.8
 """Of an audit's time, roughly."""
 
@@ -41,6 +42,7 @@ def read_folder(folder: Path, options: Options, progress: ShowProgress) -> list[
             [keys.resolve(epoch) for epoch in _epochs(start, at, len(starts))]
             for at, start in enumerate(starts)
         ]
+        problems += _ends_early(runs[-1], starts[-1])
         data = AuditData(options=options, names=names, recorded=name, runs=list(filter(None, runs)))
         data.identified, data.watched, data.problems = data.by != "content", own[0].header.watched, problems
         if data.by in ("id", "guess") and data.watched:
@@ -63,12 +65,50 @@ def _files(folder: Path, names: Names, problems: list[str], progress: ShowProgre
         done += size
         if (file := read_record(path, names, problems)) and file.epochs:
             files.append(file)
+    files = _without_ends(files, sizes, problems)
     if usable := [file for file in files if file.header.watched or file.path.parent == folder]:
         return usable
     fix = (
         f"try {files[0].path.parent}" if files else "write some with loaderproof watch or loaderproof.record"
     )
     raise NoRecords(f"{folder} holds no recorded batch; {problems[0] if problems else fix}.")
+
+
+def _without_ends(files: list[RecordFile], sizes: dict[Path, int], problems: list[str]) -> list[RecordFile]:
+    """A file that is cut at the end of a line looks whole. But the next start has noted its size."""
+    cut = set()
+    for file in files:
+        number = file.header.restart
+        earlier = file.path.with_name(file.path.name.replace(f".restart{number}.", f".restart{number - 1}."))
+        if earlier != file.path and sizes.get(earlier, math.inf) < file.header.follows:
+            cut |= {earlier, file.path}  # the earlier one may have no batch left to mark
+            if not any(problem.startswith(f"{earlier} is ") for problem in problems):
+                found = (
+                    f"it has {sizes[earlier]:,} of the {file.header.follows:,} bytes that the next start saw"
+                )
+                problems.append(f"{earlier} is cut short, since {found}; the rest is not judged")
+    return [
+        replace(file, epochs=[replace(each, damaged=True) for each in file.epochs])
+        if file.path in cut
+        else file
+        for file in files
+    ]
+
+
+def _ends_early(run: Sequence[Epoch], start: Sequence[RecordFile]) -> list[str]:
+    """Ranks keep step, so a record that is far behind the others lacks its end."""
+    behind = dict.fromkeys((file.header.rank for file in start), 0)
+    for epoch in run:
+        steps, present = epoch.steps, {each.rank: each for each in epoch.ranks}
+        for rank, lacking in behind.items():
+            each = present.get(rank)
+            behind[rank] = lacking + steps if each is None else 0 if each.whole else steps - each.steps
+    return [
+        f"{file.path} ends {behind[file.header.rank]:,} steps before another rank's record, as when it is "
+        "cut short or its rank has died; those steps are not judged"
+        for file in start
+        if behind[file.header.rank] > _MOST_BEHIND and not any(each.damaged for each in file.epochs)
+    ][:1]
 
 
 def _with_recorded(options: Options, files: Sequence[RecordFile]) -> Options:
@@ -88,8 +128,10 @@ def _beside_each_other(loaders_data: list[AuditData]) -> list[AuditData]:
     """What is true of the training loader must not be held against the one for validation."""
     trained = [data for data in loaders_data if any(each.trained_at is not None for each in data.rank_epochs)]
     shuffles = any(data.traits.order != "sequential" for data in loaders_data)
+    busiest = max(loaders_data, key=lambda data: sum(epoch.steps for epoch in data.epochs))
     for data in loaders_data:
         data.evaluation = data not in trained if trained else shuffles and data.traits.order == "sequential"
+        data.busiest = data is busiest
     training = [data for data in loaders_data if not data.evaluation]
     for data in loaders_data:
         if data.evaluation:
@@ -150,7 +192,7 @@ def _starts(files: Sequence[RecordFile]) -> list[list[RecordFile]]:
 def _epochs(start: Sequence[RecordFile], number: int, starts: int) -> list[Epoch]:
     """Ranks meet by the epoch that their sampler was told, since one may have made an extra iteration."""
     prefix = f"start {number + 1}, " if starts > 1 else ""
-    passes = [_in_earnest(file, number > 0) for file in start]
+    passes = [_in_earnest(file, number > 0 or file.header.follows > 0) for file in start]
     # Ranks that are told different epochs throughout, as with `set_epoch(epoch + rank)`, meet in order.
     by_label = len({own[0].label for own in passes if own}) < 2
     met: dict[tuple[int | None, int], list[RecordedEpoch]] = defaultdict(list)

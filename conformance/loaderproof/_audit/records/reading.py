@@ -29,6 +29,7 @@ class Header(BaseModel):
     world_size: Count
     restart: Count = 0
     launch: str = ""
+    follows: Count = 0
     started: float = Field(allow_inf_nan=False)
     id: str | None
     process: str = ""
@@ -102,7 +103,10 @@ class _Growing:
     marks: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     saves: list[tuple[int, Checkpoint]] = field(default_factory=list)
     trained_at: int | None = None
+    replayed: int | None = None
     ended: bool = False
+    left: bool = False
+    joins: bool = False
 
     def add(self, ids: list[Any], names: Names) -> None:
         try:
@@ -151,6 +155,9 @@ class _Growing:
             loads=self.loads,
             trained_at=self.trained_at,
             generators=generators,
+            left=self.left,
+            joins=self.joins,
+            replayed=self.replayed,
         )
 
 
@@ -169,6 +176,7 @@ class _Parser:
         self._generators: dict[int | None, dict[int, Any]] = {}
         self._stride = 1
         self.gaps: list[str] = []
+        self.unrecorded: list[str] = []
 
     def take(self, entry: Any) -> None:
         """Raises _Damaged or ValidationError."""
@@ -186,8 +194,16 @@ class _Parser:
                 passes[owner].ended = True
             case {"fields": int(owner)} if owner in passes:
                 passes[owner].add_marks(_Fields.model_validate(entry).marks)
-            case {"trained": int(owner), "at": int(step)} if owner in passes:
+            case {"trained": int(owner), "at": int() | None as step} if owner in passes:
                 passes[owner].trained_at = step
+            case {"left": int(owner)} if owner in passes:
+                passes[owner].left = True
+            case {"join": int(owner)} if owner in passes:
+                passes[owner].joins = True
+            case {"cycled": int(owner), "steps": int(steps)} if owner in passes:
+                passes[owner].replayed = steps
+            case {"unrecorded": str(why)}:
+                self.unrecorded.append(why)
             case {"saved": _, "in": int(owner)} if owner in passes:
                 saved = _Saved.model_validate(entry)
                 passes[owner].saves.append((saved.step, Checkpoint(saved.by, saved.saved)))
@@ -246,6 +262,8 @@ def read_record(path: Path, names: Names, problems: list[str]) -> RecordFile | N
         problems.append(f"{path} {problem}; nothing from that line on is judged")
     if parser.gaps:
         problems.append(f"{path} lacks the rest of an epoch, since recording failed ({parser.gaps[0]})")
+    if parser.unrecorded:
+        problems.append(f"the process that wrote {path} has loaders with no record ({parser.unrecorded[0]})")
     if header is None:
         return None
     epochs = parser.epochs(header)

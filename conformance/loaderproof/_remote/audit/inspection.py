@@ -183,12 +183,17 @@ def _pads_batches(member: object) -> bool:
 def _replaces(member: Any) -> bool:
     names = {kind.__name__ for kind in type(member).__mro__}
     if "RandomSampler" in names:
-        asked = attribute(member, "_num_samples")
+        # A subclass that draws in its own way may use this for the size of its shard.
+        asked = attribute(member, "_num_samples") if _draws_as_torch(member) else None
         return attribute(member, "replacement") is True or asked not in (
             None,
             length(attribute(member, "data_source")),
         )
     return "WeightedRandomSampler" in names
+
+
+def _draws_as_torch(sampler: Any) -> bool:
+    return _package(type(sampler).__iter__) == "torch"
 
 
 def _package(defined: object) -> str:
@@ -200,11 +205,12 @@ def _order(members: list[Any]) -> Order:
     samplers = [member for names, member in kinds if "DistributedSampler" in names]
     random = {"RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"}
     # A subclass of DistributedSampler may keep its default of `shuffle=True` and never use it.
-    torchs = [sampler for sampler in samplers if _package(type(sampler).__iter__) == "torch"]
-    if any(names & random for names, _ in kinds) or any(sampler.shuffle for sampler in torchs):
+    torchs = [sampler for sampler in samplers if _draws_as_torch(sampler)]
+    randoms = [member for names, member in kinds if names & random]
+    if any(map(_draws_as_torch, randoms)) or any(sampler.shuffle for sampler in torchs):
         return "shuffled"
     flags = [attribute(member, "shuffle") for member in members if all(member is not s for s in samplers)]
-    if any(flag is True for flag in flags):
+    if randoms or any(flag is True for flag in flags):
         return "flagged"
     # A loader that was given a batch sampler holds an idle SequentialSampler beside it.
     used = [attribute(attribute(member, "batch_sampler"), "sampler") for member in members]

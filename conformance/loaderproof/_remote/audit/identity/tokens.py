@@ -1,5 +1,6 @@
 """Follow runs of tokens through rows that have no identity, such as packed text."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from loaderproof._remote.audit.identity.values import fields_of, is_scalar, plai
 
 WINDOW = 16
 """Tokens in a run. A row has no stable identity, but so long a run nearly has."""
+_FILLS = 3
 _FIRST_STRIDE = 1
 _LAST_STRIDE = 256
 _RUNS_PER_STRIDE = 2**18
@@ -24,12 +26,12 @@ class TokenRuns:
 
     def __init__(self, key: str) -> None:
         self.key, self.stride = key, _FIRST_STRIDE
-        self._seen = 0
+        self._seen, self._padding = 0, _Padding()
 
     def __call__(self, batch: Any) -> tuple[int, list[int]]:
         """The number of tokens without padding, and the kept hashes. Raises IdError."""
         try:
-            rows = _rows(batch, tuple(self.key.split(".")))
+            rows = _rows(batch, tuple(self.key.split(".")), self._padding)
         except (LookupError, TypeError, ValueError) as error:
             raise IdError(f"The tokens {self.key!r} are not in the batch: {error}.") from None
         if self._seen > self.stride * _RUNS_PER_STRIDE and self.stride < _LAST_STRIDE:
@@ -39,17 +41,54 @@ class TokenRuns:
         return tokens, hashes[hashes % np.uint64(self.stride) == 0].tolist()
 
 
-def _rows(batch: Any, steps: tuple[str, ...]) -> list[NDArray[Any]]:
+class _Padding:
+    """With no mask, padding is a token that fills the ends of many rows, and seldom repeats within them.
+
+    Text repeats tokens too, as code does its spaces, and a row may happen to end there.
+    """
+
+    def __init__(self) -> None:
+        self._at_end, self._within = Counter[Any](), Counter[Any]()
+        self._separates: set[Any] = set()
+        self._rows = 0
+
+    def removed(self, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        ends = [self._learn(row) if len(row) else 0 for row in rows]
+        return [row[: self._length(row, end)] for row, end in zip(rows, ends, strict=True)]
+
+    def _learn(self, row: NDArray[Any]) -> int:
+        """Gives the place from which the row repeats its last token."""
+        starts = np.flatnonzero(row[1:] != row[:-1]) + 1
+        end, last = int(starts[-1]) if len(starts) else 0, row[-1].item()
+        bounds, self._rows = np.concatenate([[0], starts]).astype(np.intp), self._rows + 1
+        self._within.update(row[bounds[:-1][np.diff(bounds) >= _FILLS]].tolist())
+        self._at_end[last] += len(row) - end >= _FILLS
+        if self._at_end[last] and (row[1:end] == last).any():
+            self._separates.add(last)
+        return end
+
+    def _pads(self, token: Any) -> bool:
+        ends = self._at_end[token]
+        return ends > 4 * self._within[token] and (token <= 0 or ends >= max(self._rows / 16, _FILLS))
+
+    def _length(self, row: NDArray[Any], end: int) -> int:
+        if not len(row) or not self._pads(last := row[-1].item()):
+            return len(row)
+        # Where the token that ends a document also pads, the first of them is text.
+        return end + (last in self._separates and end > 0)
+
+
+def _rows(batch: Any, steps: tuple[str, ...], padding: _Padding) -> list[NDArray[Any]]:
     if isinstance(batch, list) and batch and fields_of(plain(batch[0])) is not None:
-        return [row for sample in batch for row in _rows(sample, steps)]
+        return [row for sample in batch for row in _rows(sample, steps, padding)]
     if steps == ("", ""):  # the key "." names the batch itself
-        return [_without_padding(row) for row in _as_rows(batch)]
+        return padding.removed(_as_rows(batch))
     rows = _as_rows(field_at(batch, steps))
     beside = fields_of(plain(field_at(batch, steps[:-1]))) or {}
     masks = _as_rows(beside["attention_mask"]) if beside.get("attention_mask") is not None else []
     if [len(mask) for mask in masks] == [len(row) for row in rows]:
         return [row[mask != 0] for row, mask in zip(rows, masks, strict=True)]
-    return [_without_padding(row) for row in rows]
+    return padding.removed(rows)
 
 
 def _as_rows(value: Any) -> list[NDArray[Any]]:
@@ -60,13 +99,6 @@ def _as_rows(value: Any) -> list[NDArray[Any]]:
     if not array.ndim or (array.size and array.dtype.kind not in "iubf"):
         raise TypeError(f"it is a {type(value).__name__} that holds no token ids")
     return list(array.reshape(-1, array.shape[-1])) if array.size else []
-
-
-def _without_padding(row: NDArray[Any]) -> NDArray[Any]:
-    """With no mask, a row that ends in one token three times over is taken to be padded with that token."""
-    others = np.flatnonzero(row != row[-1])
-    end = int(others[-1]) + 1 if len(others) else 0
-    return row[:end] if len(row) - end >= 3 else row
 
 
 def _hashes(row: NDArray[Any]) -> NDArray[np.uint64]:

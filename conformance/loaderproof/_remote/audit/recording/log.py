@@ -29,6 +29,7 @@ class Log:
     def __init__(self, folder: Path, name: str, rank: int, world_size: int, more: Mapping[str, Any]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^A-Za-z0-9_+-]+", "_", name)[:100]
+        follows = 0
         for restart in itertools.count():
             self.path = folder / f"{stem}.rank{rank}.restart{restart}.jsonl"
             try:
@@ -37,7 +38,7 @@ class Log:
                 )
                 break
             except FileExistsError:
-                continue
+                follows = self.path.stat().st_size
         self._passes = itertools.count()
         # Not torchrun's count of restarts, which differs between the nodes of one job.
         launch = " ".join(os.environ.get(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT")).strip()
@@ -47,6 +48,7 @@ class Log:
             "world_size": world_size,
             "restart": restart,
             "launch": launch,
+            "follows": follows,
         }
         who["local_rank"] = int(local) if (local := os.environ.get("LOCAL_RANK", "")).isdecimal() else None
         self.write({"schema": SCHEMA, "format": FORMAT, **who, "started": time.time(), **more})

@@ -12,7 +12,7 @@ from typing import Any
 from loaderproof._history.traits import Traits
 from loaderproof._remote.audit.identity.content import field_marks
 from loaderproof._remote.audit.identity.datasets import IndexSpace
-from loaderproof._remote.audit.identity.ids import Id, Identifier, describe_id
+from loaderproof._remote.audit.identity.ids import Id, Identifier, IdError, describe_id
 from loaderproof._remote.audit.identity.tokens import TokenRuns
 from loaderproof._remote.audit.identity.values import fields_of, plain
 from loaderproof._remote.audit.recording.log import Log
@@ -105,6 +105,8 @@ class EpochRecorder:
         """Gives the number of samples. Raises IdError or OSError."""
         if not self.by_index:
             ids = self._identify(batch)
+        elif indices is None:
+            raise IdError("the loader makes batches whose samples cannot be traced to indices; give --id")
         elif self._table is not None:
             ids = self._table[indices].tolist()
         else:

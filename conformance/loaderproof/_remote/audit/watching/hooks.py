@@ -5,28 +5,25 @@ Each patch calls the original with the same arguments, returns its result, and u
 
 import functools
 import importlib
-import itertools
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from loaderproof._remote.audit.identity.generators import generators_of, state_of
+from loaderproof._remote.audit.identity.generators import Before, generators_of
 from loaderproof._remote.audit.inspection import attribute, is_dataloader2, torch_loader
 from loaderproof._remote.audit.recording import wrapper
+from loaderproof._remote.audit.watching import from_dataset
 from loaderproof._remote.audit.watching.indices import PENDING, delivered_indices, follow_indices
+from loaderproof._remote.audit.watching.inner import Inner
+from loaderproof._remote.audit.watching.patching import around
 from loaderproof._remote.audit.watching.watcher import Iteration, Watcher
 
-Inner = deque[tuple[int, list[Any] | None]]
-"""The `id` and the indices of each batch that a loader has taken from the loaders within it."""
-
 _ITERATION = "_loaderproof_iteration"
-_PATCHED = "_loaderproof_patched"
-_DISCARD: Inner = deque(maxlen=0)
-_MOST_AHEAD = 4096
+_DISCARD = Inner()
+"""Nothing is added to it."""
 
 
 class _Nesting(threading.local):
@@ -47,24 +44,6 @@ def patch(module: ModuleType, settings: Mapping[str, Any]) -> None:
     _PATCHES[module.__name__](module)
 
 
-def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replace `owner.name`, if there is one, by the decorated function, which takes the original first."""
-
-    def replace(function: Callable[..., Any]) -> None:
-        original = getattr(owner, name, None)
-        if not callable(original) or getattr(original, _PATCHED, None) is original:
-            return
-
-        @functools.wraps(original)
-        def patched(*args: Any, **kwargs: Any) -> Any:
-            return function(original, *args, **kwargs)
-
-        setattr(patched, _PATCHED, patched)
-        setattr(owner, name, patched)
-
-    return replace
-
-
 def _within(inner: Inner, iteration: Iteration | None, function: Callable[[], Any]) -> Any:
     outer = _nesting.inner, _nesting.starting
     _nesting.inner, _nesting.starting = inner, iteration or _nesting.starting
@@ -80,12 +59,13 @@ def _patch_torch(torch: Any) -> None:
     _patch_iterators(iterator_class)
     _patch_fetchers(module._DatasetKind, torch.utils.data.get_worker_info)
     _patch_checkpoints(torch)
+    _patch_training(torch)
     wrapper.observers.append(_watch_recorded)
 
     def iterate(original: Any, loader: Any) -> Any:
         if _nesting.inner is not None:
             return original(loader)
-        iteration, inner = _watcher.begin(loader), Inner(maxlen=_MOST_AHEAD)
+        iteration, inner = _watcher.begin(loader), Inner()
         batches = _within(inner, iteration, lambda: original(loader))
         if isinstance(batches, iterator_class):
             batches.__dict__[_ITERATION] = iteration
@@ -94,37 +74,56 @@ def _patch_torch(torch: Any) -> None:
 
     def init_subclass(subclass: Any, /, **kwargs: Any) -> None:
         super(loader_class, subclass).__init_subclass__(**kwargs)
-        _around(subclass, "__iter__")(iterate)
+        around(subclass, "__iter__")(iterate)
         _patch_states(subclass)
 
-    _around(loader_class, "__iter__")(iterate)
+    around(loader_class, "__iter__")(iterate)
     loader_class.__init_subclass__ = classmethod(init_subclass)
 
-    @_around(loader_class, "__len__")
+    @around(loader_class, "__len__")
     def length(original: Any, loader: Any) -> Any:
         steps = original(loader)
         with _watcher.guard():
             _watcher.lengths[loader] = steps
         return steps
 
-    @_around(torch.autograd, "backward")
+
+def _patch_training(torch: Any) -> None:
+    @around(torch.autograd, "backward")
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
-        _watcher.backward_passes += 1
-        if _watcher.untrained:
-            with _watcher.guard():
-                _watcher.backward_ran()
+        _watcher.backward_began(by_grad=False)
         return original(*args, **kwargs)
+
+    # Not `autograd.grad` itself, which torch.compile knows by its identity.
+    @around(torch.autograd, "_engine_run_backward")
+    def run_backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("accumulate_grad") is False and _nesting.inner is None:
+            _watcher.backward_began(by_grad=True)
+        return original(*args, **kwargs)
+
+    join_class = getattr(sys.modules.get("torch.distributed.algorithms.join"), "Join", None)
+
+    @around(join_class, "__enter__")
+    def enter(original: Any, join: Any) -> Any:
+        with _watcher.guard():
+            _watcher.join_began(join)
+        return original(join)
+
+    @around(join_class, "__exit__")
+    def leave(original: Any, join: Any, *error: Any) -> Any:
+        _watcher.joins.discard(id(join))
+        return original(join, *error)
 
 
 def _patch_checkpoints(torch: Any) -> None:
-    @_around(torch, "save")
+    @around(torch, "save")
     def save(original: Any, *args: Any, **kwargs: Any) -> Any:
         if _nesting.inner is None and (args or "obj" in kwargs):
             with _watcher.guard():  # first, since the job may be killed as soon as the file is there
                 _watcher.checkpoint_saved(args[0] if args else kwargs["obj"])
         return original(*args, **kwargs)
 
-    @_around(torch, "load")
+    @around(torch, "load")
     def load(original: Any, *args: Any, **kwargs: Any) -> Any:
         loaded = original(*args, **kwargs)
         if _nesting.inner is None and torch.utils.data.get_worker_info() is None:
@@ -150,14 +149,14 @@ def _patch_checkpoints(torch: Any) -> None:
 def _patch_safetensors(module: Any) -> None:
     """Its files are opened outside Python. It keeps no order of the tensors."""
 
-    @_around(module, "save_file")
+    @around(module, "save_file")
     def save_file(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if _nesting.inner is None:
             with _watcher.guard():
                 _watcher.checkpoint_saved(dict(sorted(tensors.items())))
         return original(tensors, *args, **kwargs)
 
-    @_around(module, "load_file")
+    @around(module, "load_file")
     def load_file(original: Any, *args: Any, **kwargs: Any) -> Any:
         tensors = original(*args, **kwargs)
         if _nesting.inner is None:
@@ -170,7 +169,7 @@ def _patch_iterators(base: Any) -> None:
     follow_indices(base)
     original_next = base.__next__
 
-    @_around(base, "_reset")
+    @around(base, "_reset")
     def reset(original: Any, iterator: Any, *args: Any, **kwargs: Any) -> None:
         original(iterator, *args, **kwargs)
         iterator.__dict__.pop(PENDING, None)
@@ -194,8 +193,9 @@ def _patch_iterators(base: Any) -> None:
         indices = delivered_indices(iterator)
         if iteration is not None:
             iteration.deliver(batch, indices)
-        elif inner is not None:
-            inner.append((id(batch), indices))
+        elif inner is not None and inner is not _DISCARD:
+            with _watcher.guard():
+                inner.add(batch, indices)
         return batch
 
     base.__next__ = next_batch
@@ -214,14 +214,13 @@ def _patch_fetchers(dataset_kind: Any, worker_info: Callable[[], Any]) -> None:
 
         def first_fetch(indices: Any) -> Any:
             del fetcher.fetch
-            generators, before = {}, {}
+            before = {}
             with _watcher.guard():
                 generators = generators_of(fetcher.dataset, fetcher.collate_fn)
-                before = {name: state_of(each) for name, each in generators.items()}
+                before = {name: Before(each) for name, each in generators.items()}
             batch = fetcher.fetch(indices)
             with _watcher.guard():
-                states = {name: (state, state_of(generators[name])) for name, state in before.items()}
-                used = {name: pair for name, pair in states.items() if pair[0] != pair[1]}
+                used = {name: states for name, each in before.items() if (states := each.used())}
                 iteration.generators_used(worker.id if worker else 0, used)
             return batch
 
@@ -232,7 +231,7 @@ def _patch_fetchers(dataset_kind: Any, worker_info: Callable[[], Any]) -> None:
 
 
 def _patch_states(loader_class: Any) -> None:
-    @_around(loader_class, "state_dict")
+    @around(loader_class, "state_dict")
     def state_dict(original: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
         state = _within(_DISCARD, None, lambda: original(loader, *args, **kwargs))
         if _nesting.inner is None:
@@ -240,7 +239,7 @@ def _patch_states(loader_class: Any) -> None:
                 _watcher.state_saved(loader, state)
         return state
 
-    @_around(loader_class, "load_state_dict")
+    @around(loader_class, "load_state_dict")
     def load_state_dict(original: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
         if _nesting.inner is None and (given := [*args, *kwargs.values()]):
             with _watcher.guard():
@@ -262,7 +261,11 @@ class _WatchedIterator:
         if _nesting.inner is not None:
             return next(batches)
         batch = _step(iteration, inner, batches.__next__)
-        iteration.deliver(batch, attribute(batches, "_last_indices") or _indices_of(batch, inner))
+        indices = attribute(batches, "_last_indices")
+        if not indices and inner is not _DISCARD:
+            with _watcher.guard():
+                indices = inner.indices_of(batch)
+        iteration.deliver(batch, indices or None)
         return batch
 
     def __len__(self) -> int:
@@ -286,25 +289,6 @@ def _step(iteration: Iteration, inner: Inner, next_batch: Callable[[], Any]) -> 
         raise
 
 
-def _indices_of(batch: Any, inner: Inner) -> list[Any] | None:
-    """A loader hands on an inner batch, perhaps skipping some, or else what it made of the oldest."""
-    same = [at for at, (address, _) in enumerate(inner) if address == id(batch)]
-    for _ in range(same[-1] if same else 0):
-        inner.popleft()
-    sizes = list(itertools.accumulate(len(indices or ()) for _, indices in itertools.islice(inner, 64)))
-    if not same and (size := _size(batch)) in sizes[1:] and size != sizes[0]:  # it joins several
-        return [index for _ in range(sizes.index(size) + 1) for index in inner.popleft()[1] or ()]
-    return inner.popleft()[1] if inner else None
-
-
-def _size(batch: Any) -> int:
-    """The length of its first array; -1 if it has none."""
-    while type(batch) in (list, tuple, dict) and batch:
-        batch = next(iter(batch.values() if type(batch) is dict else batch))
-    shape = getattr(batch, "shape", None) if hasattr(type(batch), "__array__") else None
-    return shape[0] if shape else -1
-
-
 def _patch_accelerate(module: Any) -> None:
     """Its loaders read a batch ahead, skip batches, or read on one rank for all. So their output counts."""
     _patch_states(module.DataLoaderAdapter)
@@ -313,13 +297,13 @@ def _patch_accelerate(module: Any) -> None:
         if _nesting.inner is not None or (iteration := _watcher.begin(loader)) is None:
             yield from original(loader)
             return
-        batches, inner = original(loader), Inner()
+        batches, inner = original(loader), Inner(compares=False)
         dispatched, skip = type(loader) is module.DataLoaderDispatcher, loader.skip_batches
         try:
             while (batch := _within(inner, iteration, lambda: next(batches, inner))) is not inner:
                 for _ in range(len(inner) if dispatched else min(skip, len(inner))):
-                    inner.popleft()
-                iteration.deliver(batch, inner.popleft()[1] if inner else None)
+                    inner.oldest()
+                iteration.deliver(batch, inner.oldest())
                 skip = 0
                 if type(loader) is not module.SkipDataLoader and loader.end_of_dataloader:
                     iteration.end()
@@ -329,24 +313,29 @@ def _patch_accelerate(module: Any) -> None:
         iteration.end()
 
     for kind in (module.DataLoaderShard, module.DataLoaderDispatcher, module.SkipDataLoader):
-        _around(kind, "__iter__")(iterate)
+        around(kind, "__iter__")(iterate)
 
 
 def _patch_reference(module: Any) -> None:
     _patch_states(module.DataLoader2)
+    from_dataset.patch()
 
-    @_around(module.DataLoader2, "__iter__")
+    @around(module.DataLoader2, "__iter__")
     def iterate(original: Any, loader: Any) -> Any:
+        with _watcher.guard():
+            if loader not in _watcher.arguments:
+                _watcher.arguments[loader] = from_dataset.follow(loader)
         iterator = _within(_DISCARD, None, lambda: original(loader))
         if _nesting.inner is None:
             iterator.__dict__[_ITERATION] = _watcher.begin(loader)
         return iterator
 
-    @_around(module.DataLoader2Iterator, "__next__")
+    @around(module.DataLoader2Iterator, "__next__")
     def next_batch(original: Any, iterator: Any) -> Any:
         if (iteration := iterator.__dict__.get(_ITERATION)) is None or _nesting.inner is not None:
-            return original(iterator)
-        iteration.deliver(batch := _step(iteration, _DISCARD, lambda: original(iterator)))
+            return from_dataset.split(original(iterator))[0]
+        batch, indices = from_dataset.split(_step(iteration, _DISCARD, lambda: original(iterator)))
+        iteration.deliver(batch, indices)
         return batch
 
 

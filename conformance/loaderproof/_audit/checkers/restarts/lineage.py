@@ -97,8 +97,11 @@ def joined(before: Epoch, after: Epoch) -> Epoch:
     ranks = []
     for rank in sorted(olds.keys() | news.keys()):
         old = olds.get(rank) or before.ranks[0].between(0, 0)
-        new = news.get(rank) or replace(after.ranks[0].between(0, 0), ended=after.whole, saves=())
-        ranks.append(replace(_appended(old, new, before.steps), rank=rank))
+        absent = replace(after.ranks[0].between(0, 0), ended=after.whole, saves=())
+        whole = _appended(old, news.get(rank, absent), before.steps)
+        if rank not in news and after.attended:  # the job has fewer ranks now, and no record is missing
+            whole = replace(_appended(whole, absent, before.steps + after.steps), resumed_at=before.steps)
+        ranks.append(replace(whole, rank=rank))
     resized = before.world_size != after.world_size
     ranks = [replace(each, length=None) for each in ranks] if resized else ranks
     return replace(after, ranks=ranks, world_size=max(before.world_size, after.world_size))
