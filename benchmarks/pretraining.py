@@ -3,8 +3,9 @@
     pip install transformers zephon==0.2.0
     python benchmarks/pretraining.py scratch/ 'docs/*.parquet=0.5' 'code/*.jsonl.gz=0.3' 'books/*.tar=0.2'
 
-The first run prepares the folder: it tokenises the corpora, copies them to plain JSON Lines for Zephon, and
-saves states at 10 and 100 million tokens. Each measurement runs in a new process, and rounds are interleaved.
+The first run prepares the folder: it tokenises the corpora, copies them to plain JSON Lines for Zephon,
+saves states at 10 and 100 million tokens, and measures the shares of the sources. Each timing runs in a new
+process, and rounds are interleaved.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import os
 import signal
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,6 +29,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 LENGTH, BATCH_SIZE, CORES = 1024, 8, 2
 POSITIONS = 10_000_000, 100_000_000
 SAMPLE_TOKENS = 2_000_000
+WORLD_SIZES, WINDOW_TOKENS, WINDOWS = (1, 2, 3), 1_000_000, 20
 # Zephon reads over a million tokens ahead before its first batch, which must not count as speed.
 WARM_UP_SECONDS, ZEPHON_WARM_UP_SECONDS = 1.0, 3.0
 # Zephon's runner, its tokenising operator, and its chunk size. The fastest of them is timed.
@@ -86,9 +89,32 @@ def prepare(folder: Path, weights: dict[str, float]) -> None:
         for position in POSITIONS:
             next(step for step, _ in batches if step * LENGTH * BATCH_SIZE >= position)
             states.append(loader.state_dict())
+    errors = {ranks: share_error(weights, lambda row: known[row["text"]], ranks) for ranks in WORLD_SIZES}
     (folder / "prepared.json").write_text(
-        json.dumps({"sample": sample, "documents": documents, "states": states})
+        json.dumps({"sample": sample, "documents": documents, "states": states, "share_errors": errors})
     )
+
+
+def share_error(weights: dict[str, float], function: Any, ranks: int) -> float:
+    """The furthest that a source is from its weight, relative to it, in any steps of a million tokens."""
+    import numpy as np
+    import torch.distributed as dist
+    from torch.multiprocessing import start_processes
+
+    def rank_main(rank: int, folder: Path) -> None:
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
+        with loader_of(weights, function, 0) as loader:
+            steps = itertools.islice(loader, WINDOWS * window)
+            reports = (loader.progress() for _ in steps)
+            np.save(folder / str(rank), [[report[name].tokens for name in weights] for report in reports])
+        dist.barrier()
+
+    window = round(WINDOW_TOKENS / (ranks * BATCH_SIZE * LENGTH))
+    with tempfile.TemporaryDirectory() as folder:
+        start_processes(rank_main, (Path(folder),), ranks, start_method="fork")
+        totals = np.load(Path(folder, "0.npy"))
+    counts, due = totals[window:] - totals[:-window], np.array([*weights.values()]) / sum(weights.values())
+    return float(abs(counts / counts.sum(1, keepdims=True) / due - 1).max())
 
 
 def rate(counts: Iterator[int], seconds: float, warm_up: float = WARM_UP_SECONDS) -> float:
@@ -176,7 +202,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("corpora", type=pretrain.corpus, nargs="+", metavar="GLOB=WEIGHT")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="0 only prepares the folder")
     parser.add_argument("--seconds", type=float, default=6, help="of each timing")
     options = parser.parse_args()
     weights, folder, seconds = dict(options.corpora), options.folder, options.seconds
@@ -184,6 +210,10 @@ def main() -> None:
     if not (folder / "prepared.json").exists():
         apart(prepare, folder, weights, patience=None)
     prepared = json.loads((folder / "prepared.json").read_text())
+    for ranks, error in prepared["share_errors"].items():
+        print(f"The worst share over a million tokens, at the world size {ranks}: {error:.2%} off its weight")
+    if not options.rounds:
+        return
 
     tried = {}
     for tuning in ZEPHON_TUNINGS:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dataloader2._executors.blocks.fetcher import Fetcher
+from dataloader2._executors.blocks.schedule import RowSchedule
 from dataloader2._runtime.blocks import Block
 from dataloader2._state.blocks import SourceState
 from dataloader2.datapipes.iter import Packer
@@ -94,9 +95,13 @@ class Stream:
         self._readers = [
             _Reader(each, n, rank, fetcher, packer is not None) for n, each in enumerate(sources)
         ]
+        ranks, cuts_tokens = len(sources[0].cursors), packer is not None and sources[0].rule.by == "tokens"
+        weights = [each.rule.weight for each in sources]
+        self._schedule = RowSchedule(weights, rank, ranks) if cuts_tokens and ranks > 1 else None
+        self._tokens = sum(reader.tokens for reader in self._readers)
+        self._length = 1 if packer is None else packer.length
         # Ranks that all began alike would all take from the same source at the same step.
-        unit = packer.length if packer is not None and sources[0].rule.by == "tokens" else 1
-        phase = (rank + 0.5) / len(sources[0].cursors)
+        unit, phase = self._length if cuts_tokens else 1, (rank + 0.5) / ranks
         starts = [unit * ((phase + number * _GOLDEN_RATIO) % 1) for number in range(len(sources))]
         self._shares = Shares([each.rule for each in sources], starts)
         for number, reader in enumerate(self._readers):
@@ -119,9 +124,16 @@ class Stream:
             return None
         piece = self._readers[number].take_tokens(most)
         self._shares.update(number, self._readers[number].delivered)
+        self._tokens += len(piece)
         return piece
 
     def _choose(self) -> int | None:
+        if self._schedule is not None:
+            scheduled = self._schedule.source_of(self._tokens // self._length)
+            if self._shares.is_open(scheduled):
+                if self._readers[scheduled].load():
+                    return scheduled
+                self._shares.exhaust(scheduled)
         while (number := self._shares.next_source()) is not None and not self._readers[number].load():
             self._shares.exhaust(number)
         return number

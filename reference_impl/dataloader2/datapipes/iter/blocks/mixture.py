@@ -96,6 +96,9 @@ class Shares:
         due = min(self._due)
         return None if due == math.inf else self._due.index(due)
 
+    def is_open(self, number: int) -> bool:
+        return self._due[number] < math.inf
+
     def update(self, number: int, delivered: int) -> None:
         self._due[number] = (delivered + self._head_starts[number]) / self._rules[number].weight
 
