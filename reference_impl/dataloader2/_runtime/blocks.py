@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ class BlockMaker(Unhooked, IterDataPipe[Any]):
         self._eos_id = None if plan.packer is None else plan.packer.eos_id
         self._by_tokens = plan.active[0].rule.by == "tokens"
 
-    def make(self, tasks: Sequence[Task], seed_rng: bool) -> Iterator[Block]:
+    def make(self, tasks: Iterable[Task], seed_rng: bool) -> Iterator[Block]:
         for task in tasks:
             try:
                 block = self._block(task, seed_rng)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,7 @@ class EpochSpec:
     seeded: bool = False  # whether the user gave the seed
     seeding: int = SEEDING
     tasks: tuple[Task, ...] = ()  # for a block pipeline, the blocks to make; workers take them in turn
+    awaits_tasks: bool = False  # whether each worker is sent its tasks later instead
 
 
 class Runner:
@@ -79,18 +80,19 @@ class Runner:
         self._fuser.may_swap_rng = swap_rng
         done = outputs_of_worker(epoch.steps, self._topology.worker, self._topology.workers)
         if epoch.tasks:
-            return self._make_blocks(epoch, done, seed_rng)
+            own = epoch.tasks[self._topology.worker :: self._topology.workers]
+            return self.make_blocks(epoch, own[done:], seed_rng)
         items = self._open_at(epoch, done, seed_rng, may_skip=True)
         return self._skipping(items, epoch, done, seed_rng) if done else items
 
-    def _make_blocks(self, epoch: EpochSpec, done: int, seed_rng: bool) -> Iterator[Any]:
-        worker, workers = self._topology.worker, self._topology.workers
+    def make_blocks(self, epoch: EpochSpec, tasks: Iterable[Task], seed_rng: bool = True) -> Iterator[Any]:
+        worker = self._topology.worker
         if self._reset_for != epoch.seeds._root:
             self._reset_for = epoch.seeds._root
             self.pipe = apply_callback(self._reset_fn, self._base, self._info, epoch.seeds.spawn(worker))
         if not isinstance(self.pipe, BlockMaker):
             raise RuntimeError("In a block pipeline, an init or reset function must return the pipe it got.")
-        return self.pipe.make(epoch.tasks[worker::workers][done:], seed_rng)
+        return self.pipe.make(tasks, seed_rng)
 
     def _skipping(self, items: Iterator[Any], epoch: EpochSpec, done: int, seed_rng: bool) -> Iterator[Any]:
         try:

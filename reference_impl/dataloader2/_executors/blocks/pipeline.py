@@ -85,8 +85,7 @@ class BlockPipeline:
             cursor = source.cursors[rank]
             reach = cursor.tokens if source.rule.by == "tokens" else cursor.samples
             supplies.append(Supply(source.rule, rng.mix(seed, source.key), source.queue(rank), reach))
-        fetcher = Fetcher(self.executor, workers, EpochSpec(seeds, seeded=True), supplies)
-        fetcher.begin()
+        fetcher = Fetcher(self.executor.start_blocks(EpochSpec(seeds, seeded=True)), workers, supplies)
         self._stream = stream = Stream(sources, rank, fetcher, self._plan.packer)
         self._records, self.ledger = deque[Record](), Ledger(start, state)
         self._mixed.items = iter(stream)

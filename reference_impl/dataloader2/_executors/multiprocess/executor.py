@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pickle import loads
 from typing import Any, Protocol
 
 from dataloader2._core.graph import walk
 from dataloader2._core.objects import snapshot
-from dataloader2._executors.base import Executor
+from dataloader2._executors.base import BlockQueue, Executor
+from dataloader2._executors.multiprocess.block_queue import WorkerBlockQueue
 from dataloader2._executors.multiprocess.pool import BranchPool, Credit, End
 from dataloader2._executors.transport.codec import Lender, decode
 from dataloader2._plan.placement import Branch
@@ -119,6 +121,11 @@ class PoolExecutor(Executor):
 
 
 class MultiprocessExecutor(PoolExecutor):
+    def start_blocks(self, epoch: EpochSpec) -> BlockQueue:
+        self.start(replace(epoch, awaits_tasks=True))
+        assert isinstance(self._pool, BranchPool)
+        return WorkerBlockQueue(self._pool)
+
     def _new_pool(self) -> Workers:
         return BranchPool(self._branch, self._settings, self._report)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,7 @@ from dataloader2._executors.transport.collate import collate_into
 from dataloader2._executors.transport.memory import Blocks
 from dataloader2._plan.diagnostics import unsplit_warning
 from dataloader2._plan.sharding import WORKERS, shard_over_workers, unsplit_sources, worker_filters
+from dataloader2._runtime.blocks import Task
 from dataloader2._runtime.runner import EpochSpec, Runner
 
 
@@ -54,6 +56,7 @@ class Worker(Pusher):
         self._job = job
         self._runner: Runner | None = None
         self._paused = False
+        self._tasks: deque[Task] | None = None  # of a block pipeline
         self._idle_at: tuple[int, int] | None = None
         self._collate_last = collate_into(blocks)
 
@@ -64,11 +67,13 @@ class Worker(Pusher):
         if not room and self._job.dispatched and self._idle_at != place:
             self._idle_at = place
             self._outbox.send(Kind.IDLE, self._window.delivered)
-        return room
+        return room if self._tasks is None else min(room, len(self._tasks))
 
     def _handle(self, kind: int, serial: int, *fields: Any) -> None:
         if kind == Kind.START:
             self._paused = False
+        elif kind == Kind.TASKS and self._tasks is not None:
+            self._tasks.extend(fields)
         elif kind == Kind.PAUSE and self._runner is not None:
             self._paused = fields[0]
             set_paused(walk(self._runner.pipe), self._paused)
@@ -91,7 +96,11 @@ class Worker(Pusher):
             self._runner.monitor.takes_generators = True
         if job.dispatched is not None:
             job.dispatched.begin(self._serial)
-        items = self._runner.open(epoch)
+        if epoch.awaits_tasks:
+            self._tasks = deque()
+            items = self._runner.make_blocks(epoch, iter(self._tasks.popleft, None))
+        else:
+            items = self._runner.open(epoch)
         self._announce(self._runner.pipe)
         if first:
             self._watch(self._runner)

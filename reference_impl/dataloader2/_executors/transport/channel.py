@@ -24,7 +24,7 @@ class Kind(IntEnum):
     START = 1  # the pickled description of an epoch
     CREDIT = 2  # items and bytes delivered so far, blocks of shared memory given back
     PAUSE = 3  # whether to pause or to resume
-    TASKS = 12  # what a DataLoader's worker is to load next, blocks of shared memory given back
+    TASKS = 12  # a block to make; or what a DataLoader's worker is to load, and shared memory given back
     # To the main process.
     READY = 4
     ITEMS = 5  # entries, items and bytes made so far
