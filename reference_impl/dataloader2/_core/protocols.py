@@ -49,6 +49,8 @@ class Restartable(Protocol):
 class GivesBlocks(Protocol):
     gives_blocks: bool  # a source that makes its graph a block pipeline
 
+    def _list_data(self) -> None: ...
+
 
 class Batching(Protocol):
     samples_per_output: float  # infinite if batches have any size

@@ -29,7 +29,7 @@ def fitted(plan: BlockPlan, saved: BlockState | None, world_size: int) -> BlockS
             added.append(source.name)
             key = zlib.crc32(ascii(source.name).encode())
             state = SourceState(source.name, key, identity, source.rule, (Cursor(),) * world_size)
-        _check(state, identity)
+        _check(state, identity, source.source._check_mtime)
         if identity.blocks < world_size and (len(plan.active) > 1 or source.rule.on_exhausted == "repeat"):
             warnings.warn(
                 f"{source.name!r} has {identity.blocks} blocks for {world_size} ranks, so ranks repeat it at "
@@ -48,9 +48,10 @@ def fitted(plan: BlockPlan, saved: BlockState | None, world_size: int) -> BlockS
     return tuple(state for state, _ in states)
 
 
-def _check(saved: SourceState, now: Identity) -> None:
+def _check(saved: SourceState, now: Identity, check_mtime: bool) -> None:
     then = saved.identity
-    if then.data != now.data:
+    compared = bool(then.contents and now.contents)
+    if then.data != now.data or (compared and then.contents != now.contents):
         raise StateError(
             f"The data of {saved.name!r} has changed since the state was saved: a file was added, removed or "
             f"rewritten. A resume would lose or repeat samples, so restore the files. {_AFRESH}"
@@ -59,9 +60,12 @@ def _check(saved: SourceState, now: Identity) -> None:
         raise StateError(
             f"The state is of another graph: {saved.name!r} had other pipes, options or blocks. {_AFRESH}"
         )
-    if then.stamps != now.stamps:
-        warnings.warn(
-            f"Files of {saved.name!r} were modified since the state was saved, but have the same names and "
-            "sizes. That is harmless for a copy. If their contents changed, samples are lost or repeated.",
-            stacklevel=4,
+    if then.stamps != now.stamps and check_mtime and not compared:
+        message = (
+            f"Files of {saved.name!r} were modified since the state was saved, and only their names, sizes "
+            "and ends can be compared. If their contents changed, a resume would lose or repeat samples. "
+            "For a copy, keep the times with cp -p or rsync -t, or give RowReader check_mtime=False."
         )
+        if then.contents is not None:
+            raise StateError(message)
+        warnings.warn(message, stacklevel=4)  # such a state has always been accepted

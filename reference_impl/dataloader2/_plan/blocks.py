@@ -95,7 +95,7 @@ class BlockPlan:
         source, unit = plan.source, None if self.packer is None else ("tokens", self.packer.eos_id)
         pipes = Fingerprint.of(chained(Inlet(), plan.pipes), False).digest
         layout = digest_of([pipes, unit, name_of(source), source._layout, source._enabled])
-        return Identity(layout, source._data, source._stamps, source._blocks)
+        return Identity(layout, source._data, source._stamps, source._blocks, source._contents)
 
 
 def chained(first: Any, pipes: Sequence[Any]) -> Any:

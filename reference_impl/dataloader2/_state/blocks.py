@@ -33,6 +33,7 @@ class Identity(NamedTuple):
     data: str  # of the files' names, sizes and some of their bytes
     stamps: str  # of their modification times, which a copy changes too
     blocks: int  # in one pass
+    contents: str | None = None  # of all their bytes, or empty if they are too many; None in the first states
 
 
 class Rule(NamedTuple):

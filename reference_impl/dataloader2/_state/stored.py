@@ -16,6 +16,7 @@ import cloudpickle
 
 from dataloader2._core.graph import walk
 from dataloader2._core.open_files import refuse_files_in
+from dataloader2._core.protocols import GivesBlocks, implementing
 from dataloader2._state.blocks import SourceState
 from dataloader2._state.digest import Digest
 from dataloader2._state.fingerprint import Fingerprint
@@ -94,9 +95,12 @@ def unpickled_graph(state: Mapping[str, Any]) -> Any:
     if not isinstance(pickled, bytes):
         raise StateError(f"The state holds no graph. {way_out}")
     try:
-        return _Unpickler(io.BytesIO(pickled)).load()
+        graph = _Unpickler(io.BytesIO(pickled)).load()
     except Exception as error:
         raise StateError(f"The graph in the state cannot be unpickled: {error!r:.200}. {way_out}") from error
+    for source in implementing(walk(graph), GivesBlocks):
+        source._list_data()  # or the state would be compared with the files as they were
+    return graph
 
 
 class _Unpickler(pickle.Unpickler):

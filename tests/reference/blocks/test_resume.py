@@ -13,10 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dataloader2 import DataLoader2, InProcessReadingService, MultiProcessingReadingService
+from dataloader2._executors.blocks.schedule import RowSchedule
 from dataloader2._plan.block_resume import fitted
 from dataloader2._plan.blocks import plan_blocks
 from dataloader2._state.blocks import Cursor, Identity, Rule, SourceState
 from dataloader2.datapipes.iter import FileLister, IterableWrapper, Mixture, RowReader
+from dataloader2.datapipes.iter.rows import reader
 from dataloader2.datapipes.utils import collate_packed
 from dataloader2.error import StateError
 from tests.reference.blocks.corpora import PER_DOCUMENT, documents, flat, plain, run, tokenize, write
@@ -200,6 +202,35 @@ def test_shares_hold_in_every_window_and_passes_are_new_shuffles(corpus):
     assert progress["a"].passes == pytest.approx(len(given) / len(own), abs=0.3)
 
 
+@pytest.mark.parametrize("ranks", [2, 3, 7, 64])
+@pytest.mark.parametrize("weights", [(0.5, 0.5), (0.6, 0.3, 0.1), (0.618, 0.382), (0.41, 0.013, 0.3, 0.277)])
+def test_the_errors_of_ranks_do_not_add_up(weights, ranks):
+    schedules = [RowSchedule(weights, rank, ranks) for rank in range(ranks)]
+    rows = np.array([[schedule.source_of(row) for schedule in schedules] for row in range(600)])
+    for number, weight in enumerate(weights):
+        lead = np.cumsum((rows == number).sum(1) - weight * ranks)
+        assert np.ptp(lead) <= (1 if weight == min(weights) else len(weights) - 1) + 1e-6
+        assert (rows == number).mean(0) == pytest.approx(weight, abs=0.04)
+
+
+def test_three_ranks_keep_the_shares_of_long_documents_and_resume_exactly():
+    def make():
+        sources = {
+            name: numbers(9 * (n + 3)).shard_blocks(3).map(lambda k, n=n: [n * 10**7 + k] * (50 + 7 * k))
+            for n, name in enumerate(WEIGHTS)
+        }
+        return Mixture(sources, WEIGHTS, by="tokens", on_exhausted="repeat").pack(LENGTH).batch(BATCH)
+
+    whole, *_ = run(make, 3, steps=60)
+    steps = [flat(list(step)) for step in zip(*whole, strict=True)]
+    for start in range(45):
+        tokens = flat(steps[start : start + 16])
+        assert shares(tokens) == pytest.approx({"a": 0.5, "b": 0.3, "c": 0.2}, abs=LENGTH / len(tokens))
+    head, state, _ = run(make, 3, steps=23)
+    rest, *_ = run(make, 3, state=state, steps=37)
+    assert [a + b for a, b in zip(head, rest, strict=True)] == whole
+
+
 def test_shares_of_samples_and_a_stop_for_one_source():
     sources = {"short": numbers(30).shard_blocks(4), "long": numbers(5).shard_blocks(2).map(lambda n: -1 - n)}
     graph = Mixture(
@@ -274,8 +305,7 @@ def test_changed_files_are_noticed_and_moved_ones_are_not(tmp_path):
     path = old.rename(new := tmp_path / "new") / "a" / path.name
     assert len(run(lambda: make(new), 1, state=state)[0][0]) == 100
     os.utime(path, (1, 1))
-    with pytest.warns(UserWarning, match="were modified"):
-        run(lambda: make(new), 1, state=state)
+    assert len(run(lambda: make(new), 1, state=state)[0][0]) == 100
     _, state, _ = run(lambda: make(new), 1, steps=20)
     path.write_bytes(path.read_bytes().replace(b'"id": 99', b'"id": 98'))
     with pytest.raises(StateError, match="has changed"):
@@ -283,6 +313,38 @@ def test_changed_files_are_noticed_and_moved_ones_are_not(tmp_path):
     write(old.parent / "a" / "0.jsonl", ROWS["b"])
     with pytest.raises(StateError, match="with other data in their place"):
         loader_of(make(tmp_path), state=state)
+
+
+@pytest.mark.parametrize("small", [True, False], ids=["small enough to compare", "too large"])
+def test_an_edit_that_keeps_a_files_size_and_ends_is_refused(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(reader, "_CHECKED_BYTES", 10**9 * small)
+    path = write(tmp_path / "a.jsonl", documents(0, 900))
+    os.utime(path, (1, 1))
+    with loader_of(RowReader(path)) as loader:
+        take(iter(loader), 5)
+        state = loader.state_dict(include_graph=True)
+    if not small:
+        path.touch()
+        assert len(list(loader_of(RowReader(path, check_mtime=False), state=state))) == 895
+    path.write_bytes(path.read_bytes().replace(b'"id": 450', b'"id": 451'))
+    for resume in lambda: loader_of(RowReader(path), state=state), lambda: DataLoader2.from_state(state):
+        with pytest.raises(StateError, match="has changed" if small else "check_mtime=False"):
+            resume()
+
+
+def test_a_saved_graph_looks_at_its_files_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths, states = [write(tmp_path / f"{n}.jsonl", ROWS["a"][:9]) for n in range(2)], []
+    for graph in RowReader("*.jsonl"), IterableWrapper(paths).shard_blocks(1):
+        with DataLoader2(graph) as loader:
+            next(iter(loader))
+            states.append(loader.state_dict())
+    monkeypatch.chdir("/")
+    assert [len(list(DataLoader2.from_state(state))) for state in states] == [17, 1]
+    write(paths[1], ROWS["a"][:8])
+    for state in states:
+        with pytest.raises(StateError, match="has changed"):
+            DataLoader2.from_state(state)
 
 
 def test_another_tokeniser_graph_or_step_is_refused(corpus):

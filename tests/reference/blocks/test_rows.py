@@ -15,6 +15,7 @@ import zstandard
 
 from dataloader2.datapipes.iter import RowReader
 from dataloader2.datapipes.iter.rows import storage
+from dataloader2.datapipes.iter.rows.tar_order import OrderCheck
 from dataloader2.error import DamagedFileError
 from tests.reference.blocks.corpora import FORMATS, as_document, documents, tar_of, write
 from tests.reference.helpers import epoch_of
@@ -68,10 +69,42 @@ def test_tar_samples_with_long_names_are_whole_at_every_boundary(tmp_path, layou
         assert list(RowReader(tmp_path / "a.tar", block_bytes=block_bytes)) == samples
 
 
-def test_a_tar_whose_samples_lie_apart_causes_a_warning(tmp_path):
-    (tmp_path / "a.tar").write_bytes(tar_of((name, b"x") for name in ["1.txt", "2.json", "1.json", "2.txt"]))
-    with pytest.warns(UserWarning, match="--sort=name"):
-        list(RowReader(tmp_path / "a.tar", block_bytes=10**6))
+NAMES = [f"{n}.{suffix}" for n in range(40) for suffix in ("jpg", "cls")]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "names",
+    [random.Random(0).sample(NAMES, 80), NAMES[::2] + NAMES[1::2], [*NAMES[:41], *NAMES[42:], NAMES[41]]],
+    ids=["in any order", "by suffix", "one appended"],
+)
+def test_a_tar_whose_samples_lie_apart_is_refused(tmp_path, names, compress):
+    (tmp_path / "a").write_bytes(compress(tar_of((name, os.urandom(300)) for name in names)))
+    form, rows = "tar" if compress is bytes else "tar.gz", []
+    with pytest.raises(DamagedFileError, match=r"lie apart.*--sort=name"):
+        rows.extend(RowReader(tmp_path / "a", format=form, block_bytes=2000))
+    if compress is bytes:  # whose end can be seen from the start
+        assert all(len(row) == 3 for row in rows)
+
+
+def test_samples_may_differ_in_their_files_and_that_costs_one_scan(tmp_path, monkeypatch):
+    for shard in range(5):
+        names = [f"{n % 20}.{suffix}" for n in range(30) for suffix in ("png" if n % 3 else "jpg", "cls")]
+        (tmp_path / f"{shard}.tar").write_bytes(tar_of((name, b"x") for name in names))
+    scans, scan = [], OrderCheck._scan
+    monkeypatch.setattr(OrderCheck, "_scan", lambda *args: scans.append(scan(*args)))
+    assert [len(row) for row in RowReader(tmp_path / "*", shuffle=True)] == [3] * 150
+    assert len(scans) == 1
+
+
+def test_a_link_in_a_sample_is_refused(tmp_path):
+    (tmp_path / "1.cls").write_text("7")
+    (tmp_path / "2.cls").hardlink_to(tmp_path / "1.cls")
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in "1.cls", "2.cls":
+            archive.add(tmp_path / name, name)
+    with pytest.raises(DamagedFileError, match=r"2\.cls.*--hard-dereference"):
+        list(RowReader(tmp_path / "a.tar"))
 
 
 def test_a_tar_inside_a_tar_is_refused_when_split_and_read_when_compressed(tmp_path):
@@ -153,13 +186,25 @@ def test_mistakes_in_the_files_are_refused_at_once(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["", "file://"], ids=["local", "through fsspec"])
 def test_a_file_that_changes_during_the_run_is_named(tmp_path, scheme):
-    reader = RowReader(f"{scheme}{write(tmp_path / 'a.jsonl', documents(0, 40))}")
+    url = f"{scheme}{write(tmp_path / 'a.jsonl', documents(0, 40))}"
+    reader, trusting = RowReader(url), RowReader(url, check_mtime=False)
     os.utime(tmp_path / "a.jsonl", (0, 0))
-    with pytest.warns(UserWarning, match="modified after it was listed"):
+    with pytest.raises(DamagedFileError, match=r"modified after it was listed.*check_mtime=False"):
         list(reader)
+    assert list(trusting) == documents(0, 40)
     write(tmp_path / "a.jsonl", documents(0, 41))
     with pytest.raises(DamagedFileError, match="has changed"):
-        list(reader)
+        list(trusting)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl.gz", "parquet"])
+def test_a_worker_keeps_no_reader_of_a_file_that_another_has_finished(tmp_path, suffix):
+    for number in range(12):
+        write(tmp_path / f"{number}.{suffix}", documents(number, 40))
+    reader = RowReader(tmp_path / "*", shuffle=True)
+    for number in range(0, reader._blocks, 2):
+        reader._read_block(number, 5)
+        assert len(reader._reader._readers) <= 4
 
 
 class Flaky(http.server.SimpleHTTPRequestHandler):

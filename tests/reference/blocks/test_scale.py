@@ -1,14 +1,19 @@
 """Memory and descriptors with much data. `tox -e pretraining -- -s` prints the figures."""
 
+import json
 import resource
 import shutil
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from dataloader2._state import stored
 from examples.pretrain import make_loader
+from tests.reference.blocks import memory_job
 from tests.reference.blocks.corpora import FORMATS, as_document, documents, write
 from tests.reference.helpers import loader_of, numbers, on_ranks
 
@@ -22,25 +27,16 @@ def private_memory():
     return sum(each.memory_full_info().uss for each in [psutil.Process(), *psutil.Process().children()])
 
 
-@pytest.mark.xfail(reason="the peak grows from 77 to 100 MB, and the cause is not known")
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_is_flat_over_ten_times_the_data(tmp_path):
-    def tokenize(row):
-        return list(as_document(row)["text"].encode()[::32])
-
-    def job(folder):
-        weights = {folder / f"*.{suffix}": weight for suffix, weight in suffixes.items()}
-        options = {"length": 1024, "batch_size": 8, "num_workers": 2, "seed": 0, "endless": False}
-        with make_loader(weights, tokenize, **options) as loader:
-            peak = max(private_memory() for step, _ in enumerate(loader) if step % 40 == 20)
-            return peak, sum(source.tokens for source in loader.progress().values())
-
-    suffixes, results = {"parquet": 5, "jsonl.gz": 3, "tar": 2}, []
+    results = []
     for copies in 8, 80:  # both large enough for blocks of the full size
-        for suffix in suffixes:
+        for suffix in memory_job.WEIGHTS:
             first = write(tmp_path / str(copies) / f"0.{suffix}", documents(0, 800, longest=2000))
             for number in range(1, copies):
                 shutil.copy(first, first.with_name(f"{number}.{suffix}"))
-        results += on_ranks(1, lambda rank, copies=copies: job(tmp_path / str(copies)))
+        command = [sys.executable, "-m", memory_job.__name__, tmp_path / str(copies)]
+        results.append(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[3])))
     (small, few), (large, many) = results
     print(f"{small / MB:.0f} MB for {few:,} tokens, {large / MB:.0f} MB for {many:,}")
     assert many > 9.9 * few

@@ -115,8 +115,10 @@ class BlockSharder(BlockSource):
         lookup = Lookup.of(datapipe)
         self._items = Lookup(_listed(datapipe), copies=True) if lookup is None else lookup
         self._size = block_size = operator.index(block_size)
-        blocks = max(1, -(-len(self._items) // block_size))
-        super().__init__(blocks, shuffle, f"{block_size} items", _digest(self._items))
+        super().__init__(shuffle, f"{block_size} items")
+
+    def _list_data(self) -> None:
+        self._blocks, self._data = max(1, -(-len(self._items) // self._size)), _digest(self._items)
 
     def _read_block(self, number: int, seed: int | None) -> list[Any]:
         keys: Sequence[int] = range(len(self._items))[number * self._size : (number + 1) * self._size]

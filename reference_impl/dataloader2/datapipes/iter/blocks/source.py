@@ -21,14 +21,24 @@ class BlockSource(SeededMixin, Unhooked, IterDataPipe[Any]):
     gives_blocks = True
     split_elsewhere = True
 
-    def __init__(self, blocks: int, shuffle: bool, layout: str, data: str, stamps: str = "") -> None:
-        """`layout` names what else decides the rows of a block. `data` and `stamps` are digests."""
-        self._blocks, self._enabled = int(blocks), shuffle
-        self._layout, self._data, self._stamps = layout, data, stamps
+    # What `_list_data` finds. A state's `Identity` explains them.
+    _blocks: int
+    _data: str
+    _stamps = _contents = ""
+    _check_mtime = True
+
+    def __init__(self, shuffle: bool, layout: str) -> None:
+        """`layout` names what else decides the rows of a block."""
+        self._enabled, self._layout = shuffle, layout
+        self._list_data()
 
     def set_shuffle(self, shuffle: bool = True) -> Self:
         self._enabled = shuffle
         return self
+
+    def _list_data(self) -> None:
+        """Called again on a graph from a saved state, whose files may have changed since."""
+        raise NotImplementedError
 
     def _read_block(self, number: int, seed: int | None) -> list[Any]:
         """The blocks of one seed hold every row once. Without a seed, they are in the source's order."""

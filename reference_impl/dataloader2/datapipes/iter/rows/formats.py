@@ -10,8 +10,9 @@ from dataloader2.datapipes.iter.files.compression import load_zstandard
 from dataloader2.datapipes.iter.files.damage import damaged
 from dataloader2.datapipes.iter.rows import jsonl, tar
 from dataloader2.datapipes.iter.rows.compressed import Decompressed, ForwardReader
-from dataloader2.datapipes.iter.rows.parquet import ParquetReader, load_pyarrow
+from dataloader2.datapipes.iter.rows.parquet import ParquetReader, load_pyarrow, release_memory
 from dataloader2.datapipes.iter.rows.storage import File, RangeFile, Storage
+from dataloader2.datapipes.iter.rows.tar_order import OrderCheck
 
 _KINDS = {
     "jsonl": "jsonl",
@@ -63,16 +64,25 @@ class Format(NamedTuple):
 
 
 class RangeReader:
-    """Keeps a few readers of sequential files, so that the next range goes on from the last."""
+    """Keeps the readers of the last block's sequential files, so that the next block goes on from there."""
 
-    def __init__(self, storage: Storage, columns: Sequence[str] | None, kept: int) -> None:
-        self._storage, self._columns, self._kept = storage, columns, kept
+    def __init__(self, storage: Storage, columns: Sequence[str] | None, order: OrderCheck) -> None:
+        self._storage, self._columns, self._order = storage, columns, order
         self._readers: list[tuple[tuple[str, int | None], int, Any]] = []  # each with its file and position
 
     def __reduce__(self) -> Any:
-        return RangeReader, (self._storage, self._columns, self._kept)
+        return RangeReader, (self._storage, self._columns, self._order)
 
-    def rows(self, file: File, form: Format, start: int, stop: int, seed: int | None) -> list[Any]:
+    def block(self, ranges: Sequence[tuple[File, Format, int, int, int | None]]) -> list[Any]:
+        earlier = list(self._readers)
+        rows = [row for each in ranges for row in self._rows(*each)]
+        # Another worker has finished the files of those that were not used, and each holds megabytes.
+        self._readers = [each for each in self._readers if each not in earlier]
+        if any(form.kind == "parquet" for _, form, *_ in ranges):
+            release_memory()
+        return rows
+
+    def _rows(self, file: File, form: Format, start: int, stop: int, seed: int | None) -> list[Any]:
         if form.random_access:
             read = jsonl.lines_in if form.kind == "jsonl" else tar.samples_in
             records: Any = read(RangeFile(self._storage, file, stop - start + _OVERLAP), start, stop)
@@ -82,6 +92,8 @@ class RangeReader:
             return list(records)
         if form.kind == "jsonl":
             records = ((place, row) for place, line in records for row in jsonl.parse(file.url, place, line))
+        else:
+            self._order.check(file, form.compression, records := list(records))
         return [self._selected(file.url, place, row) for place, row in records]
 
     def _sequential(self, file: File, form: Format, start: int, stop: int, seed: int | None) -> Any:
@@ -92,7 +104,7 @@ class RangeReader:
         reader = nearest[2] if usable else self._open(file, form, seed)
         records = reader.read(start, stop)
         if stop < file.size:
-            self._readers = [*self._readers, (key, stop, reader)][-self._kept :]
+            self._readers.append((key, stop, reader))
         return records
 
     def _open(self, file: File, form: Format, seed: int | None) -> ParquetReader | ForwardReader:

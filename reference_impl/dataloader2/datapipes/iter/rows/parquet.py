@@ -24,6 +24,13 @@ def load_pyarrow() -> Any:
     return pyarrow.parquet
 
 
+def release_memory() -> None:
+    """Arrow's allocator would keep what it has freed, which grows to many times what is in use."""
+    import pyarrow
+
+    pyarrow.default_memory_pool().release_unused()
+
+
 class ParquetReader:
     """Gives the rows of one range after another. A range of the file's bytes stands for that share of rows.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from dataloader2.datapipes.iter.blocks.source import BlockSource, digest_of, wit
 from dataloader2.datapipes.iter.files.damage import damaged
 from dataloader2.datapipes.iter.rows.formats import Format, RangeReader
 from dataloader2.datapipes.iter.rows.storage import File, Storage
+from dataloader2.datapipes.iter.rows.tar_order import OrderCheck
 
 # A block of this size takes a tokeniser a tenth of a second, which is what a resume repeats for each source.
 _BLOCK_BYTES = 256 << 10
@@ -24,6 +26,9 @@ _SMALLEST_BLOCK = 1 << 10
 # A state holds a digest of both ends of a few files, since reading all would delay every start.
 _SAMPLED_FILES = 16
 _SAMPLED_BYTES = 16 << 10
+# A small corpus on a disk is read whole, in some hundredths of a second, so that a copy is known for one.
+_CHECKED_FILES = 256
+_CHECKED_BYTES = 32 << 20
 
 
 class RowReader(BlockSource):
@@ -31,7 +36,8 @@ class RowReader(BlockSource):
 
     The files are cut into blocks of about `block_bytes` of text, which ranks and workers divide. With
     `shuffle`, a block takes its rows from `chunks` places, and every pass has another order. A failed remote
-    read is repeated `retries` times. `storage_options` go to the file system.
+    read is repeated `retries` times. `storage_options` go to the file system. Without `check_mtime`, a
+    file with a new modification time counts as unchanged.
     """
 
     def __init__(
@@ -45,6 +51,7 @@ class RowReader(BlockSource):
         chunks: int = 4,
         retries: int = 8,
         storage_options: dict[str, Any] | None = None,
+        check_mtime: bool = True,
     ) -> None:
         check_positive("RowReader", chunks=chunks, block_bytes=1 if block_bytes is None else block_bytes)
         if retries < 0:
@@ -52,14 +59,20 @@ class RowReader(BlockSource):
         if columns is not None and (isinstance(columns, str) or not columns):
             raise ValueError(f"RowReader needs a list of columns such as ['text'], but got {columns!r}.")
         patterns = [files] if isinstance(files, str | os.PathLike) else files
-        storage = Storage(retries, storage_options or {})
-        self._files = _Files(storage, [os.fspath(each) for each in patterns], format)
-        self._reader = RangeReader(storage, None if columns is None else list(columns), 2 * chunks)
-        self._chunks = chunks
-        fitted = min(_BLOCK_BYTES, max(_SMALLEST_BLOCK, self._files.bytes // _FEWEST_BLOCKS))
-        blocks = max(1, -(-self._files.bytes // (block_bytes or fitted)))
-        layout = f"{chunks} chunks" + (f" of {sorted(columns)}" if columns else "")
-        super().__init__(blocks, shuffle, layout, self._files.digest, self._files.stamps)
+        self._patterns, self._format = [os.fspath(each) for each in patterns], format
+        self._storage = Storage(retries, storage_options or {}, check_mtime, os.getcwd())
+        self._columns = None if columns is None else list(columns)
+        self._chunks, self._block_bytes, self._check_mtime = chunks, block_bytes, check_mtime
+        super().__init__(shuffle, f"{chunks} chunks" + (f" of {sorted(columns)}" if columns else ""))
+
+    def _list_data(self) -> None:
+        self._files = files = _Files(self._storage, self._patterns, self._format)
+        self._reader = RangeReader(
+            self._storage, self._columns, OrderCheck(self._storage, files.tar_shards())
+        )
+        fitted = min(_BLOCK_BYTES, max(_SMALLEST_BLOCK, files.bytes // _FEWEST_BLOCKS))
+        self._blocks = int(max(1, -(-files.bytes // (self._block_bytes or fitted))))
+        self._data, self._stamps, self._contents = files.digest, files.stamps, files.contents
 
     def _read_block(self, number: int, seed: int | None) -> list[Any]:
         total, count = self._files.bytes, self._blocks * self._chunks
@@ -73,8 +86,8 @@ class RowReader(BlockSource):
                 first = number + mix(seed, 1)
                 chunks = [(first + stripe * self._blocks) % count for stripe in range(self._chunks)]
             bounds = [(total * chunk // count, total * (chunk + 1) // count) for chunk in chunks]
-        ranges = (each for start, stop in bounds for each in self._files.ranges(start, stop, seed))
-        rows = [row for each in ranges for row in self._reader.rows(*each)]
+        ranges = [each for start, stop in bounds for each in self._files.ranges(start, stop, seed)]
+        rows = self._reader.block(ranges)
         return rows if seed is None else shuffled(rows, mix(mix(seed, 2), number))
 
 
@@ -101,6 +114,11 @@ class _Files:
         ends = [_ends(storage, file) for file in files[:: -(-len(files) // _SAMPLED_FILES)]]
         self.digest = digest_of([without_common_folder(urls), self._sizes, ends])
         self.stamps = digest_of([file.stamp for file in files])
+        self.contents = _contents(storage, files)
+
+    def tar_shards(self) -> Iterator[tuple[File, str | None]]:
+        pairs = zip(self._files, self._formats, strict=True)
+        return ((file, form.compression) for file, form in pairs if form.kind == "tar")
 
     def ranges(self, start: int, stop: int, seed: int | None) -> Iterator[tuple[File, Format, int, int, Any]]:
         """The parts of files that these bytes stand for, with the files in the order of this seed."""
@@ -115,6 +133,17 @@ class _Files:
             last = min(file.size, (stop - starts[index]) // form.expansion)
             if first < last:
                 yield file, form, first, last, None if seed is None else mix(mix(seed, 3), order[index])
+
+
+def _contents(storage: Storage, files: list[File]) -> str:
+    small = len(files) <= _CHECKED_FILES and sum(file.size for file in files) <= _CHECKED_BYTES
+    if not small or any("://" in file.url for file in files):
+        return ""
+    checksum, step = 0, 1 << 20
+    for file in files:
+        for start in range(0, file.size, step):
+            checksum = zlib.crc32(storage.read(file, start, start + step), checksum)
+    return f"{checksum:08x}"
 
 
 def _ends(storage: Storage, file: File) -> str:

@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from dataloader2.datapipes.iter.files.damage import damaged, reading
@@ -38,10 +39,13 @@ class File(NamedTuple):
 class Storage:
     retries: int
     options: dict[str, Any]
+    check_mtime: bool
+    folder: str  # in which relative paths begin
 
     def find(self, pattern: str) -> Iterator[File]:
         for each in expanded(pattern):
-            found = self._retried(each, lambda: self._find_remote(each)) if "://" in each else _find(each)  # noqa: B023
+            remote = partial(self._find_remote, each)
+            found = self._retried(each, remote) if "://" in each else _find(each, self.folder)
             if not found:
                 raise FileNotFoundError(f"No file matches {each}. For a folder's files, end it with /*.")
             yield from found
@@ -59,7 +63,7 @@ class Storage:
                 raise
         with reading(file.url, place), open(file.url, "rb") as stream:
             now = os.fstat(stream.fileno())
-            _check_unchanged(file, place, now.st_size, str(now.st_mtime_ns))
+            self._check_unchanged(file, place, now.st_size, str(now.st_mtime_ns))
             stream.seek(start)
             return stream.read(stop - start)
 
@@ -82,7 +86,7 @@ class Storage:
         data: bytes = system.cat_file(path, start, stop)
         system.invalidate_cache(path)
         now = system.info(path)  # after the read, so that it vouches for these bytes
-        _check_unchanged(file, f"byte {start}", now.get("size"), _stamp(now))
+        self._check_unchanged(file, f"byte {start}", now.get("size"), _stamp(now))
         if len(data) == file.size > stop - start:
             warnings.warn(
                 "The server ignores range requests, so a whole file is downloaded for every part of it.",
@@ -94,6 +98,17 @@ class Storage:
                 f"Asked for {stop - start} bytes but got {len(data)}. Has the file changed?"
             )
         return data
+
+    def _check_unchanged(self, file: File, place: str, size: int | None, stamp: str) -> None:
+        if size not in (None, file.size):
+            raise damaged(file.url, place, f"it has changed from {file.size} to {size} bytes")
+        if self.check_mtime and stamp and file.stamp and stamp != file.stamp:
+            raise damaged(
+                file.url,
+                place,
+                "it was modified after it was listed, so rows could be lost or repeated. If only its time "
+                "changes, give RowReader check_mtime=False",
+            )
 
     def _retried(self, what: str, action: Callable[[], T]) -> T:
         for attempt in itertools.count():
@@ -111,16 +126,11 @@ def _stamp(info: dict[str, Any]) -> str:
     return next((str(info[key]) for key in _STAMPS if key in info), "")
 
 
-def _check_unchanged(file: File, place: str, size: int | None, stamp: str) -> None:
-    if size not in (None, file.size):
-        raise damaged(file.url, place, f"it has changed from {file.size} to {size} bytes")
-    if stamp and file.stamp and stamp != file.stamp:
-        warnings.warn(f"{file.url} was modified after it was listed, so its rows may differ.", stacklevel=1)
-
-
-def _find(pattern: str) -> list[File]:
+def _find(pattern: str, folder: str) -> list[File]:
     pattern = os.path.expanduser(pattern)
-    paths = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
+    is_file = os.path.isfile(os.path.join(folder, pattern))
+    names = [pattern] if is_file else glob.glob(pattern, root_dir=folder, recursive=True)
+    paths = [os.path.join(folder, name) for name in names]
     # A dangling link raises here, where leaving it out would lose its rows in silence.
     stats = ((os.path.abspath(path), os.stat(path)) for path in paths if not os.path.isdir(path))
     return [File(path, stat.st_size, str(stat.st_mtime_ns)) for path, stat in stats]

@@ -52,20 +52,28 @@ def placed_samples(stream: Decompressed) -> Iterator[tuple[int, Sample]]:
     return _grouped(stream, _members(stream, None))
 
 
+def suffixes_by_key(stream: RangeFile | Decompressed) -> Iterator[tuple[str, set[str]]]:
+    """Of each sample from the stream's position on."""
+    members = filter(_key, _members(stream, None, with_data=isinstance(stream, Decompressed)))
+    for key, group in itertools.groupby(members, _key):
+        yield str(key), {member.suffix for member in group}
+
+
+def last_suffix(file: RangeFile) -> str | None:
+    span = _SCAN
+    while (start := _next_header(file, file.size - span, file.size) if span < file.size else 0) is None:
+        span *= 2
+    file.seek(start)
+    suffixes = [member.suffix for member in _members(file, None, with_data=False) if member.key]
+    return suffixes[-1] if suffixes else None
+
+
 def _grouped(stream: Any, members: Iterator[_Member]) -> Iterator[tuple[int, Sample]]:
-    suffixes = set[str]()
     for key, group in itertools.groupby((each for each in members if each.key), lambda each: each.key):
         files = list(group)
         sample = {"__key__": key, **{each.suffix: each.data for each in files}}
         if len(sample) <= len(files):
             raise damaged(stream.name, f"sample {key}", "it has two files of one name")
-        if suffixes and suffixes.isdisjoint(sample):
-            warnings.warn(
-                f"Neighbouring samples of {stream.name} have no suffix in common, so the files of a sample "
-                "may lie apart, and come as samples of their own. Pack the shard with tar --sort=name.",
-                stacklevel=1,
-            )
-        suffixes = {each.suffix for each in files}
         yield files[0].place, (f"sample {key}", sample)
 
 
@@ -168,16 +176,17 @@ def _pax_fields(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         data = data[int(digits) :]
 
 
-def _split(path: str, kind: bytes, warn_of: str | None) -> tuple[str | None, str]:
+def _split(path: str, kind: bytes, archive: str | None) -> tuple[str | None, str]:
     """The sample's key and the file's suffix. Folders and hidden files, as macOS adds, have no key."""
     begin = path.rfind("/") + 1
     dot = path.find(".", begin)
     if kind in _FILES and dot > begin:
         return path[:dot], path[dot:]
-    if warn_of is not None and kind != tarfile.DIRTYPE and dot != begin:
+    if archive is not None and kind in (tarfile.LNKTYPE, tarfile.SYMTYPE) and dot > begin:
+        raise damaged(archive, path, "it is a link. Pack the shard with tar --dereference --hard-dereference")
+    if archive is not None and kind != tarfile.DIRTYPE and dot != begin:
         warnings.warn(
-            f"RowReader leaves out the links in {warn_of}, and files with no dot in their names. Name the "
-            "files KEY.SUFFIX, and pack them with tar --dereference --hard-dereference.",
+            f"RowReader leaves out what is not a file named KEY.SUFFIX in {archive}, such as a README.",
             stacklevel=1,
         )
     return None, ""
