@@ -257,3 +257,16 @@ def test_a_stream_is_closed_when_its_epoch_is_left(tmp_path):
 
     next(iter(DataLoader(Closing(), num_workers=1, prefetch_factor=1)))
     assert (tmp_path / "closed").exists()
+
+
+def test_a_sample_in_progress_is_finished_when_its_epoch_is_left(tmp_path):
+    def cache(index):
+        begun.set()
+        time.sleep(1.2)
+        (tmp_path / "cache").touch()
+
+    begun = multiprocessing.Event()
+    batches = iter(DataLoader(Calling(cache, 1), None, num_workers=1))
+    assert begun.wait(DEADLINE)
+    del batches
+    assert (tmp_path / "cache").exists()

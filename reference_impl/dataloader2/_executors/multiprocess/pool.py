@@ -67,8 +67,8 @@ class WorkerQueue:
 class Pool:
     """Workers that push their items, whatever they run."""
 
-    def __init__(self, timeout: float | None, report: Reporter) -> None:
-        self._report = report
+    def __init__(self, timeout: float | None, report: Reporter, grace: float = process.GRACE) -> None:
+        self._report, self._grace = report, grace
         self.queues: list[WorkerQueue] = []
         self.serial = 0
         self.as_planned = True
@@ -86,7 +86,9 @@ class Pool:
 
     def add_worker(self, context: Any, serve: Callable[..., None], job: Any, *handles: Any) -> None:
         memory = create_file()
-        child = Child(context, f"worker process {len(self.queues)}", serve, job, memory, *handles)
+        child = Child(
+            context, f"worker process {len(self.queues)}", serve, job, memory, *handles, grace=self._grace
+        )
         keep_from_children(memory)
         self._watch(child, WorkerQueue(child, Leases(memory)))
 

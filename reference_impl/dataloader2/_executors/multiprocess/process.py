@@ -27,9 +27,9 @@ from dataloader2._core.memmaps import reduce_memmap
 from dataloader2._executors.transport.channel import Channel, Kind, Message, keep_from_children
 from dataloader2._executors.transport.failure import Failure
 
-# A child whose owner is gone has this long to leave by itself; the owner waits a little longer, then kills.
-_GRACE = 0.5
-_JOIN = 1.0
+# By default a child that is told to stop has this long to leave. The owner waits a little longer, then kills.
+GRACE = 0.5
+_ANSWER = 0.5  # how long the owner waits for an exit or a stack that should come at once
 _STACK_SIGNAL = signal.SIGUSR2
 
 
@@ -94,8 +94,16 @@ class _Job:
 class Child:
     """The owner's handle on a process that runs `serve(job, channel, first messages, *handles)`."""
 
-    def __init__(self, context: Any, name: str, serve: Callable[..., None], job: Any, *handles: Any) -> None:
-        self.name = name
+    def __init__(
+        self,
+        context: Any,
+        name: str,
+        serve: Callable[..., None],
+        job: Any,
+        *handles: Any,
+        grace: float = GRACE,
+    ) -> None:
+        self.name, self.grace = name, grace
         self.ready = False
         ours, theirs = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
@@ -105,7 +113,7 @@ class Child:
         tripwire, self._tripwire = context.Pipe(duplex=False)
         keep_from_children(self._tripwire)
         wrapper = _Job(job)
-        arguments = (name, serve, wrapper, theirs, their_lifeline, tripwire, *handles)
+        arguments = (name, grace, serve, wrapper, theirs, their_lifeline, tripwire, *handles)
         self.process = context.Process(target=_main, args=arguments, name=name, daemon=True)
         with theirs, their_lifeline, tripwire:
             try:
@@ -118,7 +126,7 @@ class Child:
             self.channel.post(Kind.JOB, 0, wrapper.pickled)
 
     def exit_reason(self) -> str:
-        self.process.join(_GRACE)
+        self.process.join(_ANSWER)
         code = self.process.exitcode
         who = f"DataLoader2 {self.name} (pid {self.process.pid})"
         if code is None:
@@ -135,13 +143,16 @@ class Child:
         if self.ready:
             with contextlib.suppress(OSError):
                 os.kill(self.process.pid, _STACK_SIGNAL)
-                self._lifeline.settimeout(_GRACE)
+                self._lifeline.settimeout(_ANSWER)
                 while data := self._lifeline.recv(1 << 16):
                     text += data
                     self._lifeline.settimeout(0.1)
         return text.decode(errors="replace") or "It does not answer: it is stopped, or still starting."
 
     def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):  # it may be at work although its first message is still unread
+            self.channel.socket.shutdown(socket.SHUT_RD)
+            self.ready = self.ready or bool(self.channel.socket.recv(1, socket.MSG_DONTWAIT))
         self.channel.socket.close()
         self._lifeline.close()
 
@@ -150,7 +161,7 @@ def stop(children: Iterable[Child]) -> None:
     children = list(children)
     for child in children:
         child._hang_up()
-    deadline = time.monotonic() + _JOIN
+    deadline = time.monotonic() + max((child.grace for child in children), default=0.0) + _ANSWER
     try:
         for child in children:
             child.process.join(max(0.0, deadline - time.monotonic()) if child.ready else 0.05)
@@ -158,14 +169,16 @@ def stop(children: Iterable[Child]) -> None:
         for child in children:
             child.process.kill()
             child._tripwire.close()
+    deadline = time.monotonic() + 2 * _ANSWER
     for child in children:
-        child.process.join(max(0.0, deadline + _JOIN - time.monotonic()))
+        child.process.join(max(0.0, deadline - time.monotonic()))
         if child.process.exitcode is not None:
             child.process.close()
 
 
 def _main(
     name: str,
+    grace: float,
     serve: Callable[..., None],
     wrapper: _Job,
     end: socket.socket,
@@ -180,7 +193,7 @@ def _main(
     _die_with_owner(tripwire)
     keep_from_children(end)  # or a fork made by a transform would hide this process's death
     lifeline.setblocking(True)
-    threading.Thread(target=_leave_with_owner, args=(lifeline,), name="lifeline", daemon=True).start()
+    threading.Thread(target=_leave_with_owner, args=(lifeline, grace), name="lifeline", daemon=True).start()
     faulthandler.register(_STACK_SIGNAL, file=lifeline.fileno(), all_threads=True)
     gc.freeze()  # a collection would touch, and so copy, every page shared with the owner
     torch.set_num_threads(1)
@@ -208,8 +221,8 @@ def _die_with_owner(tripwire: Connection[Any, Any]) -> None:
         fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _leave_with_owner(lifeline: socket.socket) -> None:
+def _leave_with_owner(lifeline: socket.socket, grace: float) -> None:
     with contextlib.suppress(OSError):
         lifeline.recv(1)
-    time.sleep(_GRACE)
+    time.sleep(grace)
     os._exit(0)

@@ -23,6 +23,9 @@ from dataloader2._frontends.dataloader.options import Options
 from dataloader2._frontends.dataloader.position import Place
 from dataloader2._frontends.dataloader.worker import Update
 
+# As in torch. A sample that is cut short may leave half a cache file.
+_GRACE_SECONDS = 5.0
+
 
 class Workers:
     """With `paced`, each batch waits for a task, as in torch. Otherwise workers fill their window."""
@@ -36,7 +39,7 @@ class Workers:
         self._timeout, self._warnings = options.timeout, warnings
         self._claims: list[Any] = []
         self._claimed: set[str] = set()
-        self._pool = pool = Pool(options.timeout, self._claims.append)
+        self._pool = pool = Pool(options.timeout, self._claims.append, _GRACE_SECONDS)
         self._queues = pool.queues
         self._encode = Encoder(None).encode  # pickle would send the whole tensor that indices are a slice of
         self._dataset = snapshot(options.recipe.dataset) if options.persistent else None
