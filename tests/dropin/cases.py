@@ -1,5 +1,6 @@
 """A loader's dataset and arguments, drawn from a seed."""
 
+import io
 import random
 from dataclasses import dataclass
 
@@ -37,6 +38,7 @@ class Case:
     timeout: float = 0
     pin_memory: bool = False
     start_method: str = "fork"
+    in_place: bool = False  # whether the loop changes a tensor of the dataset, or sets an attribute
 
     @classmethod
     def draw(cls, rng: random.Random, samplers, **fixed):
@@ -47,7 +49,7 @@ class Case:
         drawn = {
             "size": size,
             "kind": rng.choice(
-                ["indexed"] * 6 + ["at once"] * 2 + ["stream", "stream", "eager stream", "pipe"]
+                ["indexed"] * 6 + ["at once"] * 2 + ["stream", "own iterator", "eager stream", "pipe"]
             ),
             "payload": rng.choice(list(data.PAYLOADS)),
             "draws": tuple(rng.sample(list(data.DRAWS), rng.randrange(4))),
@@ -68,6 +70,7 @@ class Case:
             "in_order": rarely(workers > 1, True),  # with more workers, torch has no order to compare with
             "timeout": rarely(120, 0) if workers else 0,
             "pin_memory": rarely(True, False, 8),
+            "in_place": rarely(True, False, 3),
         }
         return cls(**drawn | fixed)
 
@@ -79,10 +82,16 @@ class Case:
         if self.kind == "pipe":
             pipe = IterableWrapper(range(self.size)).shuffle(buffer_size=6)
             return (pipe.sharding_filter() if self.split else pipe).map(data.piped)
-        kinds = {"indexed": data.Indexed, "at once": data.AtOnce, "stream": data.Streamed}
+        kinds = {
+            "indexed": data.Indexed,
+            "at once": data.AtOnce,
+            "stream": data.Streamed,
+            "own iterator": data.Rewinding,
+        }
         kind = kinds.get(self.kind, data.EagerlyStreamed)
         dataset = kind(self.size, self.payload, self.draws, self.every, self.fails_at, self.counts)
         dataset.split, dataset.shuffles = self.split, self.sampler != "default"
+        dataset.version = torch.tensor(0) if self.in_place else 0
         return dataset
 
     def build(self, loader_class, generator_seed=5):
@@ -148,6 +157,12 @@ def sampler_of(loader):
 def announce(loader, epoch):
     if isinstance(sampler := sampler_of(loader), td.DistributedSampler):
         sampler.set_epoch(epoch)
+
+
+def through_a_file(state):
+    torch.save(state, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=True)
 
 
 def step(batches):

@@ -75,7 +75,7 @@ class Samples:
         info = get_worker_info()
         worker = [-1] * 3 if info is None else [info.id, info.num_workers, info.seed]
         assert info is None or info.dataset is self
-        seen = [self.calls, self.version, self.tag, *worker]
+        seen = [self.calls, int(self.version), self.tag, *worker]
         return {"id": index, "payload": PAYLOADS[self.payload](index), "numbers": numbers, "seen": seen}
 
 
@@ -117,6 +117,17 @@ class EagerlyStreamed(Streamed):
 
     def __iter__(self):
         return map(self.sample, self.ids())
+
+
+class Rewinding(Streamed):
+    """Is its own iterator, and starts over at each `iter`."""
+
+    def __iter__(self):
+        self.rest = iter(self.ids())
+        return self
+
+    def __next__(self):
+        return self.sample(next(self.rest))
 
 
 class Drawing(Sampler):

@@ -1,5 +1,6 @@
 """Faults, warnings, pinning and reading ahead. The suite checks the rest, as `reference-dataloader`."""
 
+import copy
 import multiprocessing
 import os
 import random
@@ -7,6 +8,7 @@ import signal
 import threading
 import time
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -15,7 +17,8 @@ import torch
 from torch.utils import data as td
 
 from dataloader2 import DataLoader
-from dataloader2._frontends.dataloader import generators, iterator, workers
+from dataloader2._frontends import generators
+from dataloader2._frontends.dataloader import iterator, sharing, workers
 from dataloader2.error import WorkerError
 from tests.dropin import data
 from tests.reference.helpers import DEADLINE, on_ranks
@@ -270,3 +273,46 @@ def test_a_sample_in_progress_is_finished_when_its_epoch_is_left(tmp_path):
     assert begun.wait(DEADLINE)
     del batches
     assert (tmp_path / "cache").exists()
+
+
+def test_a_state_of_a_global_generator_is_that_of_a_private_one():
+    random.seed(3), np.random.seed(3)
+    private = {"random": random.Random(3), "numpy": np.random.RandomState(3)}
+    for count in (0, 1, 700):
+        for name, draw in (("random", lambda each: each.gauss(0, 1)), ("numpy", lambda each: each.randn())):
+            for _ in range(count):
+                assert draw(generators.GLOBALS[name]) == draw(private[name])
+            state, expected = generators.global_states([name]), draw(copy.deepcopy(private[name]))
+            draw(generators.GLOBALS[name])
+            generators.set_state(private[name], state[name])
+            generators.set_globals(state)
+            assert draw(generators.GLOBALS[name]) == draw(private[name]) == expected
+
+
+def changed_in_place(loader_class):
+    """More tensors than the loader looks at among attributes."""
+    dataset = [torch.zeros(()) for _ in range(40)]
+    loader = loader_class(
+        dataset, 40, num_workers=1, persistent_workers=True, multiprocessing_context="forkserver"
+    )
+    list(loader)
+    dataset[-1] += 1
+    return next(iter(loader))[-1].item()
+
+
+@pytest.mark.exhaustive
+def test_workers_that_are_not_forked_see_a_change_in_place_or_it_is_pointed_out(monkeypatch):
+    assert changed_in_place(DataLoader) == changed_in_place(td.DataLoader) == 1
+    monkeypatch.setattr(sharing.shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
+    assert warned_once("share_memory_", lambda: changed_in_place(DataLoader)) == 0
+
+
+def test_tensors_are_shared_unless_numpy_views_one():
+    rows = [{"x": torch.zeros(3), "lock": multiprocessing.Lock(), "f": lambda: 0} for _ in range(2)]
+    view = rows[1]["x"].numpy()[1:]
+    assert not (tensors := sharing.Tensors(rows, view)).shared
+    assert not tensors.copy_is_stale
+    rows[0]["x"][0] = 1
+    assert tensors.copy_is_stale
+    assert sharing.Tensors(Calling(rows[0])).shared
+    assert [row["x"].is_shared() for row in rows] == [True, False]

@@ -1,5 +1,6 @@
 """Lightning, Accelerate and the transformers Trainer, each run for real as docs/dataloader.md describes."""
 
+import copy
 import os
 from itertools import islice
 
@@ -72,6 +73,7 @@ def fit(loader, folder, checkpoint=None, ranks=1, estimates=False, **options):
     if not checkpoint and ranks == 1:
         trainer.save_checkpoint(folder / "after.ckpt")
     assert type(trainer.train_dataloader) is type(loader)
+    assert vars(trainer.train_dataloader).get("num_threads") == vars(loader).get("num_threads")
     return module.seen
 
 
@@ -111,7 +113,7 @@ def test_lightning_adds_its_sampler_and_resumes_on_other_ranks(tmp_path):
     def run(ranks, checkpoint=None, sharded=False):
         dataset = data.Indexed(24)
         sampler = torch.utils.data.DistributedSampler(dataset, 1, 0) if sharded else None
-        loader = DataLoader(dataset, 2, not sharded, sampler, num_workers=1)
+        loader = DataLoader(dataset, 2, not sharded, sampler, num_workers=1, num_threads=2)
         return launched(ranks, lambda: fit(loader, tmp_path, checkpoint, ranks))
 
     whole = run(2)
@@ -130,9 +132,10 @@ def test_accelerate_swaps_in_torchs_loader_unless_it_is_adopted():
         prepared = accelerator.prepare(DataLoader(range(4)))
         with pytest.raises(TypeError, match="dispatch_batches=False"):
             DataLoader.adopt(accelerator.prepare(DataLoader(data.Streamed(4))))
-        return type(prepared.base_dataloader), type(DataLoader.adopt(prepared).base_dataloader)
+        before, adopted = prepared.base_dataloader, DataLoader.adopt(prepared, num_threads=2).base_dataloader
+        return type(before), type(adopted), adopted.num_threads
 
-    assert launched(1, job) == [(torch.utils.data.DataLoader, DataLoader)]
+    assert launched(1, job) == [(torch.utils.data.DataLoader, DataLoader, 2)]
 
 
 @pytest.mark.parametrize(
@@ -171,6 +174,30 @@ def test_accelerate_saves_and_loads_an_adopted_loader(ranks, kind, tmp_path):
         return len(whole)
 
     assert launched(ranks, job) == [12] * ranks
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_accelerate_resumes_the_random_numbers_of_samples_and_of_dropout(workers, tmp_path):
+    def run(start=0):
+        data.seed_all(0)
+        accelerator, dataset = Accelerator(cpu=True), data.Indexed(8, draws=("torch", "random", "numpy"))
+        loader = DataLoader.adopt(accelerator.prepare(DataLoader(dataset, 2, True, num_workers=workers)))
+        if start:
+            accelerator.load_state(tmp_path / str(start))
+        seen = []
+        for _ in range(start // 4, 3):
+            for batch in loader:
+                seen.append((data.bits(batch), data.DRAWS["torch"](), data.DRAWS["random"]()))
+                if not start and len(seen) < 6:
+                    accelerator.save_state(tmp_path / str(len(seen)))
+        assert copy.deepcopy(loader).state_dict()["position"] == loader.state_dict()["position"]
+        return seen
+
+    def job():
+        whole = run()
+        return [start for start in range(1, 6) if run(start) != whole[start:]]
+
+    assert launched(1, job) == [[]]
 
 
 @pytest.mark.exhaustive

@@ -1,6 +1,7 @@
 """`from_dataset` with a sampler or a batch sampler."""
 
 import random
+from collections.abc import Iterator
 
 import pytest
 import torch
@@ -22,6 +23,27 @@ ORDERS = {
     "batches": lambda: {"batch_sampler": td.BatchSampler(td.DistributedSampler(DATASET), 3, False)},
     "numpy": lambda: {"batch_sampler": td.BatchSampler(data.Eager(24), 3, False)},
 }
+
+
+class UsedUp(Iterator):
+    def __next__(self):
+        return next(self.rest)
+
+
+class Rewinding(UsedUp):
+    def __iter__(self):
+        self.rest = iter([2, 0])
+        return self
+
+
+class OnlyIterated(td.Dataset):
+    def __iter__(self):
+        return iter([2, 0])
+
+
+class Unsized(OnlyIterated):
+    def __getitem__(self, index):
+        return index
 
 
 def build(workers=0, dataset=DATASET, **options):
@@ -66,7 +88,7 @@ def test_a_sampler_that_divides_the_data_itself_is_refused():
     def job(rank):
         with pytest.raises(ValueError, match="divide it again over 2"):
             list(build(sampler=td.DistributedSampler(DATASET, 4, rank)))
-        with pytest.raises((ShardingError, RankError), match="different streams"):
+        with pytest.raises((ShardingError, RankError), match="different streams from the range"):
             list(build(sampler=range(rank, 24, 2), batch_size=2))
         return list(
             build(sampler=td.DistributedSampler(DATASET, shuffle=False), batch_size=12, distributed=False)
@@ -87,6 +109,8 @@ def test_a_state_needs_the_same_sampler():
         ({"sampler": [0], "shuffle": True}, "leave out shuffle"),
         ({"batch_sampler": [[0]], "batch_size": 2}, "leave out sampler, batch_size"),
         ({"sampler": iter([0])}, "only once"),
+        ({"sampler": UsedUp()}, "only once"),
+        ({"dataset": Unsized()}, "has no __len__"),
         ({"sampler": [0], "dataset": data.Streamed(3)}, "not read by index"),
     ],
 )
@@ -106,3 +130,25 @@ def test_a_sampler_with_a_generator_keeps_its_own_count():
 
     loader = build(sampler=Window(), batch_size=2)
     assert [list(loader) for _ in range(3)] == [[[0, 1]], [[2, 3]], [[4, 5]]]
+
+
+@pytest.mark.parametrize(
+    "options", [{"sampler": Rewinding()}, {"dataset": Rewinding()}, {"dataset": OnlyIterated()}]
+)
+def test_what_starts_anew_is_not_refused(options):
+    loader = build(batch_size=2, **options)
+    assert take(loader, 3) == take(loader, 3) == [[2, 0]]
+
+
+def test_a_distributed_sampler_may_come_before_its_process_group():
+    def early(rank):
+        return build(sampler=td.DistributedSampler(DATASET, 2, rank, shuffle=False), batch_size=12)
+
+    loaders = [early(0), early(1)]
+    with pytest.raises(ValueError, match="no process group"):
+        list(early(0))
+
+    def job(rank):
+        return list(loaders[rank])
+
+    assert on_ranks(2, job) == [[DATASET[::2]], [DATASET[1::2]]]

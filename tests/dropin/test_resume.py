@@ -1,6 +1,5 @@
 """A resumed loader goes on as the one that was saved did."""
 
-import io
 import random
 
 import pytest
@@ -8,17 +7,11 @@ import torch
 
 from dataloader2 import DataLoader
 from tests.dropin import data
-from tests.dropin.cases import OF_TORCH, OTHERS, Case, announce, step
+from tests.dropin.cases import OF_TORCH, OTHERS, Case, announce, step, through_a_file
 
 EXAMPLES, QUICK = 600, 12
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def through_a_file(state):
-    torch.save(state, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, weights_only=True)
 
 
 def walk(loader, first_epoch, loop_draws):

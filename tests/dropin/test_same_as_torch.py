@@ -4,7 +4,10 @@
 """
 
 import inspect
+import multiprocessing
 import random
+import sys
+from functools import partial
 
 import pytest
 import torch.utils.data
@@ -14,10 +17,18 @@ from tests.dropin import data
 from tests.dropin.cases import OF_TORCH, OTHERS, Case, announce, sampler_of, step
 
 EXAMPLES, QUICK = 2000, 20
-# A new interpreter takes seconds, so few examples have one.
-START_METHODS = {number: ("spawn", "forkserver")[number // 100 % 2] for number in range(100, EXAMPLES, 100)}
+# A spawned worker takes seconds to import torch. A fork server does that once, and is sent the same pickles.
+START_METHODS = dict.fromkeys(range(QUICK, EXAMPLES, 20), "forkserver") | dict.fromkeys(
+    range(200, EXAMPLES, 400), "spawn"
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def short_stacks(monkeypatch):
+    """In every worker, `torch.manual_seed` formats the whole stack for each kind of device."""
+    monkeypatch.setattr(sys, "tracebacklimit", 4, raising=False)
 
 
 def train(case, loader_class, loop_seed):
@@ -40,7 +51,7 @@ def train(case, loader_class, loop_seed):
                 seen.append(torch.rand((), generator=loader.generator).item())
             if isinstance(sampler := sampler_of(loader), data.Reacting):
                 sampler.loss = loop.randrange(100)
-            if loader_class is DataLoader and number % 5 == 2:
+            if isinstance(loader, DataLoader) and number % 5 == 2:
                 loader.state_dict()
             seen += [batch := step(batches), hash(data.generators())]
             if batch is None:
@@ -51,8 +62,9 @@ def train(case, loader_class, loop_seed):
     return seen
 
 
-def assert_same(case, loop_seed):
-    theirs, ours = (train(case, each, loop_seed) for each in (torch.utils.data.DataLoader, DataLoader))
+def assert_same(case, loop_seed, **only_ours):
+    theirs = train(case, torch.utils.data.DataLoader, loop_seed)
+    ours = train(case, partial(DataLoader, **only_ours), loop_seed)
     for place, (expected, found) in enumerate(zip(theirs, ours, strict=False)):
         assert found == expected, f"observation {place} of {case}"
     assert len(ours) == len(theirs), case
@@ -62,8 +74,9 @@ def assert_same(case, loop_seed):
     "number", [n if n < QUICK else pytest.param(n, marks=pytest.mark.exhaustive) for n in range(EXAMPLES)]
 )
 def test_example(number):
-    method = START_METHODS.get(number)
-    fixed = {"start_method": method, "workers": 2, "in_order": True, "persistent": number % 300 > 0}
+    if (method := START_METHODS.get(number)) == "forkserver":
+        multiprocessing.set_forkserver_preload(["pytest", "dataloader2", data.__name__])
+    fixed = {"start_method": method, "workers": 2, "in_order": True, "persistent": number % 3 > 0}
     case = Case.draw(
         random.Random(number), [*OF_TORCH, *OTHERS, "shuffle", "reacting"], **fixed if method else {}
     )
@@ -81,6 +94,7 @@ def test_example(number):
         Case(size=72, kind="stream", persistent=True, draws=("torch",), counts=True),
         Case(payload="channels last", batching="none"),
         Case(payload="mixed types"),
+        Case(kind="own iterator", workers=0),
     ],
 )
 def test_corner(case):
@@ -89,4 +103,6 @@ def test_corner(case):
 
 def test_the_signature_is_that_of_torch():
     assert issubclass(DataLoader, torch.utils.data.DataLoader)
-    assert inspect.signature(DataLoader) == inspect.signature(torch.utils.data.DataLoader)
+    *shared, added = inspect.signature(DataLoader).parameters.values()
+    assert shared == list(inspect.signature(torch.utils.data.DataLoader).parameters.values())
+    assert (added.name, added.kind) == ("num_threads", added.KEYWORD_ONLY)

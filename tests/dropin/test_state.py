@@ -8,8 +8,9 @@ import time
 import warnings
 import zlib
 from collections import Counter
-from itertools import islice
+from itertools import count, islice
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -20,7 +21,7 @@ from torch.utils.data import DistributedSampler
 from dataloader2 import DataLoader
 from dataloader2.error import StateError
 from tests.dropin import data
-from tests.dropin.cases import OF_TORCH, Case
+from tests.dropin.cases import OF_TORCH, Case, through_a_file
 from tests.reference.helpers import on_ranks, quick
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -451,5 +452,125 @@ def test_a_stream_that_the_loop_has_disturbed_lately_is_refused():
     list(islice(batches := iter(loader := DataLoader(Buffered(400), 4)), 40))
     torch.rand(3)
     list(islice(batches, 20))
-    with pytest.raises(StateError, match="other samples"):
+    with pytest.raises(StateError, match=r"other samples.*reading it in a worker"):
         list(resumed(DataLoader(Buffered(400), 4), loader.state_dict()))
+
+
+class Augmenting(data.Streamed):
+    def __iter__(self):
+        for index in range(self.size):
+            yield torch.randn(8) + index
+
+
+class ShufflingEachFile(data.Streamed):
+    def __iter__(self):
+        for file in torch.randperm(self.size // 50).tolist():
+            yield from (torch.randperm(50) + 50 * file).tolist()
+
+
+@pytest.mark.parametrize("batch_size", [None, 3])
+@pytest.mark.parametrize("kind", [Augmenting, ShufflingEachFile])
+def test_a_stream_resumes_although_dropout_uses_its_generator(kind, batch_size):
+    def train(loader, steps=None):
+        return [(batch, torch.rand(5)) for batch in islice(loader, steps)]
+
+    torch.manual_seed(0)
+    whole = train(DataLoader(kind(300), batch_size))
+    torch.manual_seed(0)
+    seen = train(loader := DataLoader(kind(300), batch_size), 60)
+    for steps in (1, 30, None):
+        state, generator = loader.state_dict(), torch.get_rng_state()
+        loader = resumed(DataLoader(kind(300), batch_size), state)
+        torch.set_rng_state(generator)
+        seen += train(loader, steps)
+    assert data.bits(seen) == data.bits(whole)
+
+
+class OwnOrderWithNoise(OwnOrder):
+    def sample(self, index):
+        return {"id": index, "noise": torch.rand(8), "crop": random.randrange(1000)}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_random_numbers_that_repeat_do_not_vouch_for_other_samples(workers):
+    _, state, _ = cut(DataLoader(OwnOrderWithNoise(40), 4, num_workers=workers), 5)
+    with pytest.raises(StateError, match=r"differ in item\['id'\]"):
+        list(resumed(DataLoader(OwnOrderWithNoise(40), 4, num_workers=workers), state))
+
+
+def test_a_generator_that_is_first_used_after_the_state_is_in_it():
+    def build():
+        return DataLoader(data.Indexed(9, draws=("random", "numpy"), every=7), None, sampler=range(1, 9))
+
+    next(batches := iter(loader := build()))
+    state, rest = loader.state_dict(), list(batches)
+    assert list(resumed(build(), state)) == rest
+
+
+class Curriculum(data.Position, data.Reacting):
+    asked = 0
+
+    def __iter__(self):
+        return (np.int64((number + self.loss) % self.size) for number in self.counted(range(self.size)))
+
+    def state_dict(self):
+        self.asked += 1
+        return {"position": self.position, "loss": self.loss}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def test_a_samplers_state_is_taken_only_when_asked_for_and_has_what_the_loop_told_it():
+    def build(workers):
+        return DataLoader(data.Indexed(60), 2, sampler=Curriculum(60), num_workers=workers)
+
+    batches = iter(loader := build(2))
+    for loader.sampler.loss in range(10):
+        next(batches)
+    assert loader.sampler.asked <= 2
+    state, rest = through_a_file(loader.state_dict()), ids(batches)
+    for workers in (0, 2):
+        first = ids(islice(again := resumed(build(workers), state), 1))
+        assert first + ids(resumed(build(1), again.state_dict())) == rest
+
+
+class Interrupting:
+    """Saves inside the third batch, as a signal handler may, and then again after Ctrl-C."""
+
+    def __init__(self, **options):
+        dataset, self.states = options["dataset"], []
+        sample, calls = dataset.sample, count()
+        dataset.sample = lambda index: self.interrupt() if next(calls) == 7 else sample(index)
+        self.loader = DataLoader(**options, batch_size=3)
+        self.seen = ids(islice(batches := iter(self.loader), 2))
+        with pytest.raises(KeyboardInterrupt):
+            next(batches)
+        self.states.append(self.loader.state_dict())
+
+    def interrupt(self):
+        self.states.append(self.loader.state_dict())
+        raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: {"dataset": data.Indexed(11), "shuffle": True},
+        lambda: {"dataset": data.Streamed(11)},
+        SOURCES["sampler"],
+    ],
+)
+def test_a_batch_that_is_being_loaded_is_not_counted(options):
+    job = Interrupting(**options())
+    assert len(job.states) == 2
+    for state in job.states:
+        assert sorted(job.seen + ids(resumed(DataLoader(**options(), batch_size=3), state))) == list(
+            range(11)
+        )
+
+
+def test_a_streams_own_state_from_inside_a_batch_is_pointed_out():
+    with pytest.warns(UserWarning, match="while a batch was being read"):
+        job = Interrupting(dataset=data.Counting(11))
+    assert ids(resumed(DataLoader(data.Counting(11), 3), job.states[0])) == [8, 9, 10]

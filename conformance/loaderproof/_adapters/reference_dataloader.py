@@ -34,7 +34,10 @@ class ReferenceDataLoader(TorchMap):
         )
 
     def open(self, setup: Setup, states: Sequence[Any] | None = None) -> StatefulTorchReader:
-        loader = self.api.DataLoader(**self.arguments(setup))
+        # One argument does what torch's tuned row needs a dataset of whole batches and a thread pool for.
+        threaded = setup.threads and setup.batch_size is not None
+        arguments = self.arguments(replace(setup, tuned=False) if threaded else setup)
+        loader = self.api.DataLoader(**arguments, num_threads=setup.threads if threaded else 0)
         if states is not None:
             loader.load_state_dict(list(states))
         return StatefulTorchReader(loader, setup)

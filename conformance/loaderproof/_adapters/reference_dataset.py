@@ -11,6 +11,7 @@ from loaderproof._adapters import reference_version
 from loaderproof._adapters.mesh import data_parallel_mesh
 from loaderproof._adapters.reference import LOOP_FEATURES, ReferenceReader
 from loaderproof._adapters.torch_map import Transformed, as_it_is
+from loaderproof._adapters.tuning import TUNING_FEATURES, group_size, is_chunked
 from loaderproof._contract import Adapter, Promises, Setup
 from loaderproof._spec import REQUIREMENTS
 
@@ -46,7 +47,8 @@ class ReferenceDataset(Adapter):
     def promises(self, setup: Setup) -> Promises:
         return Promises(
             features={"drop_last", "collate", "evaluation", "timeout", "late_group", "endless"}
-            | LOOP_FEATURES,
+            | LOOP_FEATURES
+            | TUNING_FEATURES,
             tail="keep" if setup.evaluation else "drop",
             short_batches=1,
             shuffle_buffer=1000 if setup.stream or setup.endless else None,  # the default
@@ -62,11 +64,14 @@ class ReferenceDataset(Adapter):
         else:
             dataset = Transformed(setup)
             collate = collate if setup.batch_size else as_it_is
+        if setup.tuned:  # without a collate_fn, batches are stacked straight into shared memory
+            collate = list if is_chunked(setup) else None
         loader = self.api.from_dataset(
             dataset,
-            setup.batch_size,
+            group_size(setup) if is_chunked(setup) else setup.batch_size,
             setup.shuffle,
             num_workers=setup.workers,
+            num_threads=setup.threads or 0,
             collate_fn=collate,
             drop_last=setup.drop_last,
             multiprocessing_context=setup.start_method,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import random
 import sys
 from collections.abc import Iterator, Sequence
@@ -57,9 +58,14 @@ def own_generators(sampler: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in getattr(sampler, "__dict__", {}).items()
-        if isinstance(value, GENERATORS)
+        if issubclass(type(value), GENERATORS)  # `isinstance` runs Python code for torch's
         and not (rng.is_global(value) or isinstance(value, random.SystemRandom))
     }
+
+
+def next_items(items: Iterator[Any], count: int) -> Iterator[Any]:
+    """Not `islice`, which calls `iter`: that rewinds a source that is its own iterator."""
+    return map(next, itertools.repeat(items, count))
 
 
 def unbatched(index_sampler: Any, batched: bool) -> tuple[Any, BatchSampler | None]:

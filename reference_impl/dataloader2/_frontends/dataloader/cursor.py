@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import pickle
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
+import torch
 
 from dataloader2._executors.transport.failure import Failure
+from dataloader2._frontends import samplers
 
 
 class Signal(Enum):
@@ -22,7 +25,10 @@ END = Signal.END
 
 
 class Snapshot(NamedTuple):
-    """What the `state_dict` of a source and of its iterator gave after so many batches, pickled."""
+    """What the `state_dict` of a source and of its iterator gave after so many batches, pickled.
+
+    A sampler may have been further on. The state then also holds the batches in between, as "pending".
+    """
 
     batches: int = 0
     state: bytes | Failure | None = None
@@ -72,12 +78,15 @@ class Cursor:
         # Some sources have no state to give before their first pass.
         self._start = Snapshot(0, state if isinstance(state := own_state(source), bytes) else None)
         self._first: Any = None
+        self._pending: deque[Any] = deque()  # taken from the source, but not counted yet
 
     def restore(self, snapshot: Snapshot) -> None:
         """Before `open`. Batches that were delivered after the snapshot must be taken again."""
         self.count, self.ended, self._start = snapshot.batches, snapshot.ended, snapshot
         self._loaded = snapshot.state
         load_own_state(snapshot.state, "source", self.source)
+        if isinstance(snapshot.state, bytes):
+            self._pending = deque(map(_from_plain, pickle.loads(snapshot.state).get("pending", ())))
 
     def open(self) -> Iterator[Any]:
         items: Iterator[Any] = iter(self.source)
@@ -89,6 +98,9 @@ class Cursor:
 
     def take(self) -> Any:
         """The next batch or `END`. A batch that raises is counted."""
+        if self._pending:
+            self.count += 1
+            return self._pending.popleft()
         if self.ended:
             return END
         items, batching = self.open() if self._items is None else self._items, self._batching
@@ -97,7 +109,7 @@ class Cursor:
             batch = next(items, END)
             empty = self.ended = batch is END
         else:
-            batch = list(itertools.islice(items, size := batching.batch_size))
+            batch = list(samplers.next_items(items, size := batching.batch_size))
             empty, self.ended = not batch, len(batch) < size
             if empty or (self.ended and batching.drop_last):
                 batch = END
@@ -110,16 +122,42 @@ class Cursor:
             self._first = own_state(self.source, items)
         return batch
 
-    def snapshot(self) -> Snapshot:
+    def take_early(self) -> None:
+        """Have the source give one more batch now, which `take` hands on in its turn."""
+        pending, self._pending = self._pending, deque()
+        self.count += len(pending)
+        if (batch := self.take()) is not END:
+            pending.append(batch)
+        self.count, self._pending = self.count - len(pending), pending
+
+    def snapshot(self, undelivered: Iterable[Any] = ()) -> Snapshot:
         """That of the start, unless the source's state has moved with the batches."""
         if not self.stateful or (self.count == self._start.batches and self.ended == self._start.ended):
             return self._start
-        state = own_state(self.source, self._items)
+        state, taken = own_state(self.source, self._items), self.count + len(self._pending)
         if isinstance(state, bytes) and not self.ended:
-            same = _same_place(state, self._start.state) if self.count == 1 else state == self._first
+            same = _same_place(state, self._start.state) if taken == 1 else state == self._first
             if same:
                 return self._start
-        return Snapshot(self.count, state, self.ended)
+        pending = [*undelivered, *self._pending]
+        if pending and isinstance(state, bytes):
+            state = pickled(pickle.loads(state) | {"pending": _plain(pending)})
+        return Snapshot(taken - len(pending), state, self.ended)
+
+
+def _plain(indices: Any) -> Any:
+    """In a form that `torch.load(weights_only=True)` takes."""
+    if isinstance(indices, np.ndarray | np.generic) and indices.dtype.kind in "biufU":
+        return {"numpy": indices.tolist(), "dtype": indices.dtype.str}
+    if isinstance(indices, torch.Tensor):
+        return indices.clone()  # a slice would bring its whole storage
+    return type(indices)(map(_plain, indices)) if type(indices) in (list, tuple) else indices
+
+
+def _from_plain(indices: Any) -> Any:
+    if type(indices) is dict and indices.keys() == {"numpy", "dtype"}:
+        return np.array(indices["numpy"], indices["dtype"])[()]
+    return type(indices)(map(_from_plain, indices)) if type(indices) in (list, tuple) else indices
 
 
 def _same_place(state: bytes, start: Any) -> bool:

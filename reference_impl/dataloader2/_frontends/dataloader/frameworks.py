@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import warnings
 import weakref
+import zlib
 from typing import Any
 
 from dataloader2._frontends import samplers
 from dataloader2._frontends.dataloader.cursor import is_stateful
 from dataloader2._frontends.dataloader.options import Options
-from dataloader2._frontends.dataloader.position import Position, write
+from dataloader2._frontends.dataloader.position import Position, read, write
+from dataloader2._frontends.generators import global_states
 from dataloader2.error import StateError
 
 
@@ -113,3 +115,10 @@ class Accelerate(Framework):
     def loaded(self, position: Position) -> None:
         if (wrapper := self._wrapper()) is not None:
             wrapper.iteration, wrapper.dl_state_dict = position.iteration, write(position)
+
+
+def state_of_wrapper(wrapper: Any) -> dict[str, Any]:
+    """Accelerate took it before it read a batch ahead, but saves it with the global generators of now."""
+    position = read(wrapper.dl_state_dict)
+    position.later = {name: zlib.crc32(state) for name, state in global_states().items()}
+    return {**wrapper.dl_state_dict, **write(position)}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from dataloader2._core.topology import Topology, group_exists
 from dataloader2._core.torch_imports import pin_as_torch
-from dataloader2._frontends.dataloader import datapipes, reading
+from dataloader2._frontends.dataloader import datapipes, reading, traps
 from dataloader2._frontends.dataloader.cursor import END, Snapshot, load_own_state, own_state
 from dataloader2._frontends.dataloader.indices import Indices
 from dataloader2._frontends.dataloader.iterator import EpochIterator
@@ -17,9 +16,10 @@ from dataloader2._frontends.dataloader.position import Place, Position
 
 class InProcessIterator(EpochIterator):
     _indices: Indices | None = None
-    _stream: reading.Stream | None = None
+    _stream: reading.SharedStream | None = None
     _fetch: Callable[[Any], Any]
-    _early: list[Any]  # what a resume has taken of the next step: its indices, or a stream's batch
+    _unfinished = False  # whether a batch is being loaded, or was when an interrupt came
+    _early: list[Any]  # the next batch of a stream, if a resume has taken it
 
     def __next__(self) -> Any:
         if self._prepares:
@@ -29,39 +29,48 @@ class InProcessIterator(EpochIterator):
             raise StopIteration
         return pin_as_torch(batch) if self._pins else batch
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # such as at the interpreter's exit
-            if self._tracker.position is self._position and self._position.under_way:
-                self._record()
-
     def _step(self) -> Any:
-        position = self._position
-        if len(position.openings) == 1:
+        if len(self._position.openings) == 1:
             self._note_opening()
             self._warn_of_same_order()
-        if self._indices is None:
-            position.steps += 1
-            batch = self._early.pop() if self._early else self._fetch(None)
-            position.steps -= batch is END
-            return batch
-        if (indices := self._early.pop() if self._early else self._indices.take()) is END:
+        if self._unfinished:  # as in torch, an iterator that goes on after Ctrl-C has lost that batch
+            self._count()
+        if (indices := None if self._indices is None else self._indices.take()) is END:
             return END
-        position.steps += 1
-        self._delivered = indices
-        return self._fetch(indices)
+        self._unfinished, self._delivered = True, indices
+        try:
+            batch = self._early.pop() if self._early else self._fetch(indices)
+        except Exception:
+            self._count()
+            raise
+        if batch is not END:
+            self._count()
+        self._unfinished = False
+        return batch
+
+    def _count(self) -> None:
+        """Only now, since a signal handler may take the state while the batch is being loaded."""
+        self._position.steps, self._unfinished = self._position.steps + 1, False
+        if self._indices is not None:
+            self._position.checksum = self._indices.checksum
 
     def _open(self, position: Position, from_state: bool) -> None:
         recipe = self._options.recipe
         place, self._early = position.places[0] if position.places else Place(), []
         datapipes.shard(recipe.dataset, Topology.of() if group_exists() else Topology())
         if recipe.iterable:
-            self._stream = reading.Stream(recipe, recipe.collate_fn, self._tracker.has_resumed)
-            self._stream.follows = True  # the loop may draw from its generators at any step
+            self._stream = reading.SharedStream(recipe, recipe.collate_fn, self._tracker.has_resumed)
             self._fetch = self._stream.fetch
         else:
             self._indices = Indices(self._options, position, self._tracker.has_resumed)
-            self._fetch = reading.by_index(recipe, recipe.collate_fn)
+            reader = reading.threaded(recipe, recipe.collate_fn, self._tracker.warnings.warn)
+            self._fetch = (
+                reading.by_index(recipe, recipe.collate_fn)
+                if reader is None
+                else reading.guarded(reader.read)
+            )
         if position.under_way:
+            position.steps = max(position.steps, place.snapshot.batches)  # if it was saved inside a batch
             self._replay(lambda: self._restore(place), self._open_source, lambda: self._catch_up(place))
             return
         if from_state:
@@ -103,18 +112,18 @@ class InProcessIterator(EpochIterator):
         if self._indices is not None:
             self._indices.replay(position)
             if begun and position.sampler.batches == position.steps:
-                self._early.append(self._indices.take())
+                self._indices.cursor.take_early()
         elif self._stream is not None:
             self._stream.replay(place)
-            if begun and place.snapshot.batches == place.batches:
+            if begun and place.snapshot.batches >= place.batches:
                 self._early.append(self._stream.fetch())
 
     def _record(self) -> None:
         position = self._position
         if self._indices is not None:
-            position.checksum, position.sampler = self._indices.progress()
+            position.sampler = self._indices.cursor.snapshot([self._delivered] * self._unfinished)
             position.places = [Place(snapshot=Snapshot(state=own_state(self._options.recipe.dataset)))]
         elif self._stream is not None:
-            position.places = [
-                Place(position.steps, False, self._stream.cursor.snapshot(), digest=self._stream.latest())
-            ]
+            position.places = [self._stream.place(position.steps)]
+            if position.places[0].snapshot.batches > position.steps:
+                self._tracker.warnings.warn(traps.INSIDE_A_BATCH)

@@ -6,22 +6,15 @@ import array
 import contextlib
 import re
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 from dataloader2._frontends import samplers
-from dataloader2._frontends.dataloader.cursor import END, Cursor, Snapshot
+from dataloader2._frontends.dataloader.cursor import END, Cursor
 from dataloader2._frontends.dataloader.options import Options
 from dataloader2._frontends.dataloader.position import Position
 from dataloader2.error import StateError
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-
-
-class Progress(NamedTuple):
-    """What a position holds of the sampler once a certain batch has been delivered."""
-
-    checksum: int
-    snapshot: Snapshot
 
 
 class Indices:
@@ -48,9 +41,6 @@ class Indices:
             batch = batch.copy() if type(batch) is list else batch  # a sampler may fill the same list again
             self.checksum = zlib.crc32(_as_bytes(batch), self.checksum)
         return batch
-
-    def progress(self) -> Progress:
-        return Progress(self.checksum, self.cursor.snapshot())
 
     def replay(self, position: Position) -> None:
         """Take the batches that were delivered, without loading them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,10 +16,10 @@ from dataloader2._core.topology import group_exists
 from dataloader2._core.torch_imports import IterDataPipe
 from dataloader2._frontends import samplers
 from dataloader2._frontends.dataloader import traps
-from dataloader2._frontends.dataloader.generators import StandIn, States, global_states, set_globals
 from dataloader2._frontends.dataloader.options import Options
 from dataloader2._frontends.dataloader.position import Position
 from dataloader2._frontends.dataloader.tracker import Tracker, notice_restored
+from dataloader2._frontends.generators import StandIn, States, global_states, set_globals
 
 
 class EpochIterator(ABC):
@@ -42,6 +43,11 @@ class EpochIterator(ABC):
 
     @abstractmethod
     def __next__(self) -> Any: ...
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # such as at the interpreter's exit
+            if self._tracker.position is self._position and self._position.under_way:
+                self._record()
 
     @property
     def _last_indices(self) -> list[Any] | None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch.utils.data
 
+from dataloader2._frontends import threads
 from dataloader2._frontends.dataloader import position
-from dataloader2._frontends.dataloader.frameworks import Accelerate, Lightning
+from dataloader2._frontends.dataloader.cursor import is_stateful
+from dataloader2._frontends.dataloader.frameworks import Accelerate, Lightning, state_of_wrapper
 from dataloader2._frontends.dataloader.in_process import InProcessIterator
 from dataloader2._frontends.dataloader.iterator import EpochIterator
 from dataloader2._frontends.dataloader.multiprocess import IndexedIterator, StreamIterator
@@ -20,6 +23,16 @@ from dataloader2.error import StateError
 
 T_co = TypeVar("T_co", covariant=True)
 Prepared = TypeVar("Prepared")
+Init = TypeVar("Init", bound=Callable[..., None])
+
+
+def _with_signature_of_torch(init: Init) -> Init:
+    """That of the installed torch and `num_threads`. Frameworks read it to rebuild a loader."""
+    signature = inspect.signature(torch.utils.data.DataLoader.__init__)
+    added = inspect.Parameter("num_threads", inspect.Parameter.KEYWORD_ONLY, default=0, annotation=int)
+    signature = signature.replace(parameters=[*signature.parameters.values(), added])
+    vars(init).update(__signature__=signature, __wrapped__=torch.utils.data.DataLoader.__init__)
+    return init
 
 
 class DataLoader(torch.utils.data.DataLoader[T_co]):
@@ -28,13 +41,22 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     docs/dataloader.md describes it.
     """
 
-    if not TYPE_CHECKING:
-        # The signature is that of the installed torch, which frameworks read to rebuild a loader.
-        @functools.wraps(torch.utils.data.DataLoader.__init__, ("__doc__", "__annotations__"))
-        def __init__(self, *args, **kwargs):
-            super().__init__(*args, **kwargs)
-            if self.num_workers and kwargs.get("prefetch_factor") is None:
-                self.prefetch_factor = DefaultFactor(self.prefetch_factor)
+    num_threads = 0
+
+    @_with_signature_of_torch
+    def __init__(self, *args: Any, num_threads: int = 0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.prefetch_factor is not None and kwargs.get("prefetch_factor") is None:
+            self.prefetch_factor = DefaultFactor(self.prefetch_factor)
+        threads.check(
+            self.dataset, num_threads, iterable=isinstance(self.dataset, torch.utils.data.IterableDataset)
+        )
+        if num_threads and is_stateful(self.dataset):
+            raise ValueError(
+                f"{type(self.dataset).__name__} has a state_dict, so the order of its reads matters. "
+                "Leave out num_threads."
+            )
+        self.num_threads = num_threads
 
     def __iter__(self) -> Any:
         if (loop := calling_fit_loop()) is not None:
@@ -68,7 +90,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self._tracker.load([position.read(state) for state in states], Options(self))
 
     @classmethod
-    def adopt(cls, prepared: Prepared) -> Prepared:
+    def adopt(cls, prepared: Prepared, *, num_threads: int = 0) -> Prepared:
         """Replace torch's DataLoader inside a loader from `accelerator.prepare`, and return that loader."""
         wrapper: Any = prepared
         if type(wrapper).__name__ != "DataLoaderShard":
@@ -78,11 +100,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
                 "Accelerate's DataLoaderConfiguration."
             )
         base = wrapper.base_dataloader
-        loader = cls(base.dataset, num_workers=0)
+        loader = cls(base.dataset, num_threads=num_threads)
         vars(loader).update({name: value for name, value in vars(base).items() if name in vars(loader)})
+        loader.num_threads = num_threads
         loader._tracker.framework = Accelerate(wrapper)
         wrapper.base_dataloader, wrapper.use_stateful_dataloader = loader, True
         wrapper.dl_state_dict = loader.state_dict()
+        wrapper.state_dict = functools.partial(state_of_wrapper, wrapper)
         return prepared
 
     @functools.cached_property

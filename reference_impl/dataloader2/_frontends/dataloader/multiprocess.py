@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import multiprocessing
 from abc import abstractmethod
 from collections import deque
 from typing import Any
@@ -11,10 +12,11 @@ from dataloader2._executors.transport.failure import Failure
 from dataloader2._frontends import samplers
 from dataloader2._frontends.dataloader import traps
 from dataloader2._frontends.dataloader.cursor import END
-from dataloader2._frontends.dataloader.indices import Indices, Progress
+from dataloader2._frontends.dataloader.indices import Indices
 from dataloader2._frontends.dataloader.iterator import EpochIterator
 from dataloader2._frontends.dataloader.options import DefaultFactor
 from dataloader2._frontends.dataloader.position import Place, Position
+from dataloader2._frontends.dataloader.sharing import Tensors
 from dataloader2._frontends.dataloader.worker import Epoch
 from dataloader2._frontends.dataloader.workers import Workers
 
@@ -60,9 +62,11 @@ class _WithWorkers(EpochIterator):
         self._start_epoch()
 
     def _start_workers(self, base_seed: int) -> None:
-        self._workers = Workers(
-            self._options, base_seed, self._is_paced(), self._pins, self._tracker.warnings
-        )
+        options, tensors = self._options, None
+        if (options.context or multiprocessing).get_start_method() != "fork":
+            tensors = Tensors(options.recipe, options.init_fn)
+        paced = self._is_paced() or (tensors is not None and tensors.shared)
+        self._workers = Workers(options, base_seed, paced, self._pins, tensors, self._tracker.warnings)
         self._has_workers = True
 
     def _begin_workers(self, under_way: bool) -> None:
@@ -89,6 +93,7 @@ class _WithWorkers(EpochIterator):
                 self._position.places = []
                 self._shutdown_workers()
             self._workers.give_warnings()
+            self._workers.warn_of_stale_tensors()
         return StopIteration()
 
     def _shutdown_workers(self) -> None:
@@ -156,7 +161,7 @@ class IndexedIterator(_WithWorkers):
 
     _indices: Indices
     _tasks: deque[Any]  # the indices of the batches from `steps` on that have been taken from the sampler
-    _progress: deque[Progress]  # for as many of those as change it
+    _checksums: deque[int]  # after as many of those as change it
     _owed: list[deque[int]]  # with a free order, the numbers of each worker's batches
     _refill_at: int
     _restored: Indices | None = None
@@ -182,8 +187,8 @@ class IndexedIterator(_WithWorkers):
     def _advance(self) -> Any:
         position = self._position
         position.steps += 1
-        if self._progress:
-            position.checksum, position.sampler = self._progress.popleft()
+        if self._checksums:
+            position.checksum = self._checksums.popleft()
         return self._tasks.popleft()
 
     def _next_ready(self) -> Any:
@@ -198,6 +203,10 @@ class IndexedIterator(_WithWorkers):
         if type(item) is Failure:
             raise item.exception()
         return item
+
+    def _record(self) -> None:
+        """The sampler is asked for its state only now, with the batches by which it is ahead."""
+        self._position.sampler = self._indices.cursor.snapshot(self._tasks)
 
     def _is_paced(self) -> bool:
         return not samplers.fixed_indices(self._options.sampler) or super()._is_paced()
@@ -220,6 +229,7 @@ class IndexedIterator(_WithWorkers):
     def _resume(self) -> None:
         def catch_up() -> None:
             self._indices.replay(self._position)
+            self._indices.cursor.take_early()  # a sampler may shuffle when it is first asked
             self._prime()
 
         self._replay(self._restore_sampler, self._open_sampler, catch_up)
@@ -233,8 +243,7 @@ class IndexedIterator(_WithWorkers):
 
     def _prime(self) -> None:
         position = self._position
-        position.checksum, position.sampler = self._indices.progress()
-        self._tasks, self._progress = deque(), deque()
+        position.checksum, self._tasks, self._checksums = self._indices.checksum, deque(), deque()
         self._owed = [deque() for _ in range(position.workers)]
         if position.beyond is None:
             self._refill(position.steps)
@@ -246,7 +255,7 @@ class IndexedIterator(_WithWorkers):
         if (batch := indices.take()) is not END:
             self._tasks.append(batch)
             if indices.checks_all or indices.cursor.count == 1:
-                self._progress.append(indices.progress())
+                self._checksums.append(indices.checksum)
         return batch
 
     def _refill(self, steps: int) -> None:

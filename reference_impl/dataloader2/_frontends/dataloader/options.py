@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +10,11 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler, IterableDataset
 
+from dataloader2._core import rng
 from dataloader2._core.topology import Topology, group_exists
 from dataloader2._frontends import samplers
 from dataloader2._frontends.dataloader.cursor import is_stateful
-from dataloader2._frontends.dataloader.generators import States, set_state, state_of
+from dataloader2._frontends.generators import States, set_state, state_of
 
 
 class DefaultFactor(int):
@@ -30,6 +30,7 @@ class Recipe:
     batched: bool
     batch_size: int | None
     drop_last: bool
+    threads: int
 
     @property
     def iterable(self) -> bool:
@@ -41,7 +42,14 @@ class Options:
 
     def __init__(self, loader: Any) -> None:
         batched = loader.batch_sampler is not None
-        self.recipe = Recipe(loader.dataset, loader.collate_fn, batched, loader.batch_size, loader.drop_last)
+        self.recipe = Recipe(
+            loader.dataset,
+            loader.collate_fn,
+            batched,
+            loader.batch_size,
+            loader.drop_last,
+            loader.num_threads or 0,
+        )
         self.index_sampler = loader.batch_sampler if batched else loader.sampler
         self.sampler, self.batching = samplers.unbatched(self.index_sampler, batched)
         self.generator = loader.generator
@@ -123,12 +131,13 @@ class Options:
             for path, sampler in self._samplers
             for name, generator in samplers.own_generators(sampler).items()
         }
-        return found | samplers.own_generators(self)
+        own = self.generator is not None and not rng.is_global(self.generator)
+        return found | {"generator": self.generator} if own else found
 
     def _counters(self) -> dict[str, tuple[Any, str]]:
         return {
             f"{path}.{name}": (sampler, name)
             for path, sampler in self._samplers
             for name in ("epoch", "_epoch")
-            if type(inspect.getattr_static(sampler, name, None)) is int
+            if type(getattr(sampler, "__dict__", {}).get(name, getattr(type(sampler), name, None))) is int
         }

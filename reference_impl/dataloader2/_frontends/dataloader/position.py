@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import copy
+import functools
 import json
 import pickle
 import zlib
@@ -13,7 +14,7 @@ from typing import Any
 
 from dataloader2._executors.transport.failure import Failure
 from dataloader2._frontends.dataloader.cursor import Snapshot, pickled
-from dataloader2._frontends.dataloader.generators import States
+from dataloader2._frontends.generators import States
 from dataloader2._frontends.samplers import Segment
 from dataloader2._state.digest import Digest
 from dataloader2.error import StateError
@@ -21,6 +22,7 @@ from dataloader2.error import StateError
 VERSION = 1
 
 _MAX_LENGTH = 64 << 20
+_GAP = "\0"  # stands for the state of a generator while the rest is encoded
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Place:
     opening: States = field(default_factory=dict)  # a worker's global generators when its pass began
     generators: States = field(default_factory=dict)  # those that differ from their seeded state
     digest: tuple[int, Digest] | None = None  # of a stream's samples up to that batch
+    # Without workers: by the number of a late batch, the generators that it took over from the training loop.
+    shared: tuple[tuple[int, States], ...] = ()
 
 
 @dataclass
@@ -57,25 +61,48 @@ class Position:
     sampler: Snapshot = field(default_factory=Snapshot)
     places: list[Place] = field(default_factory=list)
     iteration: int = 0  # Accelerate's count of epochs
+    later: dict[str, int] = field(default_factory=dict)  # checksums of the global generators that it saves
 
     @property
     def opening(self) -> States:
         return {name: state for states in self.openings for name, state in states.items()}
 
     def copy(self) -> Position:
-        twin = copy.copy(self)
+        twin = Position(**vars(self))
         twin.openings, twin.beyond = list(self.openings), copy.copy(self.beyond)
-        twin.places = [copy.copy(place) for place in self.places]
+        twin.places = [Place(**vars(place)) for place in self.places]
         return twin
 
 
 def write(position: Position) -> dict[str, Any]:
     """One key with a tuple, since torch.distributed.checkpoint may take each key from another rank."""
-    fields = {"version": VERSION, **vars(position), "sampler": _counts(position.sampler)}
+    steadiest = dict.fromkeys(("openings", "generators", "places"))
+    fields = {"version": VERSION, **steadiest, **vars(position), "sampler": _counts(position.sampler)}
     fields["places"] = [vars(place) | {"snapshot": _counts(place.snapshot)} for place in position.places]
-    text = json.dumps(fields, separators=(",", ":"), default=lambda state: base64.b64encode(state).decode())
     snapshots = [position.sampler, *(place.snapshot for place in position.places)]
-    return {"position": (text, zlib.crc32(text.encode()), *map(_opened, snapshots))}
+    return {"position": (*_json(fields), *map(_opened, snapshots))}
+
+
+def _json(fields: dict[str, Any]) -> tuple[str, int]:
+    """The text and its checksum. Most of it is generators that have not moved since the last step."""
+    states: list[bytes] = []
+
+    def gap(state: bytes) -> str:
+        states.append(state)
+        return _GAP
+
+    *leading, last = json.dumps(fields, separators=(",", ":"), default=gap).split(json.dumps(_GAP))
+    parts, checksum = [], 0
+    for text, state in zip(leading, states, strict=True):
+        part, checksum = _with_state(text, state, checksum)
+        parts.append(part)
+    return "".join([*parts, last]), zlib.crc32(last.encode(), checksum)
+
+
+@functools.lru_cache(maxsize=128)
+def _with_state(text: str, state: bytes, checksum: int) -> tuple[str, int]:
+    part = b'%b"%b"' % (text.encode(), base64.b64encode(state))
+    return part.decode(), zlib.crc32(part, checksum)
 
 
 def read(state: Any) -> Position:
@@ -114,6 +141,7 @@ def _place(fields: dict[str, Any], own: Any) -> Place:
     place = Place(**fields)
     place.snapshot = _snapshot(fields["snapshot"], own)
     place.opening, place.generators = _states(place.opening), _states(place.generators)
+    place.shared = tuple((int(batch), _states(states)) for batch, states in place.shared)
     place.digest = place.digest and (place.digest[0], Digest.from_json(place.digest[1]))
     return place
 

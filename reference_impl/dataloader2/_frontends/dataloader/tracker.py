@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,9 +16,9 @@ from dataloader2._frontends import samplers
 from dataloader2._frontends.dataloader import fitting, traps
 from dataloader2._frontends.dataloader.cursor import Snapshot, own_state
 from dataloader2._frontends.dataloader.frameworks import Framework
-from dataloader2._frontends.dataloader.generators import GLOBALS, StandIn, States, global_states
 from dataloader2._frontends.dataloader.options import Options
 from dataloader2._frontends.dataloader.position import Place, Position
+from dataloader2._frontends.generators import GLOBALS, StandIn, States, global_states
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ class Tracker:
         self.group: Any = None  # on which the ranks share a DataPipe's seed
         self._stand_in = StandIn({})
         self._restored: set[str] = set()
+        self._restored_late: set[str] = set()  # to where they stood once the next batch had been read
         self._at_load: tuple[States, int] = {}, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,6 +44,8 @@ class Tracker:
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         """With the global generators of the saved run, for as long as this process has not restored them."""
+        if self._restored_late:
+            self._catch_up()
         if self._stand_in.states and threading.current_thread() is threading.main_thread():
             return self._stand_in.run(function, *args)
         return function(*args)
@@ -50,6 +54,8 @@ class Tracker:
         """Of every generator that the loader may use in this process."""
         fixed = options.workers and (options.recipe.iterable or samplers.fixed_indices(options.sampler))
         names = ["torch"] if fixed else list(GLOBALS)
+        if self._restored_late:
+            self._catch_up()
         ours = {} if self._stand_in.running else self._stand_in.states
         return global_states(names) | {n: ours[n] for n in names if n in ours} | options.states()
 
@@ -59,19 +65,17 @@ class Tracker:
         if (record := self.record()) is not None:
             record()
         position = new_position(options) if self.position is None else self.position.copy()
-        position.setup, position.generators = options.setup(), self.states(options)
+        position.setup, position.generators, position.later = options.setup(), self.states(options), {}
         if not position.under_way:  # the program may have set the sampler or the dataset since
             position.sampler = Snapshot(state=None if options.recipe.iterable else own_state(options.sampler))
             if not options.workers:
                 position.places = [Place(snapshot=Snapshot(state=own_state(options.recipe.dataset)))]
-        if position.steps:
-            _leave_out_unused(position)
         return position
 
     def load(self, saved: Sequence[Position], options: Options) -> None:
         position = self.loaded = fitting.fit(saved, options)
         self._at_load = global_states(), torch.initial_seed()
-        self._restored = set()
+        self._restored, self._restored_late = set(), set()
         _waiting.add(self)
         self.notice_restored()
         epochs = _epochs(position)
@@ -87,14 +91,19 @@ class Tracker:
         if self.loaded is None:
             _waiting.discard(self)
         else:
-            saved = self.loaded.generators
-            self._restored |= {name for name, state in global_states().items() if saved.get(name) == state}
+            saved, later, real = self.loaded.generators, self.loaded.later, global_states()
+            self._restored |= {name for name, state in real.items() if saved.get(name) == state}
+            self._restored_late |= {
+                name for name, state in real.items() if later.get(name) == zlib.crc32(state)
+            }
 
     def begin(self, options: Options) -> Position:
         """Where a new pass starts. If that position is `under_way`, the pass is the rest of an epoch."""
         if self.loaded is None:
             self._warn_of_peek(options)
+            self._stand_in.leave(self._restored_late)
             self._stand_in.give_way()
+            self._restored_late = set()
             self.resumed = False
             return new_position(options)
         position, self.has_resumed = fitting.fit([self.loaded], options), True
@@ -117,8 +126,17 @@ class Tracker:
         if not position.under_way:  # the program may have seeded a generator for the new epoch
             seeded = {name for name in at_load if at_load[name] != real[name]}
             seeded -= {"torch"} if torch.initial_seed() == seed_at_load else set()
-            states = {name: state for name, state in states.items() if name not in seeded}
+            states = {
+                name: state for name, state in states.items() if name not in seeded | self._restored_late
+            }
         self._stand_in = StandIn(states)
+
+    def _catch_up(self) -> None:
+        """After the batch that the saved run had read ahead, the program's generators are the right ones."""
+        position = self.position
+        if self.loaded is None and position is not None and position.steps > self.steps_at_resume:
+            self._stand_in.leave(self._restored_late)
+            self._restored_late = set()
 
     def _warn_of_peek(self, options: Options) -> None:
         position = self.position
@@ -170,13 +188,3 @@ def new_position(options: Options) -> Position:
 def _epochs(position: Position) -> dict[str, int]:
     states = position.opening if position.under_way else position.generators
     return {path: number for path, number in states.items() if type(number) is int}
-
-
-def _leave_out_unused(position: Position) -> None:
-    """A generator that has not moved in this epoch decides nothing, unless it gives the next one's seed."""
-    first = position.openings[0] if position.openings else {}
-    unused = {name for name in ("random", "numpy") if first.get(name) == position.generators.get(name)}
-    position.generators, *position.openings = (
-        {name: state for name, state in states.items() if name not in unused}
-        for states in (position.generators, *position.openings)
-    )

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
-from dataloader2._core import rng
-from dataloader2._core.graph import GENERATORS
 from dataloader2._core.objects import reachable
 from dataloader2._core.torch_imports import IterDataPipe, worker_module
+from dataloader2._frontends.generators import held_generators
 from dataloader2._runtime.monitor import Claim
 from dataloader2._state.digest import Digest
 
@@ -25,6 +24,14 @@ SAME_ORDER = (
 STALE_WORKERS = (
     "The dataset has changed since the persistent workers started, and they go on with their old copies. "
     "Pass persistent_workers=False, or keep what changes in a tensor after share_memory_()."
+)
+STALE_TENSOR = (
+    "A tensor of the dataset has changed in place, but the spawned workers have copies of it, since the "
+    "dataset's tensors could not all be moved into shared memory. Call share_memory_() on that tensor."
+)
+INSIDE_A_BATCH = (
+    "The state was taken while a batch was being read from a dataset with a state_dict, so a resume skips "
+    "the samples of that batch. Take it between two steps, or give the loader a worker."
 )
 LATE_BATCH_SIZE = (
     "The BatchSampler's batch_size changed inside an epoch, after the loader had read further ahead than "
@@ -58,12 +65,7 @@ def shuffles_by_epoch(sampler: Any) -> bool:
 
 def lost_generator(dataset: Any) -> str | None:
     """The warning for a resume of a dataset that holds a generator and has no state."""
-    held = (
-        path
-        for path, value in reachable(dataset)
-        if isinstance(value, GENERATORS) and not rng.is_global(value)
-    )
-    return next(map(OWN_GENERATOR.format, held), None)
+    return next(map(OWN_GENERATOR.format, held_generators(dataset)), None)
 
 
 def shares_memory(*roots: Any) -> bool:

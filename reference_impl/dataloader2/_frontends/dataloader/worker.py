@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import pickle
 import random
+import socket
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,10 @@ from dataloader2._frontends.dataloader.cursor import (
     load_own_state,
     own_state,
 )
-from dataloader2._frontends.dataloader.generators import Follower, set_globals
 from dataloader2._frontends.dataloader.options import Recipe
 from dataloader2._frontends.dataloader.position import Place
+from dataloader2._frontends.generators import Follower, set_globals
+from dataloader2._frontends.threads import ThreadedReader
 from dataloader2._runtime.monitor import Claim, Monitor
 
 # A stream's state_dict that takes longer is called after only some batches, for a tenth of the time.
@@ -69,13 +71,13 @@ def serve(job: Job, channel: Channel, messages: list[Message], memory: Connectio
     try:
         worker.run(messages)
     finally:
-        worker._items = None  # which runs the `finally` of a dataset's generator
+        worker.close()
 
 
 class _Worker(Pusher):
     def __init__(self, job: Job, channel: Channel, blocks: Blocks) -> None:
         super().__init__(channel, blocks, job.topology.worker, None, writable=True)
-        self._job = job
+        self._job, self._socket = job, channel.socket
         self._tasks: deque[Any] = deque()
         self._needs_tasks = job.prefetch_factor is not None or not job.recipe.iterable
         self._report = partial(self._outbox.send, Kind.REPORT)
@@ -83,6 +85,8 @@ class _Worker(Pusher):
         self._place = Place()
         self._started = self._has_resumed = False
         self._start_error: Exception | None = None
+        self._reader: ThreadedReader | None = None
+        self._bell: Any = socket.socketpair() if job.recipe.threads else ()  # a thread rings when it has read
         to_send = collate_into(blocks, promotes=False)
         self._collate = to_send if job.recipe.collate_fn is default_collate else job.recipe.collate_fn
 
@@ -95,6 +99,11 @@ class _Worker(Pusher):
         worker_module._worker_info = traps.WorkerInfo(
             id=number, num_workers=job.topology.workers, seed=seed, dataset=job.recipe.dataset
         )
+
+    def close(self) -> None:
+        self._items = None  # which runs the `finally` of a dataset's generator
+        if self._reader is not None:
+            self._reader.close(wait=True)
 
     def _handle(self, kind: int, serial: int, *fields: Any) -> None:
         if kind == Kind.TASKS:
@@ -111,8 +120,22 @@ class _Worker(Pusher):
 
     def _room(self) -> int:
         if (factor := self._job.prefetch_factor) is not None:
-            return min(len(self._tasks), max(1, factor // 4))
-        return min(len(self._tasks), super()._room()) if self._needs_tasks else super()._room()
+            room = min(len(self._tasks), max(1, factor // 4))
+        else:
+            room = min(len(self._tasks), super()._room()) if self._needs_tasks else super()._room()
+        return int(self._read_ahead(self._reader)) if room and self._reader is not None else room
+
+    def _read_ahead(self, reader: ThreadedReader) -> bool:
+        """Wait for the next batch. False if a message comes first, which may bring the threads more work."""
+        while len(reader) < len(self._tasks) and reader.wants_more:
+            reader.add(self._tasks[len(reader)])
+        ringing, hearing = self._bell
+        while (read := reader.unfinished()) is not None:
+            read.add_done_callback(lambda _: ringing.send(b"."))
+            if hearing not in wait([hearing, self._socket]):
+                return False
+            hearing.recv(4096)
+        return True
 
     def _open(self, epoch: Epoch) -> Iterator[Any]:
         job, dataset = self._job, self._job.recipe.dataset
@@ -141,15 +164,24 @@ class _Worker(Pusher):
             set_globals(place.generators)
             load_own_state(place.snapshot.state, "source", dataset)
             if not is_stateful(dataset) and (warning := traps.lost_generator(dataset)):
-                for _ in range(2):  # a claim is a warning once it has been made twice
-                    self._report(Claim(warning, warning))
+                self._warn(warning)
         self._place = Place(snapshot=Snapshot(state=own_state(dataset)))
 
         def changes() -> dict[str, Any]:
             return {"snapshot": Snapshot(state=own_state(dataset))}
 
-        fetch = reading.by_index(self._job.recipe, self._collate)
+        if self._reader is not None:
+            self._reader.close(wait=True)
+        reader = self._reader = reading.threaded(self._job.recipe, self._collate, self._warn)
+        if reader is None:
+            fetch = reading.by_index(self._job.recipe, self._collate)
+        else:
+            fetch = reading.guarded(lambda indices: reader.take() if len(reader) else reader.read(indices))
         return self._batches(fetch, changes if is_stateful(dataset) else None)
+
+    def _warn(self, warning: str) -> None:
+        for _ in range(2):  # a claim is a warning once it has been made twice
+            self._report(Claim(warning, warning))
 
     def _open_stream(self, epoch: Epoch) -> Iterator[Any]:
         place = epoch.place or Place()

@@ -21,6 +21,7 @@ from dataloader2._frontends.dataloader import traps, worker
 from dataloader2._frontends.dataloader.cursor import Signal
 from dataloader2._frontends.dataloader.options import Options
 from dataloader2._frontends.dataloader.position import Place
+from dataloader2._frontends.dataloader.sharing import Tensors
 from dataloader2._frontends.dataloader.worker import Update
 
 # As in torch. A sample that is cut short may leave half a cache file.
@@ -31,12 +32,18 @@ class Workers:
     """With `paced`, each batch waits for a task, as in torch. Otherwise workers fill their window."""
 
     def __init__(
-        self, options: Options, base_seed: int, paced: bool, pins: bool, warnings: traps.Once
+        self,
+        options: Options,
+        base_seed: int,
+        paced: bool,
+        pins: bool,
+        tensors: Tensors | None,
+        warnings: traps.Once,
     ) -> None:
         self.base_seed, self.paced = base_seed, paced
         self.places: list[Place] = []
         self.failure: str | None = None  # why they cannot go on
-        self._timeout, self._warnings = options.timeout, warnings
+        self._timeout, self._tensors, self._warnings = options.timeout, tensors, warnings
         self._claims: list[Any] = []
         self._claimed: set[str] = set()
         self._pool = pool = Pool(options.timeout, self._claims.append, _GRACE_SECONDS)
@@ -72,6 +79,11 @@ class Workers:
                     vars(places[number]).update(self._pop(number).changes)
             if self._dataset != snapshot(dataset):
                 self._warnings.warn(traps.STALE_WORKERS)
+            self.warn_of_stale_tensors()
+
+    def warn_of_stale_tensors(self) -> None:
+        if self._tensors is not None and self._tensors.copy_is_stale:
+            self._warnings.warn(traps.STALE_TENSOR)
 
     def give(self, number: int, tasks: list[Any]) -> None:
         queue = self._queues[number]

@@ -9,11 +9,10 @@ from multiprocessing.context import BaseContext
 from typing import Any, Literal, get_args
 
 import torch
-from torch.utils.data import IterableDataset, default_collate, default_convert
+from torch.utils.data import Dataset, IterableDataset, default_collate, default_convert
 
 from dataloader2._core.graph import GENERATORS
 from dataloader2._core.pinning import why_not_pinned
-from dataloader2._core.topology import group_exists
 from dataloader2._core.torch_imports import (
     Batcher,
     Collator,
@@ -23,11 +22,13 @@ from dataloader2._core.torch_imports import (
     Shuffler,
     pin_as_torch,
 )
+from dataloader2._frontends import threads
 from dataloader2._frontends.dataset.handle import DatasetHandle
 from dataloader2._frontends.dataset.indices import Indices, RankBatcher
 from dataloader2._frontends.dataset.sampled import Sampled
 from dataloader2._frontends.dataset.service import AutoDistributedService
 from dataloader2._frontends.dataset.stream import DividedStream, Stream
+from dataloader2._frontends.dataset.threaded import ThreadedLookup
 from dataloader2._loader.loader import DataLoader2
 from dataloader2.datapipes.iter import PinMemory
 from dataloader2.datapipes.iter.util.distributed import Uneven
@@ -65,6 +66,7 @@ def from_dataset(
     for_lightning: bool = False,
     process_group: Any = None,
     reading_service: MultiProcessingReadingService | RayReadingService | None = None,
+    num_threads: int = 0,
 ) -> DataLoader2[Any]:
     """A loader over a Dataset or an IterableDataset that shards itself, seeds itself and resumes.
 
@@ -77,6 +79,7 @@ def from_dataset(
     if reading_service is not None:
         _check_service(reading_service, num_workers, multiprocessing_context, timeout)
         num_workers = reading_service.num_workers
+    threads.check(dataset, num_threads, iterable=_is_stream(dataset))
     handle = DatasetHandle(dataset, worker_init_fn if num_workers else None)
     pipe: Any
     if _is_stream(dataset):
@@ -87,14 +90,22 @@ def from_dataset(
         if batch_size is not None:  # a plain list, as torch gives to a collate_fn
             pipe = Batcher(pipe, batch_size, drop_last, wrapper_class=list)  # type: ignore[arg-type]
     else:
-        whole = distributed is not False and group_exists()
+        whole = distributed is not False
         pipe = Indices(handle, bool(shuffle)) if order is None else Sampled(handle, order, whole)
+        # Another sampler may draw as it goes, from generators that a running read could reach.
+        ahead = num_workers > 0 and (order is None or pipe.of_torch)
         if batch_size is not None and batch_sampler is None:
             pipe = RankBatcher(pipe, batch_size, drop_last)
-        pipe = Mapper(ShardingFilter(pipe), handle.sample if batch_size is None else handle.samples)
+        pipe, batched = ShardingFilter(pipe), batch_size is not None
+        if num_threads:
+            pipe = ThreadedLookup(
+                pipe, handle, num_threads, batched=batched, collate_fn=collate_fn, ahead=ahead
+            )
+        else:
+            pipe = Mapper(pipe, handle.samples if batched else handle.sample)
     if collate_fn is None and batch_size is not None:
         pipe = Collator(pipe, default_collate)
-    else:
+    elif collate_fn is None or not num_threads:
         pipe = Mapper(pipe, partial(_collate, collate_fn or default_convert))
     if pin_memory and (reason := why_not_pinned()):
         warnings.warn(f"pin_memory is set, but nothing is pinned, since {reason}.", stacklevel=2)
@@ -125,7 +136,17 @@ def _collate(collate_fn: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def _is_stream(dataset: Any) -> bool:
-    return isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
+    # torch's Dataset has a `__getitem__` that only raises.
+    by_index = getattr(type(dataset), "__getitem__", Dataset.__getitem__) is not Dataset.__getitem__
+    return isinstance(dataset, IterableDataset) or not by_index
+
+
+def _is_one_pass(value: Any) -> bool:
+    """Whether it is an iterator whose `__iter__` does nothing but return it."""
+    if not isinstance(value, Iterator):
+        return False
+    code = getattr(type(value).__iter__, "__code__", None)
+    return code is None or code.co_code == Iterator.__iter__.__code__.co_code
 
 
 def _warn_of_kept_generators(dataset: Any) -> None:
@@ -160,7 +181,7 @@ def _check_samplers(
             continue
         if _is_stream(dataset):
             raise ValueError(f"A {name} gives indices, but {type(dataset).__name__} is not read by index.")
-        if isinstance(value, Iterator):
+        if _is_one_pass(value):
             raise TypeError(f"This {name} can be read only once. Pass one whose __iter__ starts anew.")
         if shuffle:
             raise ValueError(f"The {name} decides the order, so leave out shuffle.")
@@ -174,12 +195,15 @@ def _check(
     name = type(dataset).__name__
     if isinstance(dataset, IterDataPipe):
         raise TypeError(f"{name} is a DataPipe, which may shard itself already. Give it to DataLoader2.")
-    if isinstance(dataset, Iterator) and not isinstance(dataset, IterableDataset):
+    if _is_stream(dataset) and _is_one_pass(dataset) and not isinstance(dataset, IterableDataset):
         raise TypeError(f"A {name} can be read only once. Pass a dataset whose __iter__ starts anew.")
-    if not (
-        isinstance(dataset, Iterable) if _is_stream(dataset) else hasattr(dataset, "__len__") or not sized
-    ):
+    if _is_stream(dataset) and not isinstance(dataset, Iterable):
         raise TypeError(f"A dataset needs __getitem__ and __len__, or __iter__, but {name} has not.")
+    if sized and not (_is_stream(dataset) or hasattr(dataset, "__len__")):
+        raise TypeError(
+            f"{name} has a __getitem__, so it is read by index, but it has no __len__. Give it one, or pass "
+            "a sampler. To have it read by __iter__, derive it from IterableDataset."
+        )
     if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
         raise ValueError(f"batch_size must be None or a positive whole number, but got {batch_size!r}.")
     if batch_size is None and drop_last:

@@ -47,7 +47,8 @@ class Sampled(Unhooked, IterDataPipe[Any]):
     def __init__(self, handle: DatasetHandle, sampler: Any, whole: bool) -> None:
         self.sampler_name = type(sampler).__name__
         self.dataset_size = len(handle.dataset) if hasattr(handle.dataset, "__len__") else None
-        self._host, self._holder = handle, DatasetHandle(sampler, None)
+        # An error about the order names what `_host` holds.
+        self._data, self._host = handle, DatasetHandle(sampler, None)
         self._whole = whole
         self._seed = 0
 
@@ -56,12 +57,12 @@ class Sampled(Unhooked, IterDataPipe[Any]):
         return self
 
     def _set_epoch(self, epoch: int) -> None:
-        self._host.set_epoch(epoch)
-        for _, sampler in samplers.nested(self._holder.dataset):
+        self._data.set_epoch(epoch)
+        for _, sampler in samplers.nested(self._host.dataset):
             DatasetHandle(sampler, None).set_epoch(epoch)
 
     def _set_rank(self, rank: int, world_size: int, filtered: bool) -> None:
-        for _, sampler in samplers.nested(self._holder.dataset) if world_size > 1 else ():
+        for _, sampler in samplers.nested(self._host.dataset) if world_size > 1 else ():
             ranks = sampler.num_replicas if isinstance(sampler, DistributedSampler) else 1
             if ranks > 1 and not (self._whole and ranks == world_size and samplers.is_distributed(sampler)):
                 raise ValueError(
@@ -73,13 +74,26 @@ class Sampled(Unhooked, IterDataPipe[Any]):
     @property
     def exact_length(self) -> bool:
         """The length of a sampler that is not torch's own is often an estimate."""
-        return all(type(each) in _COUNTED for _, each in samplers.nested(self._holder.dataset))
+        return self.of_torch
+
+    @property
+    def of_torch(self) -> bool:
+        return all(type(each) in _COUNTED for _, each in samplers.nested(self._host.dataset))
+
+    def check_without_ranks(self) -> None:
+        for _, sampler in samplers.nested(self._host.dataset) if self._whole else ():
+            if isinstance(sampler, DistributedSampler) and sampler.num_replicas > 1:
+                raise ValueError(
+                    f"{type(sampler).__name__} divides the data over {sampler.num_replicas} ranks, but there "
+                    "is no process group. Call init_process_group before the first epoch, or pass "
+                    "distributed=False to read only what the sampler gives."
+                )
 
     def __len__(self) -> int:
-        return len(self._seeded(self._holder.dataset, []))
+        return len(self._seeded(self._host.dataset, []))
 
     def _open(self) -> Iterator[Any]:
-        self._host.enter()
+        self._data.enter()
         private = rng.PrivateRNG()
         private.run(rng.seed_globals, self._seed)
         yield from private.in_runs(partial(rng.take_briefly, private.run(self._indices)))
@@ -87,7 +101,7 @@ class Sampled(Unhooked, IterDataPipe[Any]):
     def _indices(self) -> Iterator[Any]:
         copies: list[tuple[Any, Any, set[str]]] = []
         try:
-            for each in self._seeded(self._holder.dataset, copies):
+            for each in self._seeded(self._host.dataset, copies):
                 yield each.copy() if type(each) is list else each  # a sampler may fill the same list again
         finally:  # what a sampler notes in itself, such as a count of epochs, must outlast its copy
             for original, twin, replaced in copies:

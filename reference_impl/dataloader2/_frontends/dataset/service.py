@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from dataloader2._core.graph import walk
 from dataloader2._core.topology import group_exists
 from dataloader2._core.torch_imports import DataPipe
+from dataloader2._frontends.dataset.sampled import Sampled
 from dataloader2._plan.settings import Settings
 from dataloader2.datapipes.iter.util.distributed import Uneven
 from dataloader2.random import SeedGenerator
@@ -43,6 +45,9 @@ class AutoDistributedService(DistributedReadingService):
             settings.uneven = "keep"  # or the loader would warn of ranks that it was told to ignore
 
     def initialize(self, datapipe: DataPipe) -> DataPipe:
+        for pipe in () if self._has_ranks() else walk(datapipe):
+            if isinstance(pipe, Sampled):
+                pipe.check_without_ranks()
         self._distributed = self._has_ranks()
         return (DistributedReadingService if self._distributed else BuiltInService).initialize(self, datapipe)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
@@ -11,6 +10,7 @@ from typing import Any, Self
 from dataloader2._core import rng
 from dataloader2._core.torch_imports import IterDataPipe, worker_module
 from dataloader2._frontends.dataset.handle import DatasetHandle
+from dataloader2._frontends.samplers import next_items
 from dataloader2.datapipes._base import Unhooked
 
 _TO_SEED_OF_TORCH = 2**63 - 1
@@ -53,7 +53,7 @@ class Stream(Unhooked, IterDataPipe[Any]):
 
     def _take(self, items: Iterator[Any], taken: list[Any]) -> bool:
         with self._worker_context():
-            taken.extend(itertools.islice(items, self._at_once))
+            taken.extend(next_items(items, self._at_once))
         return len(taken) == self._at_once
 
     def _worker_context(self) -> contextlib.AbstractContextManager[None]:

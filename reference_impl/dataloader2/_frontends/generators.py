@@ -15,6 +15,8 @@ import numpy as np
 import torch
 
 from dataloader2._core import rng
+from dataloader2._core.graph import GENERATORS
+from dataloader2._core.objects import reachable
 
 T = TypeVar("T")
 States = dict[str, Any]  # bytes by a generator's name, and a number for a sampler's epoch
@@ -27,7 +29,33 @@ _TWISTER_BYTES = 625 * 4  # a Mersenne Twister's words, and its place among them
 _SPARE = struct.Struct("<?d")  # the unused one of a pair of normal variates
 
 
+def _python_memory() -> Any:
+    """The place and the words of `random`, if they lie as expected. `getstate` makes 625 objects of them."""
+    header = object.__basicsize__
+    if _random.Random.__basicsize__ < header + _TWISTER_BYTES:
+        return None
+    memory = (ctypes.c_char * _TWISTER_BYTES).from_address(id(_PYTHON) + header)
+    *words, place = _PYTHON.getstate()[1]
+    return memory if memory.raw == array.array("I", [place, *words]).tobytes() else None
+
+
+_PYTHON_MEMORY = _python_memory()
+
+
+def held_generators(root: Any) -> dict[str, Any]:
+    """Those among its attributes that have a state and are not global, by their paths."""
+    return {
+        path: value
+        for path, value in reachable(root)
+        if isinstance(value, GENERATORS)
+        and not (rng.is_global(value) or isinstance(value, random.SystemRandom))
+    }
+
+
 def state_of(generator: Any) -> bytes:
+    if generator is _PYTHON and _PYTHON_MEMORY is not None:
+        raw, spare = _PYTHON_MEMORY.raw, generator.gauss_next
+        return b"".join((b"T", raw[4:], raw[:4], _SPARE.pack(spare is not None, spare or 0.0)))
     if isinstance(generator, torch.Generator):
         return generator.get_state().numpy().tobytes()
     if isinstance(generator, random.Random):
@@ -35,7 +63,7 @@ def state_of(generator: Any) -> bytes:
         return b"T" + array.array("I", words).tobytes() + _SPARE.pack(spare is not None, spare or 0.0)
     if generator is _NUMPY and (memory := _numpy_memory()) is not None:
         pair = rng.spare_normal()
-        return b"T" + bytes(memory) + _SPARE.pack(pair["has_gauss"], pair["gauss"])
+        return b"".join((b"T", memory.raw, _SPARE.pack(pair["has_gauss"], pair["gauss"])))
     legacy = isinstance(generator, np.random.RandomState)
     state = generator.get_state(legacy=False) if legacy else generator.bit_generator.state
     return json.dumps(state, default=lambda value: value.tolist()).encode()
@@ -45,16 +73,25 @@ def set_state(generator: Any, state: bytes) -> None:
     if isinstance(generator, torch.Generator):
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif state.startswith(b"T"):
-        words = array.array("I", state[1 : 1 + _TWISTER_BYTES]).tolist()
-        has_spare, spare = _SPARE.unpack_from(state, 1 + _TWISTER_BYTES)
-        if isinstance(generator, random.Random):
-            generator.setstate((3, tuple(words), spare if has_spare else None))
-        else:
-            generator.set_state(("MT19937", words[:-1], words[-1], has_spare, spare))
+        _set_twister(generator, state[1 : 1 + _TWISTER_BYTES], *_SPARE.unpack_from(state, 1 + _TWISTER_BYTES))
     elif isinstance(generator, np.random.RandomState):
         generator.set_state(json.loads(state))
     else:
         generator.bit_generator.state = json.loads(state)
+
+
+def _set_twister(generator: Any, raw: bytes, has_spare: bool, spare: float) -> None:
+    words = array.array("I", raw)
+    if words[-1] >= len(words):
+        raise ValueError(f"A Mersenne Twister has no place {words[-1]}.")
+    if generator is _PYTHON and _PYTHON_MEMORY is not None:
+        _PYTHON_MEMORY.raw, generator.gauss_next = raw[-4:] + raw[:-4], spare if has_spare else None
+    elif isinstance(generator, random.Random):
+        generator.setstate((3, tuple(words), spare if has_spare else None))
+    elif generator is _NUMPY and not (has_spare or rng.spare_normal()["has_gauss"]) and _numpy_memory():
+        _numpy_memory().raw = raw
+    else:
+        generator.set_state(("MT19937", words[:-1].tolist(), words[-1], has_spare, spare))
 
 
 def global_states(names: Iterable[str] = GLOBALS) -> States:
@@ -80,11 +117,6 @@ class Follower:
     def __init__(self) -> None:
         self.used: States = {}
         self._initial = global_states()
-        # The bytes of the C object only show that something changed. `getstate` says what.
-        header = object.__basicsize__
-        self._python = (ctypes.c_char * (_random.Random.__basicsize__ - header)).from_address(
-            id(_PYTHON) + header
-        )
         self._bits, self._numpy = _NUMPY._bit_generator, _numpy_memory()
         self._has_spare = True
         self._seen: tuple[Any, ...] = (None, None, None)
@@ -94,7 +126,7 @@ class Follower:
         # Using up a spare normal variate changes none of NumPy's words.
         words_tell = self._numpy is not None and not self._has_spare and _NUMPY._bit_generator is self._bits
         now = (
-            (self._python.raw, _PYTHON.gauss_next),
+            state_of(_PYTHON),
             self._numpy.raw if words_tell else state_of(_NUMPY),
             torch.default_generator.get_state().numpy().tobytes(),
         )
@@ -127,6 +159,10 @@ class StandIn:
         finally:
             self.states, self.running = global_states(self.states), False
             set_globals(outer)
+
+    def leave(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.states.pop(name, None)
 
     def give_way(self) -> None:
         """Leave a generator to the program if that has used it, seeded it or restored it meanwhile."""
