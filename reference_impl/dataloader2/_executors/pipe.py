@@ -5,33 +5,25 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import default_collate
 
 from dataloader2._core.collectives.ranks import Ranks
-from dataloader2._core.graph import replace_pipe, walk
-from dataloader2._core.open_files import refuse_files_in_sources
+from dataloader2._core.graph import walk
 from dataloader2._core.protocols import end_passes
-from dataloader2._core.torch_imports import Collator, IterDataPipe, MapDataPipe
+from dataloader2._core.torch_imports import Collator, MapDataPipe
 from dataloader2._executors.agreement import Agreement
 from dataloader2._executors.base import Executor
 from dataloader2._executors.blocks.pipeline import BlockPipeline
-from dataloader2._executors.in_process import InProcessExecutor
+from dataloader2._executors.branches import BranchPipeline, WorkerOutput
 from dataloader2._plan.blocks import plan_blocks
 from dataloader2._plan.diagnostics import warnings_for
-from dataloader2._plan.placement import branches
 from dataloader2._plan.settings import Settings
-from dataloader2._plan.sharding import before_ranks_split, shard_over_ranks, worker_filters
-from dataloader2._runtime.runner import EpochSpec
 from dataloader2._state.position import EpochState
 from dataloader2.datapipes._base import Pipe, Unhooked
 from dataloader2.datapipes.iter import FullSync, MapToIterConverter, Prefetcher
 from dataloader2.random import SeedGenerator
-
-# Each branch takes this many families of seeds: for its dispatcher and its workers, two each.
-_PARTS_PER_BRANCH = 4
 
 
 class ExecutorPipe(Unhooked, Pipe):
@@ -46,9 +38,8 @@ class ExecutorPipe(Unhooked, Pipe):
         self.checked: Callable[[Iterator[Any]], Iterator[Any]] | None = None  # against the replicas
         self._seeds = SeedGenerator(0)
         self._iter_reset_fn: Callable[[Any], Any] | None = None
-        self._executors: list[Executor] = []  # one for each branch, then that of the main process if any
-        self._outputs: _Outputs | None = None
-        self.blocks: BlockPipeline | None = None
+        self._executors: list[Executor] = []
+        self._pipeline: BlockPipeline | BranchPipeline | None = None
 
     def prepare(self, seeds: SeedGenerator, iter_reset_fn: Callable[[Any], Any] | None) -> None:
         """Take the next epoch's seeds."""
@@ -69,7 +60,11 @@ class ExecutorPipe(Unhooked, Pipe):
     @property
     def pipes(self) -> list[Any]:
         """Those of the graph that runs, or that new workers would copy."""
-        return walk(self.source_datapipe) if self._outputs is None else self._outputs.graph
+        return walk(self.source_datapipe) if self._pipeline is None else self._pipeline.pipes
+
+    @property
+    def blocks(self) -> BlockPipeline | None:
+        return self._pipeline if isinstance(self._pipeline, BlockPipeline) else None
 
     @property
     def gives_new_objects(self) -> bool:
@@ -77,6 +72,10 @@ class ExecutorPipe(Unhooked, Pipe):
         sink = self.source_datapipe
         stacked = type(sink) is Collator and sink.fn is default_collate
         return stacked or isinstance(sink, WorkerOutput | Prefetcher)
+
+    def at_step(self, state: EpochState, steps: int) -> EpochState:
+        """With whatever else a resume after so many steps must know."""
+        return state if self._pipeline is None else self._pipeline.at_step(state, steps)
 
     def may_read_ahead(self, held: int, since: float) -> bool:
         return self._executors[-1].has_ready(held, since)
@@ -88,8 +87,8 @@ class ExecutorPipe(Unhooked, Pipe):
         for executor in self._executors:
             executor.close()
         end_passes(pipes)
-        if self.blocks is not None:
-            self.blocks.release()
+        if self._pipeline is not None:
+            self._pipeline.release()
 
     def close(self) -> None:
         self.stop()
@@ -98,103 +97,25 @@ class ExecutorPipe(Unhooked, Pipe):
                 pipe.disconnect()
 
     def _open(self) -> Iterator[Any]:
-        outputs = (self._outputs or self._build()).pipes
+        pipeline = self._pipeline or self._build()
         end_passes(walk(self.source_datapipe), None)
         state, self.state = self.state, self.state.restarted()  # a second pass of a custom service is whole
-        if self.blocks is not None:
-            self.agreement.begin((), self.ranks)
-            return self.blocks.open(state, self._seeds)
-        at = state.restarted() if state.replay else state
-        epoch = EpochSpec(
-            self._seeds,
-            self.settings.seed_per_item,
-            at.earlier,
-            at.steps,
-            self._iter_reset_fn,
-            state.seeded or self.settings.has_replicas,
-            state.seeding,
-        )
         self.agreement.begin(state.digests, self.ranks)
-        self._iter_reset_fn = None
-        for number, output in enumerate(outputs):
-            seeds = epoch.seeds._alike_on_ranks() if output.precedes_ranks_split else epoch.seeds
-            output.items = output.executor.start(
-                replace(epoch, seeds=seeds._for_part(number * _PARTS_PER_BRANCH))
-            )
-        last = self._executors[-1]
-        if not isinstance(last, InProcessExecutor):
-            return outputs[0]._open()
-        items = last.start(replace(epoch, seeds=epoch.seeds._for_part(len(outputs) * _PARTS_PER_BRANCH)))
-        self.source_datapipe = last.sink
+        iter_reset_fn, self._iter_reset_fn = self._iter_reset_fn, None
+        items = pipeline.open(state, self._seeds, iter_reset_fn)
+        self.source_datapipe = pipeline.sink
         return items
 
-    def _build(self) -> _Outputs:
-        settings, sink = self.settings, self.source_datapipe
+    def _build(self) -> BlockPipeline | BranchPipeline:
+        settings, sink, report = self.settings, self.source_datapipe, self.agreement.receive
         for message in warnings_for(sink, settings):
             warnings.warn(message, stacklevel=2)
-        if (plan := plan_blocks(sink)) is not None:
-            self.blocks = BlockPipeline(plan, settings, self.agreement.receive)
-            self.source_datapipe, self._executors, self._outputs = (
-                self.blocks.sink,
-                [self.blocks.executor],
-                _Outputs(),
-            )
-            self._outputs.graph = self.blocks.pipes
-            return self._outputs
-        shard_over_ranks(sink, settings.topology)
-        for pipe in walk(sink):
-            if isinstance(pipe, FullSync):
-                pipe.connect(settings.topology if settings.topology.group is not None else None)
-        undivided = before_ranks_split(sink)
-        self._outputs = outputs = _Outputs()
-        outputs.graph = walk(sink)
-        for branch in branches(sink) if settings.workers else ():
-            worker_filters(branch.sink, settings.workers)  # refuses here what every worker would
-            refuse_files_in_sources(walk(branch.sink))
-            precedes_ranks_split = id(branch.sink) in undivided
-            self._executors.append(executor := settings.executor(branch, settings, self.agreement.receive))
-            outputs.pipes.append(WorkerOutput(executor, precedes_ranks_split))
-            sink = replace_pipe(sink, branch.sink, outputs.pipes[-1])
-        self.source_datapipe = sink
-        if not isinstance(sink, WorkerOutput):
-            self._executors.append(
-                InProcessExecutor(sink, settings, self.agreement.receive, after_workers=bool(outputs.pipes))
-            )
-        return outputs
-
-
-class WorkerOutput(Unhooked, IterDataPipe[Any]):
-    """In the main process's graph, stands for a branch that runs in workers."""
-
-    split_elsewhere = True
-
-    def __init__(self, executor: Executor, precedes_ranks_split: bool) -> None:
-        self.executor = executor
-        self.precedes_ranks_split = precedes_ranks_split
-        self.items: Iterator[Any] | None = None
-
-    def pause(self) -> None:
-        self.executor.set_paused(True)
-
-    def resume(self) -> None:
-        self.executor.set_paused(False)
-
-    def _open(self) -> Iterator[Any]:
-        items, self.items = self.items, None
-        if items is None:
-            raise RuntimeError(
-                "The workers' items can be read once an epoch, but a pipe in the main process began a second "
-                "pass. Put `cycle` before the pipe that is not replicable."
-            )
-        return items
-
-
-class _Outputs:
-    """Keeps the workers' outputs where a walk of the graph does not take them for the pipe's inputs."""
-
-    def __init__(self) -> None:
-        self.pipes: list[WorkerOutput] = []
-        self.graph: list[Any] = []
+        plan = plan_blocks(sink)
+        self._pipeline = pipeline = (
+            BranchPipeline(sink, settings, report) if plan is None else BlockPipeline(plan, settings, report)
+        )
+        self.source_datapipe, self._executors = pipeline.sink, pipeline.executors
+        return pipeline
 
 
 def find_executor_pipe(sink: Any) -> ExecutorPipe | None:

@@ -16,14 +16,13 @@ from typing import Any, Generic, Self
 from dataloader2._core.graph import copy_graph, walk
 from dataloader2._core.protocols import CountsEpochs, EpochAware, implementing, set_paused
 from dataloader2._core.torch_imports import IterDataPipe, MapDataPipe
-from dataloader2._executors.blocks.ledger import Ledger, SourceProgress, progress_of
+from dataloader2._executors.blocks.ledger import SourceProgress
 from dataloader2._executors.pipe import ExecutorPipe, find_executor_pipe
+from dataloader2._loader import blocks
 from dataloader2._loader.advice import GivenPipes, advice
 from dataloader2._loader.iterator import DataLoader2Iterator, Output, T_co
 from dataloader2._loader.lightning import Lightning
 from dataloader2._loader.saving import Saver
-from dataloader2._plan.block_resume import fitted
-from dataloader2._plan.blocks import plan_blocks
 from dataloader2._plan.diagnostics import check_seed_per_item
 from dataloader2._plan.explain import explain
 from dataloader2._plan.length import assured_steps, steps_of_rank
@@ -148,14 +147,8 @@ class DataLoader2(Generic[T_co]):
 
     def progress(self) -> dict[str, SourceProgress]:
         """For a block pipeline, what all ranks have delivered of each source. It is no collective."""
-        if (plan := plan_blocks(self._needed_graph)) is None:
-            raise TypeError(
-                "Only a pipeline that begins with RowReader or shard_blocks reports its progress."
-            )
         loaded = self._position.loaded
-        if not loaded and self._ledger is not None:
-            return self._ledger.progress()
-        return progress_of(fitted(plan, loaded[0].blocks if loaded and loaded[0].under_way else None, 1))
+        return blocks.progress(self._needed_graph, self._pipe, loaded[0] if loaded else None)
 
     def shutdown(self) -> None:
         """Stop the workers and release everything. The state can still be taken."""
@@ -191,8 +184,8 @@ class DataLoader2(Generic[T_co]):
         if self._lightning.active and not position.loaded and not state.finished:
             steps, ended = self._lightning.trained(self, steps)
             state = replace(state, finished=True) if ended else state
-        if not position.loaded:
-            state = self._at_step(state, steps)
+        if pipe is not None and not position.loaded:
+            state = pipe.at_step(state, steps)
         return self._saver.save(
             self._needed_graph,
             state,
@@ -229,9 +222,7 @@ class DataLoader2(Generic[T_co]):
                 "The state holds that of a checkpointable reading service, but this loader has none. "
                 "Use the service that it was saved with."
             )
-        if position[0].under_way and (plan := plan_blocks(graph)) is not None:
-            with warnings.catch_warnings(action="ignore"):  # the first `iter` gives them
-                fitted(plan, position[0].blocks, 1)
+        blocks.check_state(graph, position[0])
         rank = 0
         with contextlib.suppress(RuntimeError):  # no process group yet, so the first `iter` will tell
             rank = self._resumed(position, graph).rank
@@ -268,14 +259,6 @@ class DataLoader2(Generic[T_co]):
             )
         return self._graph
 
-    @property
-    def _ledger(self) -> Ledger | None:
-        return None if self._pipe is None or self._pipe.blocks is None else self._pipe.blocks.ledger
-
-    def _at_step(self, state: EpochState, steps: int) -> EpochState:
-        """With the position of a block pipeline, which does not follow from the steps."""
-        return state if self._ledger is None else replace(state, blocks=self._ledger.state_at(steps))
-
     def _settings(self) -> Settings:
         if self._pipe is not None and self._capabilities.plannable:
             return self._pipe.settings
@@ -293,8 +276,7 @@ class DataLoader2(Generic[T_co]):
             graph = adapter(graph)
         if self._seed_per_item:
             check_seed_per_item(graph)
-        if plan_blocks(graph) is not None and not self._capabilities.plannable:
-            raise ValueError("A block pipeline needs the built-in reading services, which shard its blocks.")
+        blocks.check_services(graph, built_in=self._capabilities.plannable)
         return graph
 
     def _why_replay(self, graph: Any = None) -> str | None:
@@ -367,10 +349,11 @@ class DataLoader2(Generic[T_co]):
             raise RuntimeError(
                 "This iterator was interrupted and cannot go on. Call iter(loader) for a new epoch."
             )
-        if self._pipe is not None:
-            self._position.observe(self._pipe.agreement.digests, not self._pipe.as_planned)
-        steps = self._position.steps
-        self._start(replace(self._at_step(self._position.state, steps), steps=steps))
+        position, pipe = self._position, self._pipe
+        if pipe is not None:
+            position.observe(pipe.agreement.digests, not pipe.as_planned)
+        state = position.state if pipe is None else pipe.at_step(position.state, position.steps)
+        self._start(replace(state, steps=position.steps))
         self._position.recover()
 
     def _initialize(self) -> None:

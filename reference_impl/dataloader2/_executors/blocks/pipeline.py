@@ -61,12 +61,13 @@ class BlockPipeline:
         self._plan = plan = plan if settings.workers and not plan.may_be_random else plan.without_prefetch()
         self._settings = settings
         maker = BlockMaker(plan)
-        self.executor: Executor = (
+        self._executor: Executor = (
             settings.executor(Branch(maker, None), settings, report)
             if settings.workers
             else InProcessExecutor(maker, replace(settings, local_prefetch=0), report, after_workers=False)
         )
-        self._mixed, self._steps, self._fuser = Inlet(), _Steps(self.executor), Fuser()
+        self.executors = [self._executor]
+        self._mixed, self._steps, self._fuser = Inlet(), _Steps(self._executor), Fuser()
         self._stepper = chained(self._mixed, plan.steps)
         self.sink = chained(self._steps, plan.prefetchers)
         self.pipes = walk(maker, self._stepper, self.sink)
@@ -74,8 +75,11 @@ class BlockPipeline:
         self._stream: Stream | None = None
         self._records = deque[Record]()
 
-    def open(self, state: EpochState, seeds: SeedGenerator) -> Iterator[Any]:
-        """This rank's steps. With several ranks, they must go through `in_step`."""
+    def open(self, state: EpochState, seeds: SeedGenerator, iter_reset_fn: object) -> Iterator[Any]:
+        """This rank's steps. With several ranks, they must go through `in_step`.
+
+        Only custom services give a reset function, and they cannot run blocks.
+        """
         rank, workers = self._settings.topology.rank, self._settings.workers
         start = fitted(self._plan, state.blocks, self.world_size)
         sources = start[: len(self._plan.active)]
@@ -85,7 +89,7 @@ class BlockPipeline:
             cursor = source.cursors[rank]
             reach = cursor.tokens if source.rule.by == "tokens" else cursor.samples
             supplies.append(Supply(source.rule, rng.mix(seed, source.key), source.queue(rank), reach))
-        fetcher = Fetcher(self.executor.start_blocks(EpochSpec(seeds, seeded=True)), workers, supplies)
+        fetcher = Fetcher(self._executor.start_blocks(EpochSpec(seeds, seeded=True)), workers, supplies)
         self._stream = stream = Stream(sources, rank, fetcher, self._plan.packer)
         self._records, self.ledger = deque[Record](), Ledger(start, state)
         self._mixed.items = iter(stream)
@@ -100,6 +104,9 @@ class BlockPipeline:
         assert self._stream is not None
         yield from Lockstep(items, self._records, self.ledger, ranks, sync).steps(self._stream.record)
         self._report_remainder(self.ledger)
+
+    def at_step(self, state: EpochState, steps: int) -> EpochState:
+        return state if self.ledger is None else replace(state, blocks=self.ledger.state_at(steps))
 
     def release(self) -> None:
         """Let go of the blocks in hand, which may lie in the workers' memory. The ledger stays."""
