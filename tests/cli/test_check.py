@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from loaderproof._session.lookup import cases_of
+from loaderproof_reports._formats.conformance import ConformanceResult
 
 ORDER_CASES = [case.id for case in cases_of("CORE-02")]
 
@@ -26,6 +27,8 @@ def test_a_failure_is_told_then_spared_whatever_pytest_settings_lie_about(user):
     ):
         assert words in failed.stdout
     assert "Rerun: loaderproof check --impl toys.py:Backwards --only 'CORE-02[size=" in failed.stdout
+    stored = ConformanceResult.read(user.folder / "results/toy.conformance.json")
+    assert stored.digest == stored.cases_digest()
     suite = ElementTree.parse(user.folder / "results/toy.junit.xml").find("testsuite")
     assert (int(suite.get("tests")), int(suite.get("failures"))) == (len(ORDER_CASES), len(ORDER_CASES) - 1)
 

@@ -51,7 +51,7 @@ def cut_down(command):
     elif words[1].endswith("run_all.py"):
         words += ["torch/seed_plus_epoch.py"]
     elif words[1].endswith("publish.py") and len(words) == 2:
-        words += ["--results", "reports/published/data"]
+        words += ["--render"]
     return [Path(sys.executable).with_name(words[0]), *words[1:]]
 
 

@@ -6,6 +6,7 @@ from loaderproof._adapters import BUILT_IN
 from loaderproof_reports._analysis.verdict import Standing, case_standing
 from loaderproof_reports._formats.conformance import SUFFIX, ConformanceResult
 from tests.docs.manual import ROOT
+from tests.reports.links import dead_links, page_links
 
 PUBLISHED = ROOT / "reports" / "published"
 # The other front ends of the reference may have rows too.
@@ -13,9 +14,16 @@ LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")}
 
 
 def test_the_readme_shows_the_published_table():
-    verdicts = (PUBLISHED / "report.md").read_text().partition("## Verdicts\n\n")[2].partition("\n\n")[0]
-    assert verdicts.count("\n") == len(list(PUBLISHED.glob(f"data/*{SUFFIX}"))) + 1
-    assert verdicts in (ROOT / "README.md").read_text()
+    answers = (PUBLISHED / "report.md").read_text().partition("## Answers\n\n")[2].partition("\n## ")[0]
+    assert answers.count("\n| **") == len(list(PUBLISHED.glob(f"data/*{SUFFIX}")))
+    assert answers.replace("](#", "](reports/published/report.md#") in (ROOT / "README.md").read_text()
+
+
+def test_no_local_link_is_dead_and_every_script_and_data_file_is_linked():
+    assert dead_links(PUBLISHED) == []
+    files = [*PUBLISHED.glob("reproductions/**/*.py"), *PUBLISHED.glob("*.csv"), *PUBLISHED.glob("data/*")]
+    linked = {(PUBLISHED / link).resolve() for link in page_links(PUBLISHED)[0]}
+    assert [file for file in files if file.resolve() not in linked] == []
 
 
 def test_the_published_results_open_and_each_failure_links_its_reproduction():
@@ -34,6 +42,6 @@ def test_every_broken_promise_links_the_promise():
     )
     sources = {case.source for case in cases if case_standing(case) is Standing.BROKEN_PROMISE}
     assert {source.partition("://")[0] for source in sources} == {"https"}
-    table = (ROOT / "README.md").read_text().partition("| Broken promises |")[2].partition("\n\n")[0]
+    table = (PUBLISHED / "report.md").read_text().partition("| Broken promises |")[2].partition("\n\n")[0]
     cells = [row.split(" | ")[2] for row in table.splitlines()[2:]]
     assert {re.sub(r"\[[A-Z]+-\d+\]\(https://\S+?\)(, )?", "", cell) for cell in cells} == {"", "none"}

@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+from loaderproof_reports._analysis.questions import QUESTIONS
 from loaderproof_reports._formats import benchmarks as bench
 from loaderproof_reports._formats.benchmarks import BenchmarkResult, Measurement
 from loaderproof_reports._formats.conformance import (
@@ -48,6 +49,35 @@ def checked(*cases, name="mine", version="1.0", day=0, fill=True, **fields):
         cases=[*cases, *passing],
         **fields,
     )
+
+
+def whole(*cases, unsupported=(), **fields):
+    """A result with every requirement that a question rests on. Those that `cases` leave out pass."""
+    ids = [rule.requirement for question in QUESTIONS for rule in question.rules]
+    rest = [
+        case(id, "unsupported", message="no state") if id.startswith(tuple(unsupported)) else case(id)
+        for id in ids
+        if id not in {given.requirement for given in cases}
+    ]
+    result = checked(fill=False, largest_job={"ranks": 4, "samples": 1000}, **fields)
+    result.requirements = [
+        RequirementInfo(id=id, level="must", profile="all", title="is right") for id in ids
+    ]
+    result.cases = [*cases, *rest]
+    return result
+
+
+def audited():
+    ranks = [{"rank": rank, "delivered": 48, "repeated": 24} for rank in (0, 1)]
+    summary = {
+        "conclusion": "job fails SHARD-02.",
+        "findings": [{"requirement": "SHARD-02", "message": "rank 1 repeats rank 0", "fix": "split by rank"}],
+        "covered": "96 samples",
+        "unchecked": ["SEED-03: one epoch"],
+        "outside": [],
+        "epochs": [{"title": "epoch 0", "world_size": 2, "ranks": ranks, "lost": 24, "repeated": 24}],
+    }
+    return checked(lost_samples(), name="job", version="", audit_summary=summary)
 
 
 def lost_samples(**fields):

@@ -76,7 +76,7 @@ def test_concurrent_runs_all_arrive(history, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         (page,) = set(pool.map(one_run, range(4)))
     assert len(history.runs()) == 4
-    assert "4 implementations" in page.read_text(encoding="utf-8")
+    assert "4 loaders" in page.read_text(encoding="utf-8")
 
 
 def test_a_bad_result_stays_out(history, tmp_path):
@@ -100,6 +100,6 @@ def test_a_year_of_nightly_runs_makes_a_small_page(history, tmp_path, monkeypatc
         run.measurements[1].version = version = f"1.0.dev{day}"
         save(history.folder / str(day), checked(case("CORE-01", "fail"), version=version, day=day), run)
     page = history.write_report(tmp_path / "site")
-    assert "<h3>Trend</h3>" in page.read_text(encoding="utf-8")
+    assert "<summary>Trend</summary>" in page.read_text(encoding="utf-8")
     assert page.stat().st_size < 200_000
     assert len((tmp_path / "site" / "trend.csv").read_text().splitlines()) == 1 + 2 * 365

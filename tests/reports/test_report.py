@@ -12,7 +12,8 @@ from scipy.stats import quantile_test
 from loaderproof_reports import compare, load, write_report
 from loaderproof_reports._analysis.speed import estimate
 from loaderproof_reports._render.evidence import picture
-from tests.reports.synthetic import case, checked, lost_samples, save, timed
+from tests.reports.links import dead_links
+from tests.reports.synthetic import audited, case, checked, lost_samples, save, timed, whole
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -29,7 +30,78 @@ def tags(page):
     return found
 
 
-def test_the_answer_comes_first(tmp_path):
+def table_of(markdown, heading):
+    return markdown.partition(f"## {heading}\n\n")[2].partition("\n\n")[0].splitlines()[2:]
+
+
+def test_the_first_table_answers_in_words_and_times_tuned_against_tuned(tmp_path):
+    rates = {"torch": 100, "torch/tuned": 200, "reference": 600, "reference/tuned": 500, "plain": 100}
+    run = timed(rates, workloads=("tokens", "jpeg", "text"))
+    run.workloads = {"text": "a real tokeniser"}
+    results = whole(name="reference"), whole(name="torch", unsupported=["CKPT", "ELASTIC"])
+    page, markdown = report(tmp_path, *results, run)
+    assert [re.sub(r"\[(.*?)\]\(#.*?\)", r"\1", row) for row in table_of(markdown, "Answers")[:2]] == [
+        "| **reference** 1.0 | yes | yes | yes | yes | yes | 3x (600 samples/s) | 3x (600 samples/s) |",
+        "| **torch** 1.0 | yes | yes | not offered: no state | not offered: no state | yes "
+        "| 1x (200 samples/s) | 1x (200 samples/s) |",
+    ]
+    assert "not run: it was only timed | [0.5x](#jpeg-2-workers) (100 samples/s, not tuned)" in markdown
+    assert "is the workload text (a real tokeniser)" in markdown
+    for text in (page, markdown):
+        assert "come from one project" in text
+        assert "with 4 ranks and 1,000 samples" in text
+    assert dead_links(tmp_path / "out") == []
+
+
+def test_a_difference_within_the_noise_is_called_a_tie(tmp_path):
+    _, markdown = report(tmp_path, timed({"torch": 100, "near": 102, "far": 300}, noise=0.1))
+    assert ["a tie" in row for row in table_of(markdown, "Answers")] == [False, True, False]
+
+
+def test_every_not_run_has_its_reason(tmp_path):
+    chosen = checked(case("CORE-01"), fill=False, name="chosen", selection={"only": ["CORE-01"]})
+    older = checked(case("CORE-01"), case("CORE-02", "not_run", message="no shared memory"), fill=False)
+    older.requirements = older.requirements[:2]
+    for text in map(html.unescape, report(tmp_path, chosen, older, checked(name="whole", day=1))):
+        for reason in (
+            "selection (only CORE-01) left it out",
+            "did not have that requirement",
+            "no shared memory",
+        ):
+            assert reason in text
+
+
+def test_axes_give_their_unit_and_say_when_they_are_logarithmic(tmp_path):
+    far = timed({"torch": 10, "mine": 9000}, workers=(1, 2), every_metric=True)
+    page, _ = report(tmp_path, far)
+    assert page.count("samples a second, logarithmic scale") == 2, "throughput and scaling"
+    assert ">peak memory in MB<" in page
+    assert "samples a second, logarithmic scale" in (tmp_path / "out/throughput.svg").read_text()
+
+
+def test_a_plain_name_in_a_link_is_the_newest_whole_run(tmp_path):
+    runs = checked(lost_samples()), checked(version="2", day=1), checked(day=2, selection={"quick": True})
+    page, _ = report(tmp_path, *runs)
+    labels = dict(re.findall(r'<article id="SHARD-02\.(.*?)">.*?· (.*?) ·', page, re.DOTALL))
+    assert labels == {"mine": "mine 2", "mine@1.0": "mine 1.0", "mine@1.0-quick": "mine 1.0 (quick)"}
+
+
+def test_an_audit_leads_with_verdict_picture_fix_and_limits(tmp_path):
+    page, _ = report(tmp_path, audited())
+    parts = [
+        "job has a fault: rank 1 repeats rank 0.",
+        "48 samples, 24 repeated",
+        "24 lost",
+        "Likely fix:</strong> split by rank",
+        "SEED-03: one epoch",
+    ]
+    places = [page.index(part) for part in parts]
+    assert places == sorted(places)
+    assert 'id="overview"' not in page
+    assert dead_links(tmp_path / "out") == []
+
+
+def test_profiles_and_mean_speeds(tmp_path):
     run = timed(
         {"torch": 100, "mine": 400, "mine/tuned": 800, "good": 200, "ceiling": 1000}, workloads=("a", "b")
     )
@@ -38,12 +110,13 @@ def test_the_answer_comes_first(tmp_path):
     _, markdown = report(
         tmp_path, checked(lost_samples(source="https://example.org/a#b")), checked(name="good"), run
     )
-    assert markdown.split("\n\n")[3].splitlines()[2:] == [
-        "| good 1.0 | core, distributed | none | none | 0 | 2x (1 of 2, 1 failed) | \N{EN DASH} |",
-        "| mine 1.0 | core | [SHARD-02](https://example.org/a#b) | none | 0 | 2x † | 8x † |",
-        "| torch 1.0 | not checked | | | | 1x | \N{EN DASH} |",
+    assert table_of(markdown, "Verdicts") == [
+        "| good 1.0 | core, distributed | none | none | none | 2x (1 of 2, 1 failed) "
+        "| 2x (1 of 2, 1 failed) |",
+        "| mine 1.0 | core | [SHARD-02](https://example.org/a#b) | none | none | 8x † | 2x † |",
+        "| torch 1.0 | not checked | | | | 1x | 1x |",
     ]
-    assert "| mine † | 400 | 400 to 400 | 4x | 40% |" in markdown
+    assert "| mine † | 400 | 400 to 400 | 4x | 4x | 40% |" in markdown
     assert "mine (tuned) †" in (tmp_path / "out" / "throughput.svg").read_text(encoding="utf-8")
 
 
@@ -54,7 +127,7 @@ def test_a_hang_an_inherited_fault_and_a_race_are_shown_as_such(tmp_path):
         case("CORE-02", "fail"),
     )
     page, markdown = report(tmp_path, checked(*failures))
-    assert "| none | CORE-02; from torch's DataLoader: CORE-01; flaky: SHARD-02 (hang) | 0 |" in markdown
+    assert "| none | CORE-02; from torch's DataLoader: CORE-01; flaky: SHARD-02 (hang) | none |" in markdown
     for text in (page, markdown):
         assert "intermittent, failed in 2 of 5 runs" in text
         assert "The job hangs." in text
@@ -187,7 +260,7 @@ def test_a_run_that_timed_only_resuming_is_shown_but_is_not_the_headline(tmp_pat
     assert (
         markdown.index("| mine 1.0 | 2x |") < markdown.index("host-a, resume") < markdown.index("| 250 ms |")
     )
-    assert "<h3>Time to the first batch</h3>" in page
+    assert "<summary>Time to the first batch</summary>" in page
 
 
 def test_names_in_a_requirement_are_set_as_code(tmp_path):

@@ -63,18 +63,21 @@ def test_standing_of_a_profile(outcomes, fields, standing):
         ({"SHARD-01": "ppf"}, "not met"),
         ({"SHARD-01": "pppL"}, "not met"),
         ({"SHARD-01": "pppfn"}, "not met"),
-        ({"SHARD-06": "f", "SHARD-01": "n"}, "not met"),
+        ({"SHARD-06": "f", "SHARD-01": "n"}, "not fully run"),
+        ({"SHARD-06": "f", "SHARD-01": "pb"}, "met, except SHARD-06"),
+        ({"SHARD-06": "f", "SHARD-01": "b"}, "not fully run"),
         ({"SHARD-06": "f", "SHARD-02": "pppf", "SHARD-11": "u"}, "not met"),
         ({"SHARD-01": "u", "SHARD-02": "u", "SHARD-03": "u"}, "unsupported"),
         ({"SHARD-11": "u", "SHARD-01": "n"}, "not fully run"),
     ],
 )
 def test_only_edge_cases_and_missing_features_are_exceptions(outcomes, words):
-    names = {"p": "pass", "f": "fail", "u": "unsupported", "n": "not_run", "L": "fail"}
+    names = {"p": "pass", "f": "fail", "u": "unsupported", "n": "not_run", "L": "fail", "b": "not_run"}
+    blocked = "blocked by the failure of SHARD-06[size=1]: it raised"
     result, ids = checked(), [f"SHARD-{number:02}" for number in (1, 2, 3, 6, 11)]
     result.requirements = [RequirementInfo(id=id, level="must", profile="ranks", title="") for id in ids]
     result.cases = [
-        case(id, names[letter], {"size": 10**6 if letter == "L" else at})
+        case(id, names[letter], {"size": 10**6 if letter == "L" else at}, message=blocked * (letter == "b"))
         for id in ids
         for at, letter in enumerate(outcomes.get(id, "p"))
     ]

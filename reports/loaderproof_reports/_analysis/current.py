@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
-from loaderproof_reports._analysis.largest import job_in_words
+from loaderproof_reports._analysis.largest import largest_job_tested
 from loaderproof_reports._formats.conformance import ConformanceResult
 from loaderproof_reports._formats.inputs import Listed
 
@@ -35,13 +36,9 @@ class Checked:
     result: ConformanceResult
     note: str
 
-    @property
+    @cached_property
     def job(self) -> str:
-        return job_in_words(self.result.largest_job)
-
-    @property
-    def label(self) -> str:
-        return f"{self.result.implementation} ({self.note})" if self.note else str(self.result.implementation)
+        return largest_job_tested(self.result)
 
 
 def current_results(listings: list[Listed[ConformanceResult]]) -> list[Checked]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from statistics import median
@@ -68,6 +68,8 @@ class Speed:
     ceiling: Measurement | None
     series: str
     """The name that follows a loader from run to run: with its version only where a run has several."""
+    tuned_baseline: Measurement | None = None
+    """The faster of the baseline's default and tuned rows."""
 
     @property
     def implementation(self) -> Implementation:
@@ -88,6 +90,9 @@ class Speed:
     def to_baseline(self, metric: str = SAMPLES_PER_SECOND) -> float | None:
         return self._ratio(self.baseline, metric)
 
+    def to_tuned_baseline(self, metric: str = SAMPLES_PER_SECOND) -> float | None:
+        return self._ratio(self.tuned_baseline, metric)
+
     def to_ceiling(self, metric: str = SAMPLES_PER_SECOND) -> float | None:
         return self._ratio(self.ceiling, metric)
 
@@ -100,13 +105,13 @@ class Speed:
 
 def speeds_of(result: BenchmarkResult) -> list[Speed]:
     measured = [(Task.of(measurement), measurement) for measurement in result.measurements]
-    baselines: dict[tuple[Task, int], Measurement] = {}
+    baselines: dict[tuple[Task, int, str], Measurement] = {}
     ceilings: dict[tuple[Task, int | None], Measurement] = {}
     for task, m in measured:
         if m.variant == "ceiling":
             ceilings[task, m.workers] = ceilings[task, None] = m
-        elif m.variant == "default" and m.implementation == BASELINE:
-            baselines.setdefault((task, m.workers), m)
+        elif m.implementation == BASELINE:
+            baselines.setdefault((task, m.workers, m.variant), m)
     versions = Counter(name for name, _ in {(m.implementation, m.version) for _, m in measured if m.version})
     return [
         Speed(
@@ -114,9 +119,26 @@ def speeds_of(result: BenchmarkResult) -> list[Speed]:
             result.started,
             m,
             task,
-            baselines.get((task, m.workers)),
+            baselines.get((task, m.workers, "default")),
             ceilings.get((task, m.workers)) or ceilings.get((task, None)),
             f"{m.implementation} {m.version}" if versions[m.implementation] > 1 else m.implementation,
+            max((baselines.get((task, m.workers, each)) for each in ("default", "tuned")), key=_rate),
         )
         for task, m in measured
     ]
+
+
+def _rate(measurement: Measurement | None) -> float:
+    return median(rounds_of(measurement, SAMPLES_PER_SECOND) or [0])
+
+
+def fastest_rows(speeds: Iterable[Speed]) -> list[Speed]:
+    """Each loader at its best: for every task and worker count, the faster of its default and tuned rows.
+
+    Their `to_tuned_baseline` is the ratio of tuned against tuned.
+    """
+    best: dict[tuple[Implementation, Task, int], Speed] = {}
+    for speed in sorted(speeds, key=lambda speed: -_rate(speed.measurement)):
+        if speed.measurement.variant != "ceiling" and speed.median() is not None:
+            best.setdefault((speed.implementation, speed.task, speed.measurement.workers), speed)
+    return list(best.values())

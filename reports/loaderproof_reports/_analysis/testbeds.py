@@ -13,6 +13,7 @@ from loaderproof_reports._analysis.current import RecentVersions
 from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
 from loaderproof_reports._formats.benchmarks import STEP_WAIT, BenchmarkResult
 from loaderproof_reports._formats.inputs import Listed
+from loaderproof_reports._text import count
 
 ACCEPTABLE_WAIT = 0.05
 
@@ -38,6 +39,10 @@ class Panel:
     title: str
     workers: int
     speeds: list[Speed]
+
+    @property
+    def caption(self) -> str:
+        return f"{self.title}, {count(self.workers, 'worker')}"
 
     @property
     def loaders(self) -> list[Speed]:
@@ -69,6 +74,8 @@ class Testbed:
     speeds: list[Speed] = field(default_factory=list)
     trend: list[TrendPoint] = field(default_factory=list)
     label: str = ""
+    workloads: dict[str, str] = field(default_factory=dict)
+    """The description of each workload, from the newest run that has it."""
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -137,7 +144,9 @@ def _gather(runs: list[Listed[BenchmarkResult]], every_run: bool) -> Testbed:
     testbed = Testbed(runs[0].read(), len(runs))
     recent, shown = RecentVersions(), dict[Hashable, Speed]()
     for listed in runs:
-        for speed in speeds_of(testbed.newest if listed is runs[0] else listed.read()):
+        result = testbed.newest if listed is runs[0] else listed.read()
+        testbed.workloads = result.workloads | testbed.workloads
+        for speed in speeds_of(result):
             m = speed.measurement
             case = (m.implementation, m.version, m.variant, speed.task, m.workers)
             if every_run:

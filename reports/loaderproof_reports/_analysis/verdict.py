@@ -85,9 +85,10 @@ class Finding:
 
 
 EDGE_REQUIREMENTS = frozenset(
-    ("MP-03", "SHARD-06", "SHARD-07", "FAULT-02", "FAULT-04", "FAULT-05", "RES-02", "CKPT-06", "ELASTIC-03")
+    ("MP-03", "SHARD-06", "SHARD-07", "FAULT-02", "FAULT-04", "FAULT-05", "RES-02", "CKPT-06")
 )
 """The `must` requirements about situations that an ordinary job never meets."""
+_NEVER_AN_EDGE = "ELASTIC-03"  # The one `must` about resizing. Most of its cases pass by a refusal.
 _EDGE_SHARE = 0.25  # Of any other requirement, the share of its cases that may fail as edge cases.
 _SMALL_JOB = {"world_size": 3, "workers": 3, "nodes": 1, "size": 10_000, "epochs": 4}
 _RANK = {standing: rank for rank, standing in enumerate(Standing)}
@@ -138,20 +139,21 @@ def _profile_verdict(
 ) -> ProfileVerdict:
     if all(case.outcome == "not_run" for member in members for case in cases[member.id]):
         return ProfileVerdict(ProfileStanding.NOT_RUN)
-    musts = {
-        member.id: requirement_standing(cases[member.id]) for member in members if member.level == "must"
-    }
+    own = {member.id: cases[member.id] for member in members if member.level == "must"}
+    musts = {must: requirement_standing(each) for must, each in own.items()}
     failed = tuple(must for must, standing in musts.items() if standing.failing)
     lacking = tuple(must for must, standing in musts.items() if standing is Standing.UNSUPPORTED)
+    # A case that an exception's crash blocked belongs to that exception.
+    unblocked = (requirement_standing(c for c in each if c.blocked_by not in failed) for each in own.values())
     whole = (
         bool(musts)
         and result.complete
         and not result.exploration
-        and not any(standing in (Standing.NOT_RUN, Standing.ERROR) for standing in musts.values())
-        and not any(_narrowed(result, must) for must in musts)
+        and not any(standing in (Standing.NOT_RUN, Standing.ERROR) for standing in unblocked)
+        and not any(narrowed(result, must) for must in musts)
     )
-    sound = 2 * len(failed + lacking) < len(musts) and all(_fails_at_an_edge(cases[must]) for must in failed)
-    if failed and not (sound and whole):
+    sound = 2 * len(failed + lacking) < len(musts) and all(fails_at_an_edge(cases[must]) for must in failed)
+    if failed and not sound:
         return ProfileVerdict(ProfileStanding.NOT_MET)
     if lacking and not sound:
         return ProfileVerdict(ProfileStanding.UNSUPPORTED)
@@ -162,13 +164,14 @@ def _profile_verdict(
     return ProfileVerdict(ProfileStanding.MET_QUICK if result.selection.get("quick") else ProfileStanding.MET)
 
 
-def _fails_at_an_edge(cases: list[CaseResult]) -> bool:
+def fails_at_an_edge(cases: list[CaseResult]) -> bool:
     """Of the cases of one requirement. One that a crash blocked counts against it."""
     offered = [case_standing(case) for case in cases if case.outcome != "unsupported"]
     passed = offered.count(Standing.PASS)
     few = passed >= (1 - _EDGE_SHARE) * len(offered)
     at_scale = any(_is_large(case) for case in cases if case.outcome == "fail")
-    return cases[0].requirement in EDGE_REQUIREMENTS or (few and not at_scale)
+    requirement = cases[0].requirement
+    return requirement in EDGE_REQUIREMENTS or (few and not at_scale and requirement != _NEVER_AN_EDGE)
 
 
 def _is_large(case: CaseResult) -> bool:
@@ -177,7 +180,7 @@ def _is_large(case: CaseResult) -> bool:
     return any(isinstance(value, int) and value > most for value, most in sizes)
 
 
-def _narrowed(result: ConformanceResult, requirement: str) -> bool:
+def narrowed(result: ConformanceResult, requirement: str) -> bool:
     """Whether `only` picked single cases of the requirement, rather than all of it or its area."""
     only = {str(entry).upper() for entry in result.selection.get("only") or ()}
     name = requirement.upper()

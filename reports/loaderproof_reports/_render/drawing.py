@@ -2,10 +2,9 @@
 
 import io
 import itertools
-import math
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,8 +13,9 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import NullLocator
 
+from loaderproof_reports._render.scales import Scale
 from loaderproof_reports._text import clip, printable
 
 # Each is swapped for the page's CSS variable of the same role.
@@ -26,7 +26,7 @@ _VARIABLES = {INK: "ink", GRID: "line", ACCENT: "accent", MUTED: "muted"}
 _COLOURS = ("#2f81f7", "#e8710a", "#1a9e6e", "#d6409f", "#8e6bd8", "#b08800", "#17a2b8", "#e5484d")
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
 
-WIDTH = 4.6  # inches: legible when scaled to a phone
+_WIDTH, _HEIGHT = 4.6, 2.9  # inches: legible when scaled to a phone
 
 
 class Pen(NamedTuple):
@@ -60,29 +60,22 @@ def style() -> Iterator[None]:
         yield
 
 
-def label(text: str) -> str:
-    return clip(" ".join(printable(text).split()), 34)
+def label(text: str, limit: int = 34) -> str:
+    return clip(" ".join(printable(text).split()), limit)
 
 
-def new_axes(height: float, left: float) -> Axes:
+def new_axes() -> Axes:
     """Margins are fixed, in inches: a layout engine would double the time that a report takes."""
-    figure = Figure(figsize=(WIDTH, height))
-    return figure.add_axes((left / WIDTH, 0.45 / height, 1 - (left + 0.3) / WIDTH, 1 - 0.52 / height))
+    figure = Figure(figsize=(_WIDTH, _HEIGHT))
+    return figure.add_axes((0.7 / _WIDTH, 0.45 / _HEIGHT, 1 - 1 / _WIDTH, 1 - 0.52 / _HEIGHT))
 
 
-def scale(axes: Axes, axis: Axis, values: Sequence[float], words: Callable[[float], str]) -> None:
-    """From zero, or logarithmic where the values lie too far apart to be read that way."""
-    positive = [value for value in values if value > 0] or [1.0]
-    low, high = max(min(positive), max(positive) / 1e12), max(positive)
+def set_scale(axes: Axes, axis: Axis, scale: Scale) -> None:
     name = "x" if axis is axes.xaxis else "y"
-    if high / low > 20:
-        axes.set(**{f"{name}scale": "log", f"{name}lim": (low / 1.6, high * 1.6)})
-        axis.set_major_locator(LogLocator(numticks=5, subs=(1, 3) if math.log10(high / low) < 1.8 else (1,)))
-        axis.set_minor_locator(NullLocator())
-    else:
-        axes.set(**{f"{name}lim": (0, high * 1.08)})
-        axis.set_major_locator(MaxNLocator(4))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: words(value) if value else "0"))
+    axes.set(**{f"{name}scale": "log" if scale.logarithmic else "linear"})
+    axis.set_ticks(list(scale.ticks), list(scale.ticks.values()))
+    axis.set_minor_locator(NullLocator())
+    axes.set(**{f"{name}lim": (scale.low, scale.high), f"{name}label": scale.title})
     axis.grid(True)
 
 
@@ -93,11 +86,16 @@ def standalone_svg(figure: Figure, background: str = "white") -> str:
     return re.sub(r"'DejaVu Sans'[^;\"]*sans-serif", "sans-serif", buffer.getvalue())
 
 
-def inline_svg(axes: Axes) -> Markup:
+def inline_svg(axes: Axes, loaders: Sequence[str]) -> Markup:
+    """`loaders` names the loader of each line, so that the page can hide it."""
     assert isinstance(axes.figure, Figure)
+    for at, line in enumerate(axes.lines):
+        line.set_gid(f"series-{at}")
     svg = standalone_svg(axes.figure, "none")
     svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
-    return Markup(re.sub(r"<[^>]+>", lambda tag: _compact(tag[0]), re.sub(r">\s+<", "><", svg)))
+    svg = re.sub(r"<[^>]+>", lambda tag: _compact(tag[0]), re.sub(r">\s+<", "><", svg))
+    named = Markup('<g data-loader="%s">')
+    return Markup(re.sub(r'<g id="series-(\d+)">', lambda g: str(named % printable(loaders[int(g[1])])), svg))
 
 
 def _compact(tag: str) -> str:

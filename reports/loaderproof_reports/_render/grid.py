@@ -1,19 +1,21 @@
 """The grid of requirements against implementations."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loaderproof_reports._analysis.current import Checked
+from loaderproof_reports._analysis.explanations import why_no_case
 from loaderproof_reports._analysis.verdict import (
     Finding,
     Standing,
     case_standing,
     cases_by_requirement,
-    findings,
     reading_order,
     requirement_standing,
 )
 from loaderproof_reports._formats.conformance import CaseResult, RequirementInfo
+from loaderproof_reports._render.loaders import Loader
 
 # A sign for each standing, so that none depends on colour.
 SIGNS = {
@@ -30,7 +32,7 @@ SIGNS = {
 
 @dataclass(frozen=True)
 class Cell:
-    anchor: str
+    loader: Loader
     checked: Checked
     requirement: RequirementInfo
     cases: list[CaseResult]
@@ -38,6 +40,10 @@ class Cell:
     finding: Finding | None
 
     standing_of = staticmethod(case_standing)
+
+    @property
+    def anchor(self) -> str:
+        return self.loader.anchor(self.requirement.id)
 
     @property
     def standing(self) -> Standing:
@@ -50,9 +56,18 @@ class Cell:
 
     @property
     def reasons(self) -> list[tuple[Standing, str]]:
-        """Why cases have no verdict, and what an audit says of a pass; each reason once."""
-        remarked = (case for case in self.cases if case.outcome != "fail" and case.message)
-        return list(dict.fromkeys((case_standing(case), case.message) for case in remarked))
+        """Why cases have no verdict, and any remark on a pass; each reason once."""
+        if not self.cases:
+            return [(Standing.NOT_RUN, why_no_case(self.checked.result, self.requirement.id))]
+        remarked = (c for c in self.cases if c.outcome == "not_run" or (c.outcome != "fail" and c.message))
+        return list(
+            dict.fromkeys((case_standing(c), c.message or "no reason was recorded") for c in remarked)
+        )
+
+    @property
+    def reproductions(self) -> list[str]:
+        """Its cases may fail for several reasons, each with a script of its own."""
+        return list(dict.fromkeys(case.reproduction for case in self.cases if case.reproduction))
 
 
 @dataclass(frozen=True)
@@ -60,38 +75,40 @@ class GridRow:
     requirement: RequirementInfo
     cells: list[Cell]
 
-    @property
-    def differs(self) -> bool:
-        """A result that did not select the requirement differs from nothing."""
-        return len({cell.standing for cell in self.cells if cell.cases}) > 1
 
-
-def grid_rows(shown: list[Checked]) -> list[GridRow]:
+def grid_rows(loaders: list[Loader]) -> list[GridRow]:
     """A row for each requirement that some result has a case of, in the newest registry's order."""
+    shown = [(loader, loader.checked) for loader in loaders if loader.checked]
     registry: dict[str, RequirementInfo] = {}
-    for checked in sorted(shown, key=lambda checked: checked.result.started, reverse=True):
+    for _, checked in sorted(shown, key=lambda pair: pair[1].result.started, reverse=True):
         for requirement in checked.result.requirements:
             registry.setdefault(requirement.id, requirement)
     columns = [
         (
+            loader,
             checked,
             cases_by_requirement(checked.result),
-            {f.requirement.id: f for f in findings(checked.result)},
+            {f.requirement.id: f for f in loader.findings},
         )
-        for checked in shown
+        for loader, checked in shown
     ]
     rows = []
     for name, requirement in registry.items():
         cells = [
             Cell(
-                f"{name}.{at}",
-                checked,
-                requirement,
-                sorted(cases.get(name, []), key=reading_order),
-                found.get(name),
+                loader, checked, requirement, sorted(cases.get(name, []), key=reading_order), found.get(name)
             )
-            for at, (checked, cases, found) in enumerate(columns)
+            for loader, checked, cases, found in columns
         ]
         if any(cell.cases for cell in cells):
             rows.append(GridRow(requirement, cells))
     return rows
+
+
+def not_run_by_reason(cells: Iterable[Cell]) -> dict[str, list[str]]:
+    """The requirements that were not run, under the first reason of each."""
+    grouped: dict[str, list[str]] = {}
+    for cell in cells:
+        if cell.standing is Standing.NOT_RUN:
+            grouped.setdefault(cell.reasons[0][1], []).append(cell.requirement.id)
+    return grouped

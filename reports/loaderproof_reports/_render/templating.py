@@ -32,6 +32,15 @@ def web_address(text: str) -> Markup:
     return Markup.escape(found[0] if found else "")
 
 
+def heading_anchor(heading: str) -> Markup:
+    """The anchor that GitHub gives a heading in Markdown."""
+    return Markup(re.sub(r"[^\w -]", "", " ".join(heading.lower().split())).replace(" ", "-"))
+
+
+def style_name(standing: str) -> str:
+    return re.sub(r"\W+", "-", standing)
+
+
 def fenced(text: str) -> Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"{fence}sh\n{printable(text)}\n{fence}")
@@ -73,7 +82,10 @@ def render(template: str, **context: object) -> str:
         keep_trailing_newline=True,
         line_statement_prefix=None if html else "%",
     )
-    filters = (cited, clip, duration, fenced, listing, number, percent, printable, prose, times, web_address)
+    filters = (
+        *(cited, clip, duration, fenced, heading_anchor, listing, number),
+        *(percent, printable, prose, style_name, times, web_address),
+    )
     environment.filters.update({function.__name__: function for function in filters})
     environment.filters.update(command=shlex.join, counted=count)  # Jinja has a `count` of its own.
     return environment.get_template(template).render(context)

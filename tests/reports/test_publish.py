@@ -1,0 +1,120 @@
+"""Publishing, in a folder of its own, with made-up runs of a small suite."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from loaderproof._session.lookup import cases_of
+from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult
+from tests.reports.links import dead_links
+from tests.reports.synthetic import checked, timed
+
+SCRIPT = Path(__file__).parents[2] / "reports/published/publish.py"
+SUITE = cases_of("CORE-02")
+
+
+def finished(name, failing=False, **fields):
+    cases = [CaseResult(id=c.id, requirement="CORE-02", outcome="pass", seconds=0.25) for c in SUITE]
+    cases[0].outcome = "fail" if failing else "pass"
+    result = checked(*cases, name=name, fill=False, **fields)
+    result.digest = result.cases_digest()
+    return result
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    spec = importlib.util.spec_from_file_location("publish", SCRIPT)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.HERE = tmp_path / "reports/published"
+    module.STEPS, module.TIMED, module.ran = ["reference", "torch", "bench"], ["torch"], []
+    module.catalogue, module.built_in_workloads = lambda: SUITE, lambda: ["tokens"]
+    module.outcomes = {name: finished(name) for name in ("reference", "torch")} | {
+        "bench": timed({"torch": 1})
+    }
+
+    def run(step, out):
+        module.ran.append(step)
+        if (result := module.outcomes[step]) is None:
+            finished(step, complete=False).write(module.file_of(step, out))
+            raise KeyboardInterrupt
+        result.write(module.file_of(step, out))
+
+    module.run = run
+    monkeypatch.setattr("loaderproof_reports._render.report._draw", lambda *_: ([], ""))  # Charts are slow.
+    (tmp_path / "README.md").write_text("<!-- published -->\n\nold\n<!-- end of published -->\n")
+    return module
+
+
+def test_it_stops_and_goes_on(publish, tmp_path):
+    publish.outcomes["torch"] = None
+    assert publish.main([]) == 130
+    publish.outcomes["torch"] = finished("torch")
+    assert publish.main([]) == publish.main([]) == 0
+    assert publish.ran == ["reference", "torch", "torch", "bench"]
+    readme = (tmp_path / "README.md").read_text()
+    assert "| **torch** 1.0 | [not run](reports/published/report.md#torch-shards-correctly)" in readme
+    assert "rovisional" not in readme
+    assert publish.main(["reference"]) == 0
+    assert publish.ran[4:] == ["reference"]
+
+
+def spliced():
+    result = finished("torch")
+    result.cases[1].seconds = 0.5
+    return result
+
+
+def older():
+    result = finished("torch")
+    del result.cases[-1]
+    result.digest = result.cases_digest()
+    return result
+
+
+@pytest.mark.parametrize(
+    ("step", "result", "why", "label"),
+    [
+        ("torch", finished("torch", selection={"quick": True}), "a part of the suite (quick)", "1.0 (quick)"),
+        ("torch", finished("torch", complete=False), "interrupted", "1.0 (interrupted)"),
+        ("torch", spliced(), "taken from another run", "1.0 (edited)"),
+        ("torch", older(), "other cases than the present suite", "1.0 (earlier suite)"),
+        ("bench", timed({"torch": 1}, settings={"quick": True}), "a quick", "speeds are provisional"),
+        ("bench", timed({"torch": 1}, workloads=("a",)), "lacks tokens", "speeds are provisional"),
+    ],
+)
+def test_what_is_not_one_whole_run_is_refused_and_if_stored_is_labelled(
+    publish, tmp_path, capsys, step, result, why, label
+):
+    result.write(publish.file_of(step, tmp_path / "results"))
+    finished("reference").write(publish.file_of("reference", tmp_path / "results"))
+    assert publish.main(["--results", str(tmp_path / "results")]) == 1
+    assert why in capsys.readouterr().err
+    assert [path.name for path in publish.HERE.glob("data/*")] == ["reference.conformance.json"]
+
+    result.write(publish.file_of(step, publish.HERE / "data"))
+    assert publish.main(["--render"]) == 0
+    assert label in (publish.HERE / "report.md").read_text()
+    assert "rovisional" in (publish.HERE / "index.html").read_text()
+    assert publish.ran == []
+
+
+def test_a_run_that_lacked_a_reproduction_is_taken_without_running_again(publish, capsys):
+    publish.outcomes["torch"] = finished("torch", failing=True)
+    assert publish.main([]) == 1
+    assert "1 unconfirmed case" in capsys.readouterr().err
+    for name, text in {
+        "known-failures/torch.toml": 'schema = 1\n[[failure]]\nid = "CORE-02"\nreason = "It sorts."\n'
+        'reproduction = "../reproductions/torch/sorts.py"\n',
+        "reproductions/torch/sorts.py": "",
+        "reproductions/run_all.py": "",
+    }.items():
+        (publish.HERE / name).parent.mkdir(parents=True, exist_ok=True)
+        (publish.HERE / name).write_text(text)
+    assert publish.main([]) == 0
+    assert publish.ran == ["reference", "torch", "bench"]
+    stored = ConformanceResult.read(publish.HERE / "data/torch.conformance.json")
+    assert stored.cases[0].reproduction == "reproductions/torch/sorts.py"
+    assert publish.objections_to_check(stored) == {}
+    assert dead_links(publish.HERE) == []
