@@ -75,7 +75,8 @@ class Samples:
         info = get_worker_info()
         worker = [-1] * 3 if info is None else [info.id, info.num_workers, info.seed]
         assert info is None or info.dataset is self
-        seen = [self.calls, int(self.version), self.tag, *worker]
+        # As text, since each tensor from one of torch's workers costs a connection.
+        seen = f"calls {self.calls}, version {int(self.version)}, tag {self.tag}, worker {worker}"
         return {"id": index, "payload": PAYLOADS[self.payload](index), "numbers": numbers, "seen": seen}
 
 

@@ -174,7 +174,7 @@ def test_a_change_that_persistent_workers_miss_is_pointed_out():
     loader = DataLoader(data.Indexed(4), num_workers=1, persistent_workers=True)
     list(loader), list(loader)
     loader.dataset.version = 1
-    assert not warned_once("persistent_workers=False", lambda: list(loader))[0]["seen"][1]
+    assert "version 0" in warned_once("persistent_workers=False", lambda: list(loader))[0]["seen"][0]
 
 
 def test_a_batch_size_that_changes_inside_an_epoch():

@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import pickle
 import random
+import re
 import time
 import warnings
 import zlib
@@ -178,7 +179,7 @@ class SlowToSave(data.Counting):
 
 def test_a_slow_state_is_taken_less_often_and_still_resumes():
     batches = list(DataLoader(SlowToSave(200), 2, num_workers=1))
-    assert batches[-1]["seen"][0][0] < 50
+    assert int(re.match(r"calls (\d+)", batches[-1]["seen"][0])[1]) < 50
     _, state, rest = cut(DataLoader(SlowToSave(200), 2, num_workers=1), 57)
     assert ids(resumed(DataLoader(SlowToSave(200), 2, num_workers=1), state)) == rest
 

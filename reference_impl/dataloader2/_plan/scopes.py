@@ -41,7 +41,8 @@ class Scope(NamedTuple):
 
 def _source_name(pipe: Any) -> str:
     """That of the user's own class, where the pipe only wraps it."""
-    data = getattr(vars(pipe).get("_host"), "dataset", vars(pipe).get("iterable"))
+    handle = vars(pipe).get("_holder", vars(pipe).get("_host"))  # of a sampler, or else of a dataset
+    data = getattr(handle, "dataset", vars(pipe).get("iterable"))
     return name_of(pipe) if data is None else f"the {type(data).__name__}"
 
 

@@ -47,8 +47,7 @@ class Sampled(Unhooked, IterDataPipe[Any]):
     def __init__(self, handle: DatasetHandle, sampler: Any, whole: bool) -> None:
         self.sampler_name = type(sampler).__name__
         self.dataset_size = len(handle.dataset) if hasattr(handle.dataset, "__len__") else None
-        # An error about the order names what `_host` holds.
-        self._data, self._host = handle, DatasetHandle(sampler, None)
+        self._host, self._holder = handle, DatasetHandle(sampler, None)
         self._whole = whole
         self._seed = 0
 
@@ -57,12 +56,12 @@ class Sampled(Unhooked, IterDataPipe[Any]):
         return self
 
     def _set_epoch(self, epoch: int) -> None:
-        self._data.set_epoch(epoch)
-        for _, sampler in samplers.nested(self._host.dataset):
+        self._host.set_epoch(epoch)
+        for _, sampler in samplers.nested(self._holder.dataset):
             DatasetHandle(sampler, None).set_epoch(epoch)
 
     def _set_rank(self, rank: int, world_size: int, filtered: bool) -> None:
-        for _, sampler in samplers.nested(self._host.dataset) if world_size > 1 else ():
+        for _, sampler in samplers.nested(self._holder.dataset) if world_size > 1 else ():
             ranks = sampler.num_replicas if isinstance(sampler, DistributedSampler) else 1
             if ranks > 1 and not (self._whole and ranks == world_size and samplers.is_distributed(sampler)):
                 raise ValueError(
@@ -78,10 +77,10 @@ class Sampled(Unhooked, IterDataPipe[Any]):
 
     @property
     def of_torch(self) -> bool:
-        return all(type(each) in _COUNTED for _, each in samplers.nested(self._host.dataset))
+        return all(type(each) in _COUNTED for _, each in samplers.nested(self._holder.dataset))
 
     def check_without_ranks(self) -> None:
-        for _, sampler in samplers.nested(self._host.dataset) if self._whole else ():
+        for _, sampler in samplers.nested(self._holder.dataset) if self._whole else ():
             if isinstance(sampler, DistributedSampler) and sampler.num_replicas > 1:
                 raise ValueError(
                     f"{type(sampler).__name__} divides the data over {sampler.num_replicas} ranks, but there "
@@ -90,10 +89,10 @@ class Sampled(Unhooked, IterDataPipe[Any]):
                 )
 
     def __len__(self) -> int:
-        return len(self._seeded(self._host.dataset, []))
+        return len(self._seeded(self._holder.dataset, []))
 
     def _open(self) -> Iterator[Any]:
-        self._data.enter()
+        self._host.enter()
         private = rng.PrivateRNG()
         private.run(rng.seed_globals, self._seed)
         yield from private.in_runs(partial(rng.take_briefly, private.run(self._indices)))
@@ -101,7 +100,7 @@ class Sampled(Unhooked, IterDataPipe[Any]):
     def _indices(self) -> Iterator[Any]:
         copies: list[tuple[Any, Any, set[str]]] = []
         try:
-            for each in self._seeded(self._host.dataset, copies):
+            for each in self._seeded(self._holder.dataset, copies):
                 yield each.copy() if type(each) is list else each  # a sampler may fill the same list again
         finally:  # what a sampler notes in itself, such as a count of epochs, must outlast its copy
             for original, twin, replaced in copies:
