@@ -1,5 +1,6 @@
 """The counts behind the picture on an audit's page."""
 
+from loaderproof._audit.data import Resumed
 from loaderproof._audit.results import Audited
 from tests.audit.built import audit_data, epoch
 
@@ -28,3 +29,10 @@ def test_what_is_no_finding_is_not_marked():
     assert counted(padded)["epoch 0"] == ([(48, 0), (48, 0)], 0, 0)
     meant = audit_data(DATA, DATA, data=DATA, options={"with_replacement": True})
     assert counted(meant)["epoch 0"] == ([(96, 0), (96, 0)], 0, 0)
+
+
+def test_a_resume_that_begins_again_has_a_row_of_its_own():
+    data = audit_data(EVEN, ODD, data=DATA)
+    data.uninterrupted = data.runs[0]
+    data.resumes = [Resumed(point="mid-epoch", epoch=0, step=3, epochs=data.runs[1])]
+    assert counted(data)["after a resume at step 3 of epoch 0"] == ([(48, 12), (48, 12)], 24, 0)

@@ -39,7 +39,7 @@ def test_reference_against_torch(tmp_path, monkeypatch):
         (name, variant, 2, "ok") for name in ("reference", "torch") for variant in ("default", "tuned")
     ]
     for row in loaders:
-        assert set(row.rounds) == set(METRICS) or sys.platform != "linux"
+        assert set(row.rounds) == set(METRICS) - {"step_time"} or sys.platform != "linux"
         assert all(value > 0 for values in row.rounds.values() for value in values)
         assert len(row.rounds["samples_per_second"]) == 2
     assert ceiling.variant == "ceiling"

@@ -112,7 +112,7 @@ def test_the_choice_of_loaders_holds_everywhere_and_stays_in_the_address(page):
     assert visible_loaders(page) == {"torch 1.0", "a, b"}
     page.refresh()
     assert visible_loaders(page) == {"torch 1.0", "a, b"}
-    assert texts(page, ".rows [data-loader] > :first-child") == ["torch"] * 3
+    assert texts(page, ".rows [data-loader] > :first-child") == ["torch"] * 4
     find(page, "#differences").click()
     assert texts(page, "#grid b") == ["CORE-02"], "only those chosen can differ"
     find(page, "#choice [type=reset]").click()
@@ -217,7 +217,15 @@ def test_it_works_by_keyboard(page):
 
 def test_it_has_every_chart_and_fits_a_phone(page, tmp_path):
     resize(page, 360)
-    galleries = ["Throughput", "Scaling with workers", "Latency", "Memory", "Trend", "All figures"]
+    galleries = [
+        "Throughput",
+        "Training step",
+        "Scaling with workers",
+        "Latency",
+        "Memory",
+        "Trend",
+        "All figures",
+    ]
     assert texts(page, ".gallery > summary") == galleries
     assert len(visible_loaders(page)) == 3
     assert overflow(page, "html") == overflow(page, "#overview") == 0

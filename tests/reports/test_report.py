@@ -53,6 +53,16 @@ def test_the_first_table_answers_in_words_and_times_tuned_against_tuned(tmp_path
     assert dead_links(tmp_path / "out") == []
 
 
+def test_a_recipe_and_the_time_of_a_training_step_are_shown(tmp_path):
+    run = timed({"torch": 100}, workloads=("text", "train"))
+    run.measurements[0].recipe = "pyarrow in each worker"
+    run.measurements[1].rounds["step_time"] = [0.025]
+    page, markdown = report(tmp_path, run)
+    assert "Recipe: pyarrow in each worker" in page
+    assert "time for each step" in page
+    assert (markdown.count("| Step |"), markdown.count("| 25 ms |")) == (1, 1)
+
+
 def test_a_difference_within_the_noise_is_called_a_tie(tmp_path):
     _, markdown = report(tmp_path, timed({"torch": 100, "near": 102, "far": 300}, noise=0.1))
     assert ["a tie" in row for row in table_of(markdown, "Answers")] == [False, True, False]

@@ -28,6 +28,10 @@ NEXT_P99 = "next_p99"
 CPU_PER_SAMPLE = "cpu_per_sample"
 PEAK_PSS = "peak_pss"
 STEP_WAIT = "step_wait"
+STEP_TIME = "step_time"
+
+ACCEPTABLE_WAIT = 0.05
+"""A loader keeps up if training waits for it less than this fraction of the time."""
 
 
 class Metric(NamedTuple):
@@ -47,6 +51,7 @@ METRICS = {
     CPU_PER_SAMPLE: Metric("CPU time a sample", "s"),
     PEAK_PSS: Metric("peak memory (PSS)", "MB"),
     STEP_WAIT: Metric("fraction of a training step spent waiting", "fraction"),
+    STEP_TIME: Metric("time for each training step", "s"),
 }
 
 Variant = Literal["default", "tuned", "ceiling"]
@@ -79,7 +84,9 @@ class Measurement(BaseModel):
     status: Status = "ok"
     message: str = ""
     caveats: list[str] = Field(default_factory=list)
-    """How its work differs from the baseline's: "not collated", "reads files"."""
+    """How its work differs from the baseline's: "not collated", "reads files", "shuffles whole batches"."""
+    recipe: str = ""
+    """How the library read the files, on the workloads where each does so in its own way."""
     rounds: dict[str, Annotated[list[_Value], Field(max_length=MAX_ROUNDS)]] = Field(default_factory=dict)
     """For each metric, its values in the order of the rounds. Ignored unless the status is `ok`."""
 

@@ -41,6 +41,7 @@ def galleries(testbed: Testbed, words: SpeedWords) -> list[Gallery]:
             "DataLoader with its defaults; the dotted line is the ceiling, the same work with no loader.",
             rows.throughput,
         ),
+        ("Training step", "Lower is better. For the workloads that train a model.", rows.step_time),
         ("Scaling with workers", "Solid lines are default settings, dashed lines tuned ones.", lines.scaling),
         (
             "Latency",

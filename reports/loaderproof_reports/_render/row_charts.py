@@ -13,6 +13,7 @@ from loaderproof_reports._formats.benchmarks import (
     NEXT_P99,
     PEAK_PSS,
     SAMPLES_PER_SECOND,
+    STEP_TIME,
 )
 from loaderproof_reports._render.scales import Scale
 from loaderproof_reports._render.speed_words import SpeedWords
@@ -54,6 +55,9 @@ class RowCharts:
             if (rounds := rounds_of(guide, SAMPLES_PER_SECOND))
         }
         return _chart(rows, rate, RATE, guides)
+
+    def step_time(self, panel: Panel) -> RowChart | None:
+        return _chart(self._rows(panel, STEP_TIME, duration), duration, "time for each step")
 
     def memory(self, panel: Panel) -> RowChart | None:
         return _chart(self._rows(panel, PEAK_PSS, number), number, "peak memory in MB")
