@@ -44,7 +44,7 @@ def bits(value):
     """Equal only for equal types, layouts and bytes."""
     if isinstance(value, torch.Tensor):
         strides = [stride for stride, size in zip(value.stride(), value.shape, strict=True) if size > 1]
-        flat = torch.tensor(value.reshape(-1).tolist(), dtype=value.dtype)
+        flat = torch.empty(value.numel(), dtype=value.dtype).copy_(value.reshape(-1))
         return (
             "tensor",
             str(value.dtype),

@@ -16,6 +16,7 @@ _DOCS = "docs/dataloader.md"
 
 class ReferenceDataLoader(TorchMap):
     name = "reference-dataloader"
+    concurrent_runs = True
 
     def __init__(self) -> None:
         self.api, self.version = importlib.import_module("dataloader2"), reference_version()
