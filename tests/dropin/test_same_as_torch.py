@@ -59,6 +59,9 @@ def train(case, loader_class, loop_seed):
         seen += [data.generators(), loader.generator and loader.generator.get_state().tolist()]
         if case.kind != "pipe":
             loader.dataset.version += 1
+        # An error leaves torch's iterator to the collector, under which it waits 5 s for each worker.
+        if case.workers and not isinstance(loader, DataLoader) and (epoch == 2 or not case.persistent):
+            batches._shutdown_workers()
     return seen
 
 
