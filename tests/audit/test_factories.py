@@ -143,7 +143,9 @@ def test_a_right_resume_is_tried_at_every_point(auditor):
 
 
 def test_ranks_hash_strings_differently_as_under_torchrun(auditor):
-    assert {REPEATS, "SEED-01"} <= set(audit(auditor, "from_a_set").failed)
+    failed = audit(auditor, "from_a_set").failed
+    assert all("when all ranks hash strings alike" in failed[id] for id in (REPEATS, "SEED-01"))
+    assert "SEED-06" not in failed
 
 
 def test_augmentation_with_no_id_is_neither_passed_nor_accused(auditor):

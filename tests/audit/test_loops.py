@@ -325,3 +325,13 @@ def test_from_dataset_is_known_by_index_and_gives_the_same_batches(tmp_path, ran
     assert start_together(tmp_path, job, ranks) == start_together(tmp_path, job, ranks, watched=False)
     assert_finds(tmp_path, {"DATA-02": "8 of the 24 samples of eval"})
     assert "none of the 80 samples of the dataset is lost" in str(verdicts(tmp_path, "pass"))
+
+
+@pytest.mark.parametrize("overlap", [0, 1, 16, 24])
+def test_windows_of_text_that_overlap(tmp_path, overlap):
+    header, footer = list(range(2000, 2030)), list(range(3000, 3030))
+    documents = [header + random.Random(n).choices(range(1, 999), k=300 + n) + footer for n in range(24)]
+    rows = [text[at : at + 96] for text in documents for at in range(0, len(text) - overlap, 96 - overlap)]
+    loader = DataLoader(rows, 8, True, collate_fn=lambda batch: {"input_ids": batch})
+    start(tmp_path, lambda *_: fit(loader, epochs=1), 1, tokens="input_ids")
+    assert_finds(tmp_path, {"CORE-01": "rows overlap"} if overlap > 1 else {})

@@ -95,6 +95,24 @@ def test_workers_that_choose_sources_alike(seed, expected):
     assert failures(AuditData(runs=[[Epoch("epoch 0", [each], 1)]])) == expected
 
 
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [(lambda seed: seed, {"DATA-05"}), (lambda seed: (seed, "another"), set())],
+    ids=["one seed", "two seeds"],
+)
+def test_a_source_that_is_listed_twice(second, expected):
+    def read(seed):
+        twice = mixed([laps(1, seed, 150), laps(1, second(seed), 150)], 0.4, seed)
+        return mixed([laps(0, seed, 900), iter(twice)], 0.5, -seed - 1)
+
+    assert failures(mixture(read(0), read(1), read(2))) == expected
+
+
+def test_samples_that_are_repeated_for_augmentation_replay_nothing():
+    ranks = ([id for id in reading(seed)[:200] for _ in "ab"] for seed in range(3))
+    assert failures(mixture(*ranks)) == set()
+
+
 BOILERPLATE = list(range(2000, 2060))
 DOCUMENTS = [
     random.Random(n).choices(range(1, 999), k=30 + n % 90) + BOILERPLATE * (n % 10 == 0) + [0]

@@ -98,6 +98,8 @@ class RecordedEpoch(RankEpoch):
     marks: Marks = field(default_factory=dict)
     """Of the first samples."""
     tokens: Tokens | None = None
+    edges: Sequence[Keys] = ()
+    """The hashes of the first, the middle and the last run of tokens in its rows."""
     saves: Sequence[tuple[int, Checkpoint]] = ()
     """Each with the steps that had been taken."""
     loads: frozenset[Checkpoint] = frozenset()
@@ -325,6 +327,8 @@ class AuditData:
     """More epochs of a factory, a run for each seed."""
     other_nodes: Epoch | None = None
     """The first epoch on several nodes if the runs were on one, and on one if they were on several."""
+    hashed_alike: Sequence[Epoch] = ()
+    """The first run again, with ranks that all hash strings alike."""
     held_out: dict[str, Sequence[Epoch]] = field(default_factory=dict)
     """The epochs of each loader that must not share its samples."""
     uninterrupted: Sequence[Epoch] = ()

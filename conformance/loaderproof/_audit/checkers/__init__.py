@@ -23,9 +23,15 @@ from loaderproof._audit.checkers.verdict import Verdict, failed, passed, uncheck
 from loaderproof._audit.data import AuditData, Epoch
 from loaderproof._spec.audit import ALL_REQUIREMENTS
 
-__all__ = ["Verdict", "check"]
+__all__ = ["Verdict", "check", "ranks_disagree"]
 
 _OF_SHARDS = ("SHARD-01", "SHARD-11", "SEED-06")
+_OF_AGREEMENT = ("SHARD-01", "SEED-06", "DATA-01", "DATA-03")
+_BY_HASH = (
+    "the fault goes when all ranks hash strings alike, so it comes from hash() of a string or from the order "
+    "of a set, which differ in each Python process. Sort the set, and shard or seed by a position or by "
+    "zlib.crc32"
+)
 
 
 def check(data: AuditData) -> list[Verdict]:
@@ -70,7 +76,26 @@ def _delivery(data: AuditData) -> list[Verdict]:
         echoes = ("SEED-03", *{each.requirement for each in restarted}) if verdict.failed else ()
         verdicts = [*(each for each in verdicts if each.requirement not in echoes), verdict]
     verdicts += [replace(unchecked(id, why), check="omitted") for id, why in data.omitted.items()]
-    return _without_echoes(verdicts)
+    return _without_echoes(_by_hash(data, verdicts))
+
+
+def ranks_disagree(data: AuditData) -> bool:
+    """Whether there is a fault of the kind that ranks have if each hashes strings in its own way."""
+    found = _of_epochs(Samples(data))
+    return any(each.failed and each.requirement in _OF_AGREEMENT for each in found)
+
+
+def _by_hash(data: AuditData, verdicts: list[Verdict]) -> list[Verdict]:
+    epochs = list(data.hashed_alike)
+    if len(epochs) < len(data.runs[0]) or ranks_disagree(replace(data, runs=[epochs])):
+        return verdicts
+    return [
+        replace(each, fix=_BY_HASH)
+        if each.failed and each.requirement in (*_OF_AGREEMENT, "SEED-01")
+        else each
+        for each in verdicts
+        if each.requirement != "SEED-06"
+    ]
 
 
 def _of_epochs(samples: Samples, counted: Sequence[Epoch] = ()) -> list[Verdict]:

@@ -53,6 +53,8 @@ class Mismatch:
     lost_keys: Keys | None = None
     repeated_keys: Keys | None = None
     unit: str = "sample"
+    at_least: bool = False
+    """Nothing says what the epoch should hold, so more may be lost."""
 
     def __bool__(self) -> bool:
         return bool(self.lost or self.repeated)
@@ -62,7 +64,7 @@ class Mismatch:
             f"{verb} {count(number, self.unit)}"
             + (f" ({named[2:]})" if keys is not None and (named := samples.examples(keys)) else "")
             for verb, number, keys in (
-                ("loses", self.lost, self.lost_keys),
+                ("loses" + " at least" * self.at_least, self.lost, self.lost_keys),
                 ("repeats", self.repeated, self.repeated_keys),
             )
             if number

@@ -25,6 +25,7 @@ _MOST_SAMPLES = 20_000
 _MOST_RANKS = 16
 _QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
 _FEWEST_TO_CORRELATE = 20
+_FEWEST_DISTANCES = 4
 _HEAD = 64
 _ALL = "its samples"
 _KEEP_WEIGHTS = (
@@ -230,7 +231,7 @@ def _irregular(choices: Flags) -> bool:
 
 def _sequences(samples: Samples, epoch: Epoch) -> Iterator[Verdict]:
     found = _by_source(samples, epoch)
-    if fault := _replayed(found) or _shared(found) or _in_step(found):
+    if fault := _replayed(found) or _read_twice(samples, found) or _shared(found) or _in_step(found):
         yield failed("DATA-05", f"{fault[0]} ({epoch.title})", fault[1])
     elif any(each.numbers is not None for each in found):
         yield passed("DATA-05", "no shuffled source replays its own sequence or another's")
@@ -271,6 +272,29 @@ def _replayed(found: Sequence[_Sequence]) -> tuple[str, str] | None:
                     f"{each.who} replays {each.source} in the same shuffled order after every {period:,}",
                     fix,
                 )
+    return None
+
+
+def _read_twice(samples: Samples, found: Sequence[_Sequence]) -> tuple[str, str] | None:
+    """Samples that come twice do so in one shuffled order, as if one reader followed another at its own pace.
+
+    A sampler that repeats each sample on purpose, to augment it in several ways, keeps a fixed distance.
+    """
+    for each in found:
+        order = np.argsort(each.keys, kind="stable")
+        same = np.diff(each.keys[order]) == 0
+        pairs = np.flatnonzero(same & ~np.concatenate([[False], same[:-1]]))  # a sample's first two places
+        pairs = pairs[np.argsort(order[pairs])]
+        firsts, seconds = order[pairs], order[pairs + 1]
+        if len(pairs) < _FEWEST_TO_CORRELATE or len(set((seconds - firsts).tolist())) < _FEWEST_DISTANCES:
+            continue
+        followed = float((np.diff(np.argsort(np.argsort(seconds))) == 1).mean())
+        if followed >= 0.9 and _scrambled_numbers(samples, each.keys[firsts]) is not None:
+            fix = (
+                "either one source is listed twice in the mixture, and both readers have one seed: merge the "
+                "entries and add their weights; or a source begins again, and its seed lacks the lap"
+            )
+            return f"{each.who} replays {len(pairs):,} of {each.source} in the same shuffled order", fix
     return None
 
 

@@ -36,7 +36,7 @@ _BY_GRAPH_WORKERS = (
 _VIA = "If Lightning or Accelerate shards it for you, pass --via lightning or --via accelerate"
 ONE_SHUFFLE = (
     "shuffle with one seed on all ranks, such as seed + epoch and never seed + rank, and then split; sort "
-    "any list that comes from a set or a directory"
+    "any list that comes from a set or a directory, and do not shard or seed by hash() of a string"
 )
 _DRIFT = (
     "the shuffle uses a generator that is alike on all ranks only at first, such as torch's global one, "

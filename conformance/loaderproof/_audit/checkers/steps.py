@@ -55,9 +55,9 @@ def _equal_steps(data: AuditData, epoch: Epoch) -> Verdict:
         )
         if epoch.uneven_batches:
             fix = (
-                "each rank cuts its own shard into batches of varying size; form the batches before they "
-                "are dealt to the ranks, and pad or drop them to a multiple of the ranks, or end the epoch "
-                "on all ranks when the first runs out"
+                "either each rank cuts its own shard into batches of varying size, or the number of batches "
+                "does not divide by the ranks; form the batches before they are dealt, and pad, split or "
+                "drop them to a multiple of the ranks, or end the epoch on all ranks when the first runs out"
             )
         if not data.watched:
             fix += ". If the loop does so, or runs under DDP's Join, loaderproof watch sees that"

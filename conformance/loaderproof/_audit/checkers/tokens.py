@@ -19,6 +19,8 @@ from loaderproof_reports._text import count, percent
 _FEWEST_RUNS = 50
 _DEVIATIONS = 5
 _MOST_COPIES = 32
+_FEWEST_ROWS = 12
+_MOST_WINDOWS = 3
 _FEW_DUPLICATES = 0.1
 """So much of a text may be copies of its documents, which can fall on different ranks or workers."""
 COUNT_SEPARATORS = "--samples must count every token that is no padding, separators too"
@@ -29,6 +31,10 @@ _UNSTABLE = (
 _IN_PACKING = (
     "they are lost on one rank too: look for a packer that cuts long documents short or drops what does not "
     "fit a row, or a wrong --samples"
+)
+_WINDOWS = (
+    "long documents are cut into windows with a stride or an overlap, so their shared tokens are trained on "
+    "twice; cut them with none. If that is meant, as with masked labels, pass --with-replacement"
 )
 _OVERLAP = (
     "either the packer reads the same tokens again (look for rows that overlap, a wrong offset or a buffer "
@@ -176,6 +182,9 @@ def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated, adds_up:
             fix,
             counts(epoch, repeated=round(min(found.total, 0.99) * epoch.tokens), unit="token"),
         )
+    if share := _overlapping_rows(epoch, runs, data.stride):
+        found_ = f"rows overlap: {percent(share)} of them begin with tokens that another row ends with"
+        return failed("CORE-01", f"{found_} ({epoch.title})", _WINDOWS)
     if not epoch.attended:
         return unfinished(id, f"only {len(epoch.ranks)} of {epoch.world_size} ranks have recorded it")
     if runs.size < _FEWEST_RUNS:
@@ -195,6 +204,26 @@ def _repeats(samples: Samples, id: str, epoch: Epoch, found: _Repeated, adds_up:
         )
         return unchecked(id, f"{found_}; see that the data, and not the packer, repeats them")
     return passed(id, f"no runs of tokens repeat across workers or ranks {scope}")
+
+
+def _overlapping_rows(epoch: Epoch, runs: Epoch, stride: int) -> float:
+    """The share of rows whose edges lie within other rows, if that is far more than of their middles.
+
+    An overlap of few tokens repeats few runs, so it does not show in their number.
+    """
+    keys, times = runs.tally
+    places = [np.concatenate(place) for place in zip(*(e.edges for e in epoch.ranks if e.edges), strict=True)]
+    found = []
+    for place in places:
+        own, at_edge = np.unique(place[(place % stride == 0) & np.isin(place, keys)], return_counts=True)
+        everywhere = times[np.searchsorted(keys, own)]
+        within = int(at_edge[(everywhere > at_edge) & (everywhere <= _MOST_WINDOWS)].sum())
+        found.append((within, within / max(int(at_edge.sum()), 1)))
+    if not found:
+        return 0.0
+    first, (_, natural), last = found
+    rows, share = map(min, zip(first, last, strict=True))
+    return float(share) if rows >= _FEWEST_ROWS and share > 0.1 + 3 * natural else 0.0
 
 
 def _across_ranks(samples: Samples, epoch: Epoch, runs: Epoch) -> str:

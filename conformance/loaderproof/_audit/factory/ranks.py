@@ -48,7 +48,7 @@ def run_ranks(
         if shown < (shown := len(job.of(Progress))):
             show(list({each.rank: each for each in job.of(Progress)}.values()))
 
-    with harness.start(program, repeat) as job:
+    with harness.start(program, repeat, hash_alike=program.plan.hash_alike) as job:
         job.wait(show_progress)
         try:
             return job.history()

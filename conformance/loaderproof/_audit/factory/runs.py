@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from loaderproof._audit.checkers import check
+from loaderproof._audit.checkers import check, ranks_disagree
 from loaderproof._audit.checkers.order import ENOUGH_EPOCHS, needs_another_seed, needs_more_epochs
 from loaderproof._audit.data import AuditData, Epoch, RecordedEpoch, ShowProgress, field_digests
 from loaderproof._audit.factory.ranks import run_ranks
@@ -119,6 +119,10 @@ class FactoryRuns:
         )
         if usual.world_size > 1 and options.nodes != 1:
             several = self._on_other_nodes(usual, several)
+        if usual.world_size > 1 and ranks_disagree(data):
+            run = replace(usual, title="one seed for hash()", hash_alike=True, fields=True)
+            epochs, breakdown = self._attempt(run, like_the_first=True)
+            data.hashed_alike = () if breakdown else epochs
         if self._can_be_traced() and not options.evaluation:
             _, data.traces = self._aside(replace(usual, title="random numbers", kind="rng", nodes=several))
         if options.held_out is not None:

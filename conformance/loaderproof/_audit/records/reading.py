@@ -77,6 +77,10 @@ class _Fields(BaseModel):
     marks: dict[str, list[tuple[int, int]]]
 
 
+class _Edges(BaseModel):
+    runs: tuple[list[Count], list[Count], list[Count]]
+
+
 class _Worker(BaseModel):
     worker: Count
     serial: int
@@ -100,6 +104,7 @@ class _Growing:
     tokens: "array[int]" = field(default_factory=_integers)
     runs: "array[int]" = field(default_factory=_integers)
     run_sizes: "array[int]" = field(default_factory=_integers)
+    edges: "list[array[int]]" = field(default_factory=lambda: [_integers() for _ in range(3)])
     marks: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     saves: list[tuple[int, Checkpoint]] = field(default_factory=list)
     trained_at: int | None = None
@@ -151,6 +156,7 @@ class _Growing:
             dataset=begin.dataset,
             marks=self.marks,
             tokens=Tokens(counts, runs, run_sizes, stride) if followed else None,
+            edges=[np.frombuffer(each, np.int64) for each in self.edges] if followed else (),
             saves=self.saves,
             loads=self.loads,
             trained_at=self.trained_at,
@@ -196,6 +202,9 @@ class _Parser:
                 passes[owner].add_marks(_Fields.model_validate(entry).marks)
             case {"trained": int(owner), "at": int() | None as step} if owner in passes:
                 passes[owner].trained_at = step
+            case {"edges": int(owner)} if owner in passes:
+                for kept, runs in zip(passes[owner].edges, _Edges.model_validate(entry).runs, strict=True):
+                    kept.fromlist(runs)
             case {"left": int(owner)} if owner in passes:
                 passes[owner].left = True
             case {"join": int(owner)} if owner in passes:

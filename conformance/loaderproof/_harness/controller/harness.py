@@ -122,10 +122,17 @@ class Harness:
 
     @contextmanager
     def start(
-        self, program: P, repeat: int = 0, *, inputs: Any = None, workdir: Path | None = None
+        self,
+        program: P,
+        repeat: int = 0,
+        *,
+        inputs: Any = None,
+        workdir: Path | None = None,
+        hash_alike: bool = False,
     ) -> Iterator[Job[P]]:
         """A live run that is shared with no other case. Pass an earlier run's `workdir` to skip `prepare`.
 
+        With `hash_alike`, one interpreter forks all ranks.
         Raises HostShort, in place of whatever was made of the run, if the host ran out of something.
         """
         host = HostWatch()
@@ -145,7 +152,7 @@ class Harness:
         )
         job: Job[P] = Job(run_spec, promises, self.timeout_scale, host)
         try:
-            job.launch(self._live_servers()[: settled.ranks])
+            job.launch(self._live_servers()[: 1 if hash_alike else settled.ranks])
             yield job
         except Exception as error:
             job.check_host(error)

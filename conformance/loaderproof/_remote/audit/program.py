@@ -54,6 +54,8 @@ class Run:
     """Call `set_epoch` between `load_state_dict` and the first iteration, as the usual loop does."""
     unset_epoch: bool = False
     """Afterwards, begin one more epoch without calling `set_epoch`."""
+    hash_alike: bool = False
+    """All ranks hash strings alike, as with one PYTHONHASHSEED."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,7 +51,7 @@ def compare(restart: Restart, cut: Cut) -> Compared:
     ) * bool(again)
     if not first.whole or due is None:
         lost = _never_again(restart, cut) if first.whole else 0
-        return Compared(Mismatch(lost, repeated, unit="token"), doubt=doubt)
+        return Compared(Mismatch(lost, repeated, unit="token", at_least=True), doubt=doubt)
 
     total = before.tokens + first.tokens
     spread = max(wholes, default=due) - due

@@ -158,7 +158,7 @@ def _by_samples(restart: Restart, cut: Cut, closed: bool) -> Mismatch:
             least = 1
         if size - len(keys) >= least or (repeated and size > len(keys)):
             lost = size - len(keys)
-    return Mismatch(lost, repeated, missing, again)
+    return Mismatch(lost, repeated, missing, again, at_least=not (skipped or restart.full(cut.epoch)))
 
 
 def _out_of_place(restart: Restart, cut: Cut) -> Mismatch:

@@ -27,6 +27,8 @@ class TokenRuns:
     def __init__(self, key: str) -> None:
         self.key, self.stride = key, _FIRST_STRIDE
         self._seen, self._padding = 0, _Padding()
+        self.edges: list[list[int]] = []
+        """The kept hashes of the first, the middle and the last run in the rows of the latest batch."""
 
     def __call__(self, batch: Any) -> tuple[int, list[int]]:
         """The number of tokens without padding, and the kept hashes. Raises IdError."""
@@ -37,7 +39,11 @@ class TokenRuns:
         if self._seen > self.stride * _RUNS_PER_STRIDE and self.stride < _LAST_STRIDE:
             self.stride *= 2
         self._seen += (tokens := sum(map(len, rows)))
-        hashes = np.concatenate([np.empty(0, np.uint64), *map(_hashes, rows)])
+        of_rows = list(map(_hashes, rows))
+        long = [own for own in of_rows if len(own) > WINDOW]
+        places = ([int(own[(len(own) - 1) * half // 2]) for own in long] for half in range(3))
+        self.edges = [[run for run in place if run % self.stride == 0] for place in places]
+        hashes = np.concatenate([np.empty(0, np.uint64), *of_rows])
         return tokens, hashes[hashes % np.uint64(self.stride) == 0].tolist()
 
 

@@ -119,6 +119,8 @@ class EpochRecorder:
                 self._stride = self._runs.stride
                 self._log.write({"stride": self._stride})
             self._log.write([self.number, ids, tokens, runs])
+            if any(self._runs.edges):
+                self._log.write({"edges": self.number, "runs": self._runs.edges})
         if self.steps < self._field_steps and self._field_samples > 0:
             self._record_fields(batch, len(ids))
         self.steps += 1
