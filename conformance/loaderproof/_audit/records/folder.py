@@ -105,7 +105,7 @@ def _ends_early(run: Sequence[Epoch], start: Sequence[RecordFile]) -> list[str]:
             behind[rank] = lacking + steps if each is None else 0 if each.whole else steps - each.steps
     return [
         f"{file.path} ends {behind[file.header.rank]:,} steps before another rank's record, as when it is "
-        "cut short or its rank has died; those steps are not judged"
+        "cut short, its rank has died or the job still runs; those steps are not judged"
         for file in start
         if behind[file.header.rank] > _MOST_BEHIND and not any(each.damaged for each in file.epochs)
     ][:1]
