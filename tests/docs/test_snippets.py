@@ -7,7 +7,7 @@ import pytest
 
 from loaderproof._session.known import KnownFailures
 from loaderproof.nightly._plan import read_plan
-from tests.docs.manual import PAGES, ROOT, block, blocks
+from tests.docs.manual import GUIDES, PAGES, ROOT, block, blocks
 from tests.reference.helpers import on_ranks
 
 RANKS = {
@@ -57,7 +57,7 @@ def test_the_sample_files_are_read(tmp_path):
     assert len(read_plan(path).implementation) == 2
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + GUIDES)
 def test_links_lead_to_files_and_headings(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", (ROOT / page).read_text()):
         name, _, anchor = link.partition("#")
