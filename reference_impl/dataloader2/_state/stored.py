@@ -31,7 +31,7 @@ RANDOMNESS_STATE_KEY_NAME = "randomness_state"
 VERSION = 2
 
 _CHECKSUM = ',"crc32":'
-_MAX_LENGTH = 16 << 20
+_MAX_LENGTH = 1 << 30  # a block pipeline takes some 40 bytes for each rank and source
 
 
 class Writer:

@@ -138,8 +138,9 @@ class Meeting:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # A host that dies or is cut off closes nothing, so the kernel probes it, and gives up in time.
         link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # A message that is sent meanwhile starts its count again, so that is under half of the timeout.
         idle = int(min(max(1, self._timeout / 8), _LONGEST_IDLE))
-        for name, value in ("TCP_KEEPIDLE", idle), ("TCP_KEEPINTVL", idle), ("TCP_USER_TIMEOUT", 6000 * idle):
+        for name, value in ("TCP_KEEPIDLE", idle), ("TCP_KEEPINTVL", idle), ("TCP_USER_TIMEOUT", 3000 * idle):
             if hasattr(socket, name):
                 link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         self.links[rank] = link

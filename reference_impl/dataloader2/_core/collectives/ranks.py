@@ -62,7 +62,8 @@ class Ranks:
         while self._keys and self._epoch_store is not None:
             self._epoch_store.call("delete_key", self._keys.pop(), if_ended=False)
         if self.world_size > 1:
-            self._epoch_store, self._shares = JobStore(f"epoch {name.first}", self._timeout), 0
+            tree, self._shares = self.tree, 0
+            self._epoch_store = JobStore(f"epoch {name.first}", self._timeout, lambda: tree.notice.steps < 0)
         return extremes
 
     def first_to_say(self, key: str, text: str) -> str:

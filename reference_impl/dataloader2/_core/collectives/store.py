@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import logging
 import time
 import weakref
@@ -16,7 +17,7 @@ import torch.distributed as dist
 from dataloader2.error import RankError
 
 QUIET_SECONDS = 10.0  # after which a rank says what it is waiting for
-# A short timeout is meant for the other ranks, and says nothing of how busy the store may be.
+# A busy store gets so many seconds, however short the timeout and whatever has become of the other ranks.
 _LEAST_PATIENCE = 5.0
 _ABSENT = "-"
 
@@ -27,22 +28,16 @@ _uses: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary(
 class JobStore:
     """A part of the store. The store outlives a restart of the ranks, and may end before the last of them."""
 
-    def __init__(self, name: str, timeout: float) -> None:
+    def __init__(self, name: str, timeout: float, lost_a_rank: Callable[[], bool] = bool) -> None:
         c10d = dist.distributed_c10d
         self._store = c10d.PrefixStore(f"dataloader2/{name}", c10d._get_default_store())
-        self._patience = max(timeout, _LEAST_PATIENCE)
+        self._timeout, self._lost_a_rank = timeout, lost_a_rank
 
     def call(self, method: str, *args: Any, if_ended: Any = None) -> Any:
         """Made on a thread, since on a broken network torch's call heeds neither our timeout nor Ctrl-C."""
         answers = SimpleQueue[Any]()
         _thread.start_new_thread(_answer, (answers, getattr(self._store, method), args))
-        try:
-            answer = answers.get(timeout=min(self._patience, _thread.TIMEOUT_MAX))
-        except Empty:
-            raise RankError(
-                f"The job's store did not answer within {self._patience} seconds. "
-                "Its host is down, or the network is cut."
-            ) from None
+        answer = self._wait(answers)
         if not isinstance(answer, Exception):
             return answer
         if if_ended is None:
@@ -59,6 +54,18 @@ class JobStore:
         # The rank that hosts the store may have finished, which `uneven="keep"` allows.
         first: str = self.call("compare_set", key, "", text, if_ended=text.encode()).decode()
         return first
+
+    def _wait(self, answers: SimpleQueue[Any]) -> Any:
+        began, patience = time.monotonic(), _LEAST_PATIENCE
+        while True:
+            with contextlib.suppress(Empty):
+                return answers.get(timeout=patience)
+            waited, patience = time.monotonic() - began, 0.25
+            if waited > self._timeout or self._lost_a_rank():
+                raise RankError(
+                    f"The job's store did not answer within {waited:.0f} seconds. "
+                    "Its host is down, or the network is cut."
+                )
 
 
 def _answer(answers: SimpleQueue[Any], method: Callable[..., Any], args: tuple[Any, ...]) -> None:

@@ -62,6 +62,9 @@ class FullSync(Unhooked, Pipe):
     They do not ask about the `assured_steps`, which every rank is known to have.
     """
 
+    assured_steps = 0  # that this rank has in the next pass, at least
+    overran = False  # whether this rank had passed the step at which another failed
+
     def __init__(self, datapipe: Any, timeout: float = 1800) -> None:
         super().__init__(datapipe)
         self.timeout = timeout
@@ -69,8 +72,6 @@ class FullSync(Unhooked, Pipe):
         self.padded = False
         self.padded_steps = 0
         self.dropped_steps = 0
-        self.assured_steps = 0  # that this rank has in the next pass, at least
-        self.overran = False  # whether this rank had passed the step at which another failed
         self._ranks: Ranks | None = None
         self._passes = 0
 
