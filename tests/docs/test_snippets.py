@@ -18,6 +18,7 @@ RANKS = {
     "docs/pipes.md": 1,
     "docs/pretraining.md": 1,
     "docs/reference.md": 2,
+    "docs/scaling.md": 2,
 }
 # These are files for a command, which test_commands.py runs, or they belong to the tests of their subject.
 ELSEWHERE = {
