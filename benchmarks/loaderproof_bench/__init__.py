@@ -4,5 +4,6 @@ Every spawned worker imports this module, so it imports the standard library alo
 """
 
 from loaderproof_bench._workloads.base import Workload
+from loaderproof_bench._workloads.files import Files, Recipe
 
-__all__ = ["Workload"]
+__all__ = ["Files", "Recipe", "Workload"]

@@ -17,7 +17,7 @@ def _interrupt_when_stdin_closes() -> None:
 
 def main(verb: str) -> int:
     if verb == "list":
-        from loaderproof_bench._workloads.synthetic import BUILT_IN
+        from loaderproof_bench._workloads.lookup import BUILT_IN
 
         print(json.dumps({name: workload.description for name, workload in BUILT_IN.items()}))
         return 0

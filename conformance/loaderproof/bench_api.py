@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from loaderproof._adapters.loading import AdapterError, import_named
-from loaderproof._adapters.tuning import Groups, stack_arrays
+from loaderproof._adapters.tuning import Groups, stack_arrays, stack_for_torch
 from loaderproof._harness.errors import HarnessError, HostShort
 from loaderproof._harness.target import Target
 from loaderproof._history.events import Done, Event, Raised, Started
@@ -16,7 +16,7 @@ from loaderproof._scenarios.base import Scenario
 from loaderproof._util.errors import UsageError
 
 if TYPE_CHECKING:
-    from loaderproof._adapters.torch_map import TorchMap
+    from loaderproof._adapters.torch_map import TorchMap, as_it_is
     from loaderproof._harness.controller.harness import Harness
     from loaderproof._harness.controller.host import host_warnings
     from loaderproof._harness.controller.job import Job
@@ -38,9 +38,11 @@ __all__ = [
     "Target",
     "TorchMap",
     "UsageError",
+    "as_it_is",
     "host_warnings",
     "import_named",
     "stack_arrays",
+    "stack_for_torch",
     "wait_until",
 ]  # fmt: skip
 
@@ -49,6 +51,7 @@ _ON_FIRST_USE = {
     "Job": "_harness.controller.job",
     "Rank": "_remote.rank",
     "TorchMap": "_adapters.torch_map",
+    "as_it_is": "_adapters.torch_map",
     "host_warnings": "_harness.controller.host",
 }
 

@@ -2,11 +2,13 @@
 
 import os
 import threading
+from dataclasses import replace
 
 import numpy as np
 
-from loaderproof import Adapter, Promises
+from loaderproof import Adapter, Promises, load_adapter
 from loaderproof_bench import Workload
+from loaderproof_bench.controls import Slower
 
 HEALTHY, RAISES, DIES, HANGS, LOSES, CORRUPTS, ENDLESS = range(2, 9)
 
@@ -58,3 +60,22 @@ class Moody(Adapter):
 
     def open(self, setup, states=None):
         return Reader(setup)
+
+
+class Steady(Adapter):
+    """The reference's default recipe alone, with each call of the transform made `factor` times as long."""
+
+    name, factor = "mine", 1.0
+
+    def __init__(self):
+        self.reference = load_adapter("reference")
+
+    def promises(self, setup):
+        return Promises(features=["collate"])
+
+    def open(self, setup, states=None):
+        return self.reference.open(replace(setup, transform=Slower(setup.transform, self.factor)))
+
+
+class SlowedDown(Steady):
+    factor = 1.3

@@ -8,7 +8,8 @@ from torch.utils.data import default_collate
 from loaderproof._adapters.tuning import stack_arrays
 from loaderproof_bench._measure.checksum import checksum_fault
 from loaderproof_bench._remote.consumer import Consumer, Misread, content_of, sample_bytes
-from loaderproof_bench._workloads.synthetic import BUILT_IN, Large, Records, Skewed
+from loaderproof_bench._workloads.lookup import BUILT_IN
+from loaderproof_bench._workloads.synthetic import Large, Records, Skewed
 
 SIZE = 8
 SHAPES = {
@@ -39,7 +40,7 @@ def fault_of(workload, batches, batched=True):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "text"])
 def test_only_a_whole_epoch_passes(name, shape, data):
     workload = BUILT_IN[name](data)
 

@@ -48,8 +48,39 @@ def test_reference_against_torch(tmp_path, monkeypatch):
         rates = [1 / seconds for seconds in benchmark["stats"]["data"]]
         assert rates == pytest.approx(row.rounds["samples_per_second"])
     assert "x torch" in run.stdout
+    assert "Tuned against tuned" in run.stdout
     assert "host only" in run.stdout
     assert "distributed" in (out / "index.html").read_text()
+
+
+@pytest.mark.exhaustive
+def test_workloads_like_real_jobs(tmp_path):
+    loaders = ["reference", "reference-dataloader", "torch", "webdataset", "datasets", "torch-datapipe"]
+    options = [
+        *(f"--impl={name}" for name in loaders),
+        "--install",
+        "--rounds",
+        "1",
+        "--round-seconds",
+        "0.001",
+    ]
+    run = bench(
+        tmp_path,
+        *options,
+        "--workers=1",
+        "--world-size=2",
+        *(f"--workload={name}" for name in ("text", "shards", "train")),
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    rows = BenchmarkResult.read(tmp_path / "out" / "benchmarks.json").measurements
+    lacking = {(row.implementation, row.workload) for row in rows if row.status != "ok"}
+    assert lacking == {("webdataset", "text"), ("torch-datapipe", "text"), ("torch-datapipe", "shards")}
+    for row in (row for row in rows if row.status == "ok"):
+        assert ("step_time" in row.rounds, bool(row.recipe)) == (
+            row.workload == "train",
+            row.workload != "train",
+        )
+        assert "not shuffled" not in row.caveats
 
 
 def test_each_fault_is_a_row_and_the_run_goes_on(tmp_path):
@@ -116,6 +147,7 @@ def is_alive(process):
     ("arguments", "complaint"),
     [
         (["--workload", "token"], "the nearest is 'tokens'"),
+        (["--impl", "reference", "--against", "."], "needs --impl torch"),
         (["--step-ms", "nan"], "nan is not between"),
         (["--resume", "--workload", "large"], "--resume has its own workload"),
     ],

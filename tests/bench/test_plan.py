@@ -30,7 +30,7 @@ def test_configs_multiply_and_do_not_repeat():
     ]
 
 
-def test_quick_runs_every_workload_once():
+def test_quick_runs_the_seven_cheap_workloads_once():
     names = [each.name for each in configs(quick=True)]
     assert names == ["records", "tokens", "large", "jpeg", "latency", "skewed", "distributed"]
 

@@ -10,11 +10,13 @@ import pytest
 from loaderproof import Setup, load_adapter
 from loaderproof._adapters.tuning import TransformGroup
 from loaderproof_bench._workloads.base import Indices
-from loaderproof_bench._workloads.synthetic import BUILT_IN
+from loaderproof_bench._workloads.lookup import BUILT_IN
 
 
 @pytest.mark.parametrize("name", ["torch", "torch-datapipe", "reference"])
-@pytest.mark.parametrize(("workload", "batch_size"), [("records", None), ("tokens", 3), ("large", 3)])
+@pytest.mark.parametrize(
+    ("workload", "batch_size"), [("records", None), ("tokens", 3), ("large", 3), ("tokens-tensors", 3)]
+)
 def test_tuned_gives_the_default_batches(name, workload, batch_size):
     transform = BUILT_IN[workload](Path()).transform
     plain = Setup(source=Indices(8), transform=transform, batch_size=batch_size, collate=bool(batch_size))

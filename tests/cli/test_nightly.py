@@ -51,7 +51,10 @@ def test_all_are_timed_in_one_run_with_the_baseline(user, monkeypatch):
     commands = []
     monkeypatch.setattr(NightlyRun, "_command", lambda self, label, *command: commands.append(command))
     NightlyRun(read_plan(user.folder / "nightly.toml"), user.folder, user.folder, None)._measure(user.folder)
-    assert commands == [("bench", user.folder / "bench", "--impl=reference", "--impl=torch", "--workers=0")]
+    timed = "--impl=reference", "--impl=torch", "--workers=0"
+    assert commands == [
+        ("bench", user.folder / "bench", *timed, f"--against={user.folder / 'history'}", "--threshold=1.2")
+    ]
 
 
 def test_version_1_reads():

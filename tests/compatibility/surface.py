@@ -18,7 +18,7 @@ from loaderproof._spec import REQUIREMENTS
 from loaderproof._suite.cases import catalogue
 from loaderproof.cli import COMMANDS
 from loaderproof.nightly.__main__ import nightly
-from loaderproof_bench._workloads.synthetic import BUILT_IN as WORKLOADS
+from loaderproof_bench._workloads.lookup import BUILT_IN as WORKLOADS
 from tests.docs.manual import ROOT
 
 RELEASED = Path(__file__).with_name("released.txt")

@@ -29,7 +29,7 @@ COMMANDS = sorted(
 SMALL_NIGHT = """
 schema = 1
 check = { only = ["CORE-02"], quick = true }
-bench = { workloads = ["tokens"], quick = true }
+bench = { workloads = ["tokens"], quick = true, extra_minutes = 0.05 }
 implementation = [{ name = "reference" }]
 """
 
@@ -61,7 +61,7 @@ def folder(tmp_path):
         shutil.copytree(ROOT / "tests/reports/samples/v1", tmp_path / name)
     shutil.copytree(ROOT / "reports/published", tmp_path / "reports/published")
     (tmp_path / "my_adapter.py").write_text(block("docs/adapters.md", "python"))
-    (tmp_path / "clips.py").write_text(block("docs/benchmarks.md", "python"))
+    (tmp_path / "clips.py").write_text(blocks("docs/benchmarks.md", "python")[-1])
     (tmp_path / "nightly.toml").write_text(SMALL_NIGHT)
     (tmp_path / "clips").mkdir()
     for number in range(500):

@@ -52,7 +52,7 @@ class Plugin:
     def row(self, request: pytest.FixtureRequest) -> Row:
         """A row whose rounds have been run."""
         row: Row = request.param
-        self.session.measure(row)
+        self.session.measure()
         status, message = row.measurement.status, row.measurement.message
         if status in ("unsupported", "not_run"):
             pytest.skip(f"{status}: {message}")

@@ -7,14 +7,15 @@ import pandas as pd
 
 from loaderproof_bench._measure.resume_rows import RESUME, STATE
 from loaderproof_bench._measure.session import CUT_SHORT
-from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
-from loaderproof_reports._analysis.testbeds import ACCEPTABLE_WAIT, Panel
+from loaderproof_reports._analysis.speed import Speed, Task, fastest_rows, speeds_of
+from loaderproof_reports._analysis.testbeds import Panel
 from loaderproof_reports._formats import benchmarks as names
 
 # Heading: the metric, and the factor from its stored unit.
 _COLUMNS = {
     "MB/s": (names.MB_PER_SECOND, 1),
     "slowest rank": (names.SLOWEST_RANK, 1),
+    "step ms": (names.STEP_TIME, 1e3),
     "first ms": (names.FIRST_BATCH, 1e3),
     "gap ms": (names.EPOCH_GAP, 1e3),
     "p50 ms": (names.NEXT_P50, 1e3),
@@ -47,6 +48,7 @@ def _cells(speed: Speed) -> dict[str, str]:
     cells = {
         "samples/s": _figure(speed.median()) or speed.measurement.status,
         "interval": _interval(speed),
+        f"x tuned {names.BASELINE}": _figure(speed.to_tuned_baseline()),
         f"x {names.BASELINE}": _figure(speed.to_baseline()),
         "% ceiling": _figure(speed.to_ceiling(), 100),
     }
@@ -67,7 +69,9 @@ def _where(task: Task) -> str:
 
 def _notes(speeds: list[Speed]) -> Iterator[str]:
     for speed in speeds:
-        if (row := speed.measurement).caveats:
+        if (row := speed.measurement).recipe:
+            yield f"{_label(speed)}, {row.workload}: {row.recipe}"
+        if row.caveats:
             yield f"{_label(speed)}, {row.workload}: {', '.join(row.caveats)}"
         if row.message and row.message != CUT_SHORT:
             yield f"{_label(speed)}, {row.workload}: {row.status}: {row.message.strip().splitlines()[-1]}"
@@ -87,9 +91,27 @@ def throughput_tables(result: names.BenchmarkResult) -> Iterator[str]:
             fewest = {_label(speed): panel.enough_workers(speed) for speed in trained}
             counts = ", ".join(f"{name}: {'none' if n is None else n}" for name, n in fewest.items())
             step = f"a step of {result.settings['step_ms']:g} ms"
-            yield f"Fewest workers with which {step} waits under {ACCEPTABLE_WAIT:.0%}\n{counts}"
+            yield f"Fewest workers with which {step} waits under {names.ACCEPTABLE_WAIT:.0%}\n{counts}"
     if not any(speed.baseline for speed in speeds):
         yield f"Add --impl {names.BASELINE} for ratios to the baseline."
+    elif summary := _tuned_against_tuned(speeds):
+        heading = f"Tuned against tuned: each loader's faster row, as a multiple of {names.BASELINE}'s"
+        yield f"{heading}\n{_text(summary)}"
+
+
+def _tuned_against_tuned(speeds: list[Speed]) -> dict[str, dict[str, str]]:
+    fastest = [speed for speed in fastest_rows(speeds) if speed.measurement.implementation != names.BASELINE]
+    ratios = {
+        (speed.task, speed.measurement.workers, speed.series): speed.to_tuned_baseline() for speed in fastest
+    }
+    loaders = dict.fromkeys(speed.series for speed in speeds if speed in fastest)
+    return {
+        f"{task.title()}, workers {workers}": {
+            name: _figure(ratios.get((task, workers, name))) for name in loaders
+        }
+        for task, workers in dict.fromkeys((speed.task, speed.measurement.workers) for speed in speeds)
+        if loaders
+    }
 
 
 def resume_tables(result: names.BenchmarkResult) -> Iterator[str]:

@@ -32,6 +32,8 @@ def round_metrics(ranks: Sequence[Figures]) -> dict[str, float]:
         metrics[names.EPOCH_GAP] = max(rank["drain"] + rank["restart"] for rank in ranks)
     if "step_wait" in ranks[0]:
         metrics[names.STEP_WAIT] = max(rank["step_wait"] for rank in ranks)
+    if "step_time" in ranks[0]:
+        metrics[names.STEP_TIME] = max(rank["step_time"] for rank in ranks)
     return metrics
 
 

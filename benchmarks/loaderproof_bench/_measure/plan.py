@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from loaderproof.bench_api import Target, UsageError
 from loaderproof_bench._remote.consumer import content_of, sample_bytes
 from loaderproof_bench._workloads.base import Workload
-from loaderproof_bench._workloads.lookup import find_workload
-from loaderproof_bench._workloads.synthetic import BUILT_IN
+from loaderproof_bench._workloads.files import FileWorkload
+from loaderproof_bench._workloads.lookup import BUILT_IN, find_workload
+from loaderproof_bench._workloads.synthetic import QUICK
 from loaderproof_reports._text import one_line
 
 
@@ -33,6 +34,9 @@ class Plan(BaseModel):
     device: str = "cpu"
     data_dir: Path | None = None
     max_minutes: float | None = None
+    against: list[Path] = []
+    threshold: float = 1.2
+    extra_minutes: float = 0.0
     timeout_scale: float = 1.0
     quick: bool = False
     resume: bool = False
@@ -68,7 +72,8 @@ def configs_of(plan: Plan, cores: int) -> list[Configuration]:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for `module:Name`
     configs = []
-    for spec in ["tokens"] if plan.resume else plan.workloads or BUILT_IN:
+    usual = [workload.name for workload in QUICK] if plan.quick else list(BUILT_IN)
+    for spec in ["tokens"] if plan.resume else plan.workloads or usual:
         workload = find_workload(spec)
         _check_attributes(spec, workload)
         batch_sizes = plan.batch_sizes or [workload.batch_size or 0]
@@ -96,6 +101,8 @@ def prepare_workload(config: Configuration, data: Path) -> None:
     try:
         workload = config.workload(data)
         workload.prepare()
+        if isinstance(workload, FileWorkload):
+            return
         sample = workload.transform({"id": trial_id})
         key = sample.get(workload.key) if isinstance(sample, dict) else None
         first = key.ravel()[0].item() if key is not None and hasattr(key, "ravel") else key

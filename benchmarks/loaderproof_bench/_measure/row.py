@@ -2,9 +2,9 @@
 
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from loaderproof import Unsupported
 from loaderproof.bench_api import Harness, HarnessError
@@ -14,14 +14,24 @@ from loaderproof_bench._measure.failures import RowFailed, finish, recording_fai
 from loaderproof_bench._measure.memory import watch_memory
 from loaderproof_bench._measure.metrics import MB, ceiling_metrics, round_metrics, window_seconds
 from loaderproof_bench._measure.plan import Configuration, Plan
-from loaderproof_bench._remote.round import Contents, Figures, Measured, Round
-from loaderproof_reports._formats.benchmarks import PEAK_PSS, Measurement, Variant
+from loaderproof_bench._remote.round import Contents, Figures, Measured, Round, SecondEpoch
+from loaderproof_bench._workloads.train import Train
+from loaderproof_reports._formats.benchmarks import (
+    MB_PER_SECOND,
+    PEAK_PSS,
+    SAMPLES_PER_SECOND,
+    STEP_TIME,
+    Measurement,
+    Variant,
+)
 from loaderproof_reports._formats.machine import usable_cores
 
 # A loader that starts this slowly may do it again for each epoch, so it gets few second epochs.
 _SLOW_START_SECONDS = 0.5
 # A second epoch adds a third to a round, and its metrics need fewer values than throughput does.
 _ROUNDS_OF_ONE_EPOCH = 3
+# No comparison of runs tests the ceiling.
+_QUICK_CEILING_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,8 @@ class Candidate:
 
 
 class Row:
+    _ROUNDS_OF_SILENCE = 4
+
     def __init__(
         self, candidate: Candidate, variant: Variant, config: Configuration, plan: Plan, data: Path
     ) -> None:
@@ -49,7 +61,9 @@ class Row:
             status="not_run",
         )
         alone = variant == "ceiling"
+        self._trains = issubclass(config.workload, Train)
         ranks, workers = (1, 0) if alone else (config.world_size, config.workers)
+        ranks = config.world_size if self._trains else ranks
         step_seconds = plan.step_ms / 1000
         self.round = Round(
             workload=config.spec,
@@ -58,6 +72,7 @@ class Row:
             ranks=ranks,
             workers=workers,
             batch_size=config.batch_size,
+            shuffle=config.workload.shuffle and not alone,
             seed=0,
             device="cpu" if alone else plan.device,
             step_seconds=step_seconds,
@@ -86,19 +101,25 @@ class Row:
     def calibrate(self) -> None:
         with recording_failure(self.measurement):
             self.choose_features()
-            tried = [self._fitted(recipe) for recipe in self._recipes()]
+            if len(recipes := self._recipes()) == 1 and self.plan.quick:
+                return  # the first round is repeated until it is long enough, and so serves as the trials
+            tried = [self._fitted(recipe) for recipe in recipes]
             _, fastest, self._starts_slowly = max(tried, key=lambda each: each[0])
             if fastest != self.round:
                 self.discard_files()
             self._follow(fastest)
 
     def measure(self, number: int) -> None:
+        if self.plan.quick and self.measurement.variant == "ceiling" and number >= _QUICK_CEILING_ROUNDS:
+            return
         with recording_failure(self.measurement):
             ranks, memory = self._run(replace(self.round, second_epoch=self._second_epoch(number)))
-            while self._resize(self._size_after(number, self._trial(ranks))):
+            while self._resize(self._size_after(number, ranks)):
                 ranks, memory = self._run(replace(self.round, second_epoch=self._second_epoch(number)))
             metrics = round_metrics(ranks) | ({PEAK_PSS: memory / MB} if memory else {})
-            if self.measurement.variant == "ceiling":
+            if self.measurement.variant == "ceiling" and self._trains:
+                metrics = {name: metrics[name] for name in (SAMPLES_PER_SECOND, MB_PER_SECOND, STEP_TIME)}
+            elif self.measurement.variant == "ceiling":
                 calls = (
                     self.config.world_size * max(self.config.workers, 1) * (self.config.workload.threads or 0)
                 )
@@ -107,6 +128,7 @@ class Row:
                 self.measurement.rounds.setdefault(name, []).append(value)
             self.measurement.status = "ok"
             self.measurement.caveats = self._caveats(ranks)
+            self.measurement.recipe = ranks[0].get("recipe", "")
 
     def discard_files(self) -> None:
         if self.workdir:
@@ -121,6 +143,8 @@ class Row:
             if "tuned" not in offered:
                 raise Unsupported("the adapter has no tuned recipe")
             features.append("tuned")
+        elif self.measurement.variant == "ceiling":
+            features += ["cache"] * self._trains  # the model's step alone
         elif "timed" in offered and not self.plan.resume:
             features.append("timed")
         threads = self.config.workload.threads if "tuned" in features and "threads" in offered else None
@@ -130,7 +154,8 @@ class Row:
         """How the row's work differs from the baseline's."""
         uncollated = any(rank.get("uncollated") for rank in ranks) and self.measurement.variant != "ceiling"
         from_files = self.workdir is not None and any(self.workdir.iterdir())
-        return ["not collated"] * uncollated + ["reads files"] * from_files
+        order = {rank.get("order", "") for rank in ranks} - {""}
+        return ["not collated"] * uncollated + ["reads files"] * from_files + sorted(order)[:1]
 
     def _follow(self, recipe: Round) -> None:
         self.round = recipe
@@ -162,9 +187,9 @@ class Row:
         warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
         return Trial(self.round.size, warm_up, timed)
 
-    def _size_after(self, number: int, trial: Trial) -> int:
+    def _size_after(self, number: int, ranks: list[Figures]) -> int:
         """A stall or a buffer can mislead a trial, so the first round must bear the size out."""
-        aim = self.plan.round_seconds
+        trial, aim = self._trial(ranks), self.plan.round_seconds
         return max(trial.size_past_backlog(aim), 0 if number else trial.sufficient_size(aim))
 
     def _resize(self, size: int) -> bool:
@@ -173,29 +198,40 @@ class Row:
             self.discard_files()
         return changed
 
-    def _second_epoch(self, number: int) -> Literal["memory", "training"] | None:
+    def _second_epoch(self, number: int) -> SecondEpoch | None:
         two_epoch_rounds = 2 if self._starts_slowly else max(2, self.plan.rounds - _ROUNDS_OF_ONE_EPOCH)
         if self.measurement.variant == "ceiling" or self.plan.resume or number >= two_epoch_rounds:
             return None
-        return "training" if number % 2 else "memory"
+        if self.plan.quick:  # once, and not in the round that finds the size
+            once: SecondEpoch = "memory" if self._trains else "both"
+            return once if number == min(self.plan.rounds - 1, 1) else None
+        return "training" if number % 2 and not self._trains else "memory"
 
     def _run(self, scenario: Round) -> tuple[list[Figures], float | None]:
         """What each rank timed, and the peak memory if this round reads it."""
         # Ranks are silent while they are timed, and a sleeping transform or step looks like a hang.
-        silence = 4 * self.plan.round_seconds + scenario.training_steps * scenario.step_seconds
+        silence = (
+            self._ROUNDS_OF_SILENCE * self.plan.round_seconds
+            + scenario.training_steps * scenario.step_seconds
+        )
         patience = scenario.patience + silence
         with self.harness.start(scenario, inputs=self._contents, workdir=self.workdir) as job:
             self.workdir = job.run_spec.workdir
-            memory = watch_memory(job, patience) if scenario.second_epoch == "memory" else None
+            memory = watch_memory(job, patience) if scenario.second_epoch in ("memory", "both") else None
             finish(job, patience)
         ranks = [event.figures for event in sorted(job.of(Measured), key=lambda event: event.rank)]
         tallies = [(job.run_spec.folder / f"seen.{rank}").read_bytes() for rank in range(len(ranks))]
         shutil.rmtree(job.run_spec.folder, ignore_errors=True)
         if learned := job.of(Contents):
             self._contents = learned[0].contents
+        if fault := self._fault(tallies, ranks):
+            raise RowFailed("wrong_checksum", fault)
+        return ranks, memory
+
+    def _fault(self, tallies: Sequence[bytes], ranks: list[Figures]) -> str | None:
         steps, content = [rank["steps"] for rank in ranks], sum(rank["content"] for rank in ranks)
         if fault := checksum_fault(tallies, steps, content, self._contents):
-            raise RowFailed("wrong_checksum", fault)
+            return fault
         if not all(rank["samples"] for rank in ranks):
-            raise RowFailed("wrong_checksum", f"the epoch came in {steps[0]} steps, not in {scenario.steps}")
-        return ranks, memory
+            return f"the epoch came in {steps[0]} steps, not in {self.round.steps}"
+        return None

@@ -6,15 +6,25 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from loaderproof.bench_api import AdapterError, Harness, Target, UsageError, host_warnings
 from loaderproof_bench._measure.comparison import run_comparison
+from loaderproof_bench._measure.file_row import FileRow
+from loaderproof_bench._measure.file_server import serving
+from loaderproof_bench._measure.more_rounds import add_rounds
 from loaderproof_bench._measure.plan import Configuration, Plan, configs_of, prepare_workload
 from loaderproof_bench._measure.resume_rows import DESCRIPTIONS, ResumeRow, StateRow
 from loaderproof_bench._measure.row import Candidate, Row
-from loaderproof_reports._formats.benchmarks import CEILING, BenchmarkResult, Variant
+from loaderproof_bench._workloads.files import FileWorkload
+from loaderproof_bench._workloads.shards import Shards
+from loaderproof_reports._compare.comparison import runs_to_compare_with
+from loaderproof_reports._formats.benchmarks import CEILING, BenchmarkResult, Measurement, Variant
+from loaderproof_reports._formats.files import InputError
 from loaderproof_reports._formats.machine import describe_machine
+from loaderproof_reports._text import count, listing
 
 CUT_SHORT = "the run was cut short"
 _CEILING = Target("loaderproof_bench.controls:Ceiling")
@@ -37,6 +47,8 @@ class Session:
         self._data = plan.data_dir or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lp-")))
         for config in {config.spec: config for config in configs}.values():
             prepare_workload(config, self._data)
+        served = any(issubclass(config.workload, Shards) for config in configs)
+        self._url = cleanup.enter_context(serving(Shards(self._data).home)) if served else ""
         targets = plan.targets if plan.resume else [*plan.targets, _CEILING]
         started = self._start(targets, cleanup, machine.cores)
         self.candidates = named_apart(started[: len(plan.targets)], plan.missing)
@@ -54,12 +66,41 @@ class Session:
             workloads=descriptions | (DESCRIPTIONS if plan.resume else {}),
             measurements=[row.measurement for row in self.rows],
         )
+        try:
+            self._earlier = runs_to_compare_with(plan.against, self.result) if plan.against else None
+        except InputError as error:
+            raise UsageError(f"--against {error}") from None
 
-    def measure(self, row: Row) -> None:
-        """The first row of a configuration to ask has them all measured, in interleaved rounds."""
-        if (rows := self._waiting.pop(row.config, None)) is None:
-            return
-        say(f"[{self._comparisons - len(self._waiting)}/{self._comparisons}] {row.config}")
+    def measure(self) -> None:
+        """Whatever is still to do. After an error of the harness, a further call goes on with the rest."""
+        while self._waiting:
+            config = next(iter(self._waiting))
+            self._compare(config, self._waiting.pop(config))
+        if (earlier := self._earlier) is not None:
+            self._earlier = None
+            self._add_rounds(earlier)
+
+    def _add_rounds(self, runs: list[BenchmarkResult]) -> None:
+        # Only now, since scipy would be idle memory while the usual rounds read the loaders'.
+        from loaderproof_reports._compare.undecided import EarlierRuns
+
+        earlier = EarlierRuns(runs, self.plan.threshold)
+
+        def undecided(rows: list[Measurement]) -> list[tuple[Measurement, float]]:
+            return earlier.undecided(self.result.model_copy(update={"measurements": rows}))
+
+        def announce(rows: list[Row]) -> None:
+            self.save()
+            say(f"More rounds for {rows[0].config}: {listing(rows[1:])}")
+
+        comparisons = [list(rows) for _, rows in groupby(self.rows, lambda row: row.config)]
+        ends = min(time.monotonic() + 60 * self.plan.extra_minutes, self._ends)
+        if left := add_rounds(comparisons, undecided, ends, announce):
+            say(f"The time for more rounds ended with {count(left, 'row')} undecided.")
+        self.save()
+
+    def _compare(self, config: Configuration, rows: list[Row]) -> None:
+        say(f"[{self._comparisons - len(self._waiting)}/{self._comparisons}] {config}")
         now = time.monotonic()
         budget_ends = now + (self._ends - now) / (len(self._waiting) + 1)
         whole = False
@@ -82,9 +123,10 @@ class Session:
     def _rows(self, config: Configuration, ceiling: Candidate) -> list[Row]:
         terms = config, self.plan, self._data
         if not self.plan.resume:
-            rows = [Row(candidate, variant, *terms) for candidate in self.candidates for variant in _VARIANTS]
-            return [*rows, Row(ceiling, "ceiling", *terms)]
-        rows = []
+            kind = partial(FileRow, url=self._url) if issubclass(config.workload, FileWorkload) else Row
+            loaders = [kind(each, variant, *terms) for each in self.candidates for variant in _VARIANTS]
+            return [*loaders, kind(ceiling, "ceiling", *terms)]
+        rows: list[Row] = []
         for each in self.candidates:
             rows += Row(each, "default", *terms), StateRow(each, *terms), ResumeRow(each, *terms)
         return rows
@@ -98,7 +140,7 @@ class Session:
                 return Candidate(target.spec, None, str(error))
             return Candidate(harness.description["name"], harness)
 
-        with ThreadPoolExecutor(cores) as pool:
+        with ThreadPoolExecutor(cores + 1) as pool:
             return list(pool.map(start, targets))
 
 

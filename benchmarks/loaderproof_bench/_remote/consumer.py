@@ -5,7 +5,7 @@ import reprlib
 import sys
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -19,6 +19,7 @@ _PAGE_BYTES = 4096
 # `next` are timed. A prime, so that the timed ones do not fall in step with a loader's chunks.
 _TIME_EVERY = 17
 _END = object()
+_FEWEST_TO_JUDGE, _ASCENDING = 8, 0.85
 
 
 class Misread(Exception):
@@ -50,6 +51,10 @@ class Consumer:
         self.waits = array("d")
         self.uncollated = False
         """Whether a batch came as a list of samples."""
+        self.sample_bytes = sample_bytes(example)
+        self.order: list[list[int]] | None = None
+        """If it is a list, it gets the ids of each batch."""
+        self.train: Callable[[Any], None] | None = None
         self._key, self._batched, self._device = key, batched, device
         self._arrays = [name for name, value in example.items() if _is_array(value)]
         self._strides = {
@@ -110,8 +115,12 @@ class Consumer:
 
     def _read_stacked(self, batch: Any) -> None:
         keys, seen = _array(batch[self._key]), self.seen
-        for index in (keys if keys.ndim == 1 else keys.reshape(len(keys), -1)[:, 0]).tolist():
+        for index in (ids := (keys if keys.ndim == 1 else keys.reshape(len(keys), -1)[:, 0]).tolist()):
             seen[index] += 1
+        if self.order is not None:
+            self.order.append(ids)
+        if self.train is not None:
+            self.train(batch)
         for name, stride in self._strides.items():
             rows = _array(batch[name]).reshape(len(keys), -1)
             self.content += math.fsum(rows[:, ::stride].ravel().tolist())
@@ -122,6 +131,39 @@ class Consumer:
         torch = sys.modules["torch"]
         for name in self._arrays:
             torch.as_tensor(batch[name]).pin_memory().to(self._device, non_blocking=True)
+
+
+class TokenConsumer(Consumer):
+    """Of packed rows. It tallies tokens, and those from `vocabulary` on stand for the documents."""
+
+    def __init__(self, length: int, vocabulary: int, documents: int, device: str = "cpu") -> None:
+        example = {"input_ids": np.zeros(length, np.int64)}
+        super().__init__(example, "input_ids", 8 * (vocabulary + documents), batched=True, device=device)
+        self._counts, self._length, self._vocabulary = np.frombuffer(self.seen, np.int64), length, vocabulary
+
+    @property
+    def samples(self) -> int:
+        return int(self._counts.sum()) // self._length
+
+    def _read_stacked(self, batch: Any) -> None:
+        if (rows := _array(batch[self._key])).shape[1:] != (self._length,) or rows.min() < 0:
+            raise ValueError(f"input_ids must be rows of {self._length} tokens")
+        np.add.at(self._counts, tokens := rows.ravel(), 1)
+        if self.order is not None:
+            self.order.append(tokens[tokens >= self._vocabulary].tolist())
+        if self._device != "cpu":
+            self._copy_to_device(batch)
+
+
+def shuffle_caveat(order: list[list[int]]) -> str:
+    """How the ids fall short of a shuffle, in which about every second one is above the one before."""
+
+    def ascends(ids: list[int]) -> bool:
+        return len(ids) >= _FEWEST_TO_JUDGE and bool(np.mean(np.diff(ids) > 0) > _ASCENDING)
+
+    if not ascends([index for ids in order for index in ids]):
+        return ""
+    return "not shuffled" if ascends([ids[0] for ids in order if ids]) else "shuffles whole batches"
 
 
 def _misread(batch: Any, error: Exception) -> Misread:

@@ -3,19 +3,21 @@
 import importlib.util
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from loaderproof import Reader, Setup, Unsupported
+from loaderproof import Adapter, Promises, Reader, Setup, Unsupported
 from loaderproof.bench_api import Event, Scenario, wait_until
-from loaderproof_bench._remote.consumer import Consumer, content_of, sample_bytes
+from loaderproof_bench._remote.consumer import Consumer, content_of, shuffle_caveat
 from loaderproof_bench._remote.cpu import tree_cpu_seconds
 from loaderproof_bench._workloads.base import Indices, Workload
 from loaderproof_bench._workloads.lookup import find_workload
+from loaderproof_bench._workloads.train import Train
 
 if TYPE_CHECKING:
     from loaderproof.bench_api import Rank
@@ -25,6 +27,7 @@ RELEASED = "released"
 
 
 Figures = dict[str, Any]
+SecondEpoch = Literal["memory", "training", "both"]
 
 
 class Measured(Event):
@@ -51,7 +54,7 @@ class Round(Scenario):
     threads: int | None = None
     checkpoints: bool = False
     """Take the loader's state after every step."""
-    second_epoch: Literal["memory", "training"] | None = None
+    second_epoch: SecondEpoch | None = None
     """What the second epoch measures besides the gap before it. None: there is no second epoch."""
     step_seconds: float = 0.0
     training_steps: int = 0
@@ -63,10 +66,17 @@ class Round(Scenario):
     def load_workload(self) -> Workload:
         return find_workload(self.workload)(self.data)
 
+    def negotiate(self, adapter: Adapter, folder: Path) -> tuple[Self, Promises]:
+        if isinstance(self.load_workload(), Train):
+            if not self.batch_size:
+                raise Unsupported("the workload is read in batches")
+            # Here, where the ranks are forked from. DDP would spend seconds on it in every round.
+            importlib.import_module("torch._dynamo")
+        return super().negotiate(adapter, folder)
+
     def setup(self, rank: int, folder: Path, workdir: Path) -> Setup:
         workload = self.load_workload()
-        if lacking := [name for name in workload.needs_modules if importlib.util.find_spec(name) is None]:
-            raise Unsupported(f"the workload needs {' and '.join(lacking)}, which this interpreter lacks")
+        require_modules(workload.needs_modules)
         return replace(
             super().setup(rank, folder, workdir),
             source=Indices(self.size),
@@ -75,31 +85,42 @@ class Round(Scenario):
         )
 
     def play(self, rank: "Rank") -> None:
-        workload = self.load_workload()
-        example = workload.transform({"id": 0})  # this also fills the workload's caches, off the clock
-        if workload.period and rank.run_spec.inputs is None and rank.index == 0:
-            samples = (workload.transform({"id": index}) for index in range(workload.period))
-            rank.record(Contents([content_of(sample, workload.key) for sample in samples]))
+        workload, new_consumer = self.load_workload(), self._consumer_factory(rank)
         self._claim_device()
-        batched = self.batch_size is not None
-        first, second = (
-            Consumer(example, workload.key, self.size, batched=batched, device=self.device) for _ in range(2)
-        )
+        first, second = new_consumer(), new_consumer()
+        first.order = [] if self.shuffle else None
         if self.needs_group:
             rank.join_group()
-        setup = rank.setup
+        if isinstance(workload, Train):
+            first.train = workload.trainer()
+        open_loader = self._opener(rank)
         rank.all_reduce(0)
         opened = time.monotonic()
-        reader = rank.open(setup)
+        reader = open_loader()
         with rank.calling("next", 0):
-            timing = self._timed_epoch(self._batches(reader, 0), first, opened)
+            timing = self._first_epoch(rank, reader, first, opened)
         if self.second_epoch:
             rank.all_reduce(0)  # or an early rank's next epoch would take the cores from a late one
             with rank.calling("next", 1):
                 timing |= self._second_epoch(rank, reader, second)
         (rank.folder / f"seen.{rank.index}").write_bytes(first.seen)
-        timing["uncollated"] = first.uncollated
-        rank.record(Measured(timing | {"content": first.content, "sample_bytes": sample_bytes(example)}))
+        timing |= {"uncollated": first.uncollated, "order": shuffle_caveat(first.order or [])}
+        rank.record(Measured(timing | {"content": first.content, "sample_bytes": first.sample_bytes}))
+
+    def _consumer_factory(self, rank: "Rank") -> Callable[[], Consumer]:
+        workload = self.load_workload()
+        example = workload.transform({"id": 0})  # this also fills the workload's caches, off the clock
+        if workload.period and rank.run_spec.inputs is None and rank.index == 0:
+            samples = (workload.transform({"id": index}) for index in range(workload.period))
+            rank.record(Contents([content_of(sample, workload.key) for sample in samples]))
+        batched = self.batch_size is not None
+        return partial(Consumer, example, workload.key, self.size, batched=batched, device=self.device)
+
+    def _opener(self, rank: "Rank") -> Callable[[], Reader]:
+        return partial(rank.open, rank.setup)
+
+    def _first_epoch(self, rank: "Rank", reader: Reader, consumer: Consumer, opened: float) -> Figures:
+        return self._timed_epoch(self._batches(reader, 0), consumer, opened)
 
     def _claim_device(self) -> None:
         if self.device == "cuda":
@@ -133,7 +154,12 @@ class Round(Scenario):
         draining = time.monotonic()
         if extra := consumer.consume(batches, 4 * self.size):
             end, cpu_after, timed = time.monotonic(), tree_cpu_seconds(), consumer.samples - warm
-        return {
+        training = (
+            {"step_time": (end - start) / len(waits), "step_wait": sum(waits) / (end - start)}
+            if consumer.train and waits
+            else {}
+        )
+        return training | {
             "drain": 0.0 if extra else time.monotonic() - draining,
             "first_batch": first_batch - opened,
             "warm_up": start - first_batch,
@@ -151,27 +177,35 @@ class Round(Scenario):
         consumer.consume(batches, 1)
         timing = {"restart": time.monotonic() - started}
         if self.second_epoch == "training":
-            return timing | self._train(batches, consumer)
+            return timing | self._train(batches, consumer, self.steps)
+        if self.second_epoch == "both":  # half of the epoch is left to fill the buffers
+            timing |= self._train(batches, consumer, self.steps // 2)
         rank.record(Filling())
-        consumer.consume(batches, self.steps // 8)
+        consumer.consume(batches, self.steps // 8 * (self.second_epoch == "memory"))
         held = next(batches, None)  # a training loop holds one batch while the buffers fill
         rank.record(Holding())
         wait_until((rank.folder / RELEASED).exists, 600)
         del held
         return timing
 
-    def _train(self, batches: Iterator[Any], consumer: Consumer) -> dict[str, float]:
+    def _train(self, batches: Iterator[Any], consumer: Consumer, last_step: int) -> dict[str, float]:
         """The step sleeps, as the host does while an accelerator works."""
         # Every worker's first batch is ready at once, which says nothing of the pace.
         taken = 1 + consumer.consume(batches, self.workers - 1)
         started, waited = time.monotonic(), 0.0
-        for _ in range(min(self.training_steps, self.steps - taken)):
+        for _ in range(min(self.training_steps, last_step - taken)):
             time.sleep(self.step_seconds)
             asked = time.monotonic()
             consumer.consume(batches, 1)
             consumer.synchronize()
             waited += time.monotonic() - asked
         return {"step_wait": waited / (time.monotonic() - started)}
+
+
+def require_modules(names: Iterable[str]) -> None:
+    if lacking := [name for name in names if importlib.util.find_spec(name) is None]:
+        fix = "; the extra `bench` has those of the built-in workloads"
+        raise Unsupported(f"the workload needs {' and '.join(lacking)}, which this interpreter lacks{fix}")
 
 
 def state_method(reader: Reader) -> Any:

@@ -31,6 +31,7 @@ class Workload:
     """None: unbatched."""
     world_size: ClassVar[int] = 1
     """The fewest ranks on which it runs."""
+    shuffle: ClassVar[bool] = False
     key: ClassVar[str] = "id"
     """The field of a transformed sample that is, or begins with, the sample's id."""
     period: ClassVar[int | None] = None

@@ -2,8 +2,16 @@
 
 from loaderproof.bench_api import AdapterError, UsageError, import_named
 from loaderproof_bench._workloads.base import Workload
-from loaderproof_bench._workloads.synthetic import BUILT_IN
+from loaderproof_bench._workloads.shards import Shards
+from loaderproof_bench._workloads.synthetic import QUICK, LargeAsTensors, TokensAsTensors
+from loaderproof_bench._workloads.text import Text
+from loaderproof_bench._workloads.train import Train
 from loaderproof_reports._text import nearest, one_line
+
+# Those come last that import much into the implementations' interpreters, where it would show as memory.
+BUILT_IN: dict[str, type[Workload]] = {
+    each.name: each for each in (*QUICK, TokensAsTensors, LargeAsTensors, Shards, Text, Train)
+}
 
 
 def find_workload(spec: str) -> type[Workload]:

@@ -1,4 +1,4 @@
-"""The built-in workloads. They use NumPy, so that a loader without torch need not import it."""
+"""Workloads that each isolate one cost. Most use NumPy, so that a loader need not import torch."""
 
 import os
 import time
@@ -55,15 +55,15 @@ class Jpeg(Workload):
     period = _DISTINCT
     needs_modules = ("PIL",)
 
-    def _path(self, index: int) -> Path:
+    def path(self, index: int) -> Path:
         return self.folder / "loaderproof-jpeg" / f"{index % _DISTINCT}.jpg"
 
     def prepare(self) -> None:
         from PIL import Image
 
-        self._path(0).parent.mkdir(exist_ok=True)
+        self.path(0).parent.mkdir(exist_ok=True)
         for index in range(_DISTINCT):
-            if not (path := self._path(index)).exists():
+            if not (path := self.path(index)).exists():
                 # Enlarged noise compresses about as a photograph does.
                 noise = np.random.default_rng(index).integers(0, 256, (94, 125, 3), np.uint8)
                 partial = path.with_suffix(f".{os.getpid()}.part")
@@ -73,7 +73,7 @@ class Jpeg(Workload):
     def transform(self, sample: Sample) -> Sample:
         from PIL import Image
 
-        with Image.open(self._path(sample["id"])) as image:
+        with Image.open(self.path(sample["id"])) as image:
             resized = image.resize((224, 224), Image.Resampling.BILINEAR)
         return {"id": sample["id"], "image": np.array(resized)}
 
@@ -120,6 +120,30 @@ class Distributed(_SmallArrays):
     world_size = 2
 
 
-BUILT_IN: dict[str, type[Workload]] = {
-    each.name: each for each in (Records, Tokens, Large, Jpeg, Latency, Skewed, Distributed)
-}
+class TokensAsTensors(Tokens):
+    name = "tokens-tensors"
+    description = "512 int64 a sample as a tensor, 16 a batch"
+
+    def transform(self, sample: Sample) -> Sample:
+        import torch
+
+        return {"tokens": torch.arange(sample["id"], sample["id"] + 512)}
+
+
+@cache
+def _image_tensors() -> list[Any]:
+    import torch
+
+    return [torch.from_numpy(image) for image in _images()]
+
+
+class LargeAsTensors(Large):
+    name = "large-tensors"
+    description = f"3 x 224 x 224 float32 a sample, 32 a batch, stacked from {_DISTINCT} tensors in memory"
+
+    def transform(self, sample: Sample) -> Sample:
+        return {"id": sample["id"], "image": _image_tensors()[sample["id"] % _DISTINCT]}
+
+
+QUICK = (Records, Tokens, Large, Jpeg, Latency, Skewed, Distributed)
+"""The workloads of `--quick`."""

@@ -65,7 +65,7 @@ def _tuned_pipeline(setup: Setup) -> Any:
     """Every stage costs about a microsecond an item, so the items are whole batches or chunks."""
     groups = Groups(setup)
     pipe: Any = IterableWrapper(range(len(groups)), deepcopy=False)
-    pipe = pipe.sharding_filter().map(groups.__getitem__)
+    pipe = (pipe.shuffle() if setup.shuffle else pipe).sharding_filter().map(groups.__getitem__)
     if setup.batch_size is None or not setup.collate:
         return pipe
     small = is_small(setup.transform(setup.source[0]), setup.batch_size)

@@ -5,6 +5,7 @@ Spawned workers import this module, so it leaves torch alone until a batch is la
 
 import math
 import os
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +42,12 @@ def is_small(sample: dict[str, Any], batch_size: int) -> bool:
 
 
 def stack_arrays(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {name: np.array([sample[name] for sample in samples]) for name in samples[0]}
+    return {name: _stack([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def _stack(values: list[Any]) -> Any:
+    """NumPy would convert tensors one by one."""
+    return sys.modules["torch"].stack(values).numpy() if hasattr(values[0], "numpy") else np.array(values)
 
 
 def stack_for_torch(samples: list[dict[str, Any]]) -> Any:
@@ -73,7 +79,7 @@ class TransformGroup:
 class Groups:
     """The source as a sequence of transformed lists, so that a loader handles one index for each.
 
-    A shuffle would move whole lists. The benchmarks, which alone ask for `tuned`, do not shuffle.
+    A shuffle moves whole lists, for which the benchmarks mark the row.
     """
 
     def __init__(self, setup: Setup) -> None:

@@ -19,3 +19,7 @@ if __name__ == "__main__":
 else:
     # A spawned worker imports its parent's main module.
     enable_stack_dumps()
+    if "LOADERPROOF_SAMPLES" in os.environ:
+        from loaderproof._remote.profile.sampler import sample_spawned_worker
+
+        sample_spawned_worker()

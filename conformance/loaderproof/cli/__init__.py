@@ -10,6 +10,7 @@ from loaderproof.cli.check import check
 from loaderproof.cli.compare import compare
 from loaderproof.cli.ending import run_to_exit
 from loaderproof.cli.listing import list_
+from loaderproof.cli.profile import profile
 from loaderproof.cli.report import report
 
 __all__ = ["main"]
@@ -18,6 +19,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "check": check,
     "watch": watch,
     "audit": audit,
+    "profile": profile,
     "bench": bench,
     "report": report,
     "compare": compare,

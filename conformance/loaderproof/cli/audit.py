@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from loaderproof._util.errors import UsageError
-from loaderproof.cli.options import DEFAULT_OUT, Out, TimeoutScale
+from loaderproof.cli.options import DEFAULT_OUT, Out, TimeoutScale, factory_arguments
 
 Id = Annotated[
     str | None,
@@ -111,14 +110,7 @@ def audit(
     """
     from loaderproof._audit.options import Options, usual_world_size
     from loaderproof._remote.audit.identity.ids import names_function
-    from loaderproof._remote.audit.program import Typed
 
-    arguments = {}
-    for pair in arg or ():
-        key, equals, value = pair.partition("=")
-        if not (equals and key.strip()):
-            raise UsageError(f"--arg takes KEY=VALUE, not {pair!r}.")
-        arguments[key.strip().replace("-", "_")] = Typed(value)
     recorded = os.path.isdir(subject)
     options = Options(
         world_size=(2 if recorded else usual_world_size(replicas, nodes))
@@ -129,7 +121,7 @@ def audit(
         id=id,
         id_is_function=names_function(id),
         tokens=tokens,
-        args=arguments,
+        args=factory_arguments(arg),
         samples=samples,
         max_batches=None if recorded else max_batches,
         epochs=epochs,

@@ -1,10 +1,10 @@
 """`loaderproof bench`. The benchmarks import this package, so they are started by name, as a child."""
 
 import json
+import math
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from enum import StrEnum
@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import BadParameter, Option
+from typer import Option
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._util.errors import Exit, UsageError
-from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With
+from loaderproof.cli.options import DEFAULT_OUT, Impl, Install, Out, Quick, TimeoutScale, With, between
 
 _CHILD = (sys.executable, "-P", "-m", "loaderproof_bench")
 
@@ -24,15 +24,6 @@ _CHILD = (sys.executable, "-P", "-m", "loaderproof_bench")
 class Device(StrEnum):
     CPU = "cpu"
     CUDA = "cuda"
-
-
-def _between(least: float, most: float) -> Callable[[float | None], float | None]:
-    def check(value: float | None) -> float | None:
-        if value is not None and not least <= value <= most:  # unlike typer's own range, this refuses nan
-            raise BadParameter(f"{value:g} is not between {least:g} and {most:g}.")
-        return value
-
-    return check
 
 
 def workload_rows() -> list[tuple[str, str]]:
@@ -61,7 +52,7 @@ def bench(
         Option(metavar="B", min=0, max=65536, help="In place of each workload's; 0 is unbatched. Repeats."),
     ] = None,
     step_ms: Annotated[
-        float, Option(metavar="MS", callback=_between(0.1, 10_000), help="The simulated training step.")
+        float, Option(metavar="MS", callback=between(0.1, 10_000), help="The simulated training step.")
     ] = 10.0,
     device: Annotated[Device, Option(help="cuda also pins each batch and copies it to a GPU.")] = Device.CPU,
     data_dir: Annotated[
@@ -72,12 +63,32 @@ def bench(
     ] = None,
     round_seconds: Annotated[
         float | None,
-        Option(metavar="S", callback=_between(0.001, 600), help="The time that a round aims at: 0.2."),
+        Option(metavar="S", callback=between(0.001, 600), help="The time that a round aims at: 0.2."),
     ] = None,
     max_minutes: Annotated[
         float | None,
-        Option(metavar="M", callback=_between(0.001, 100_000), help="Start no round after this long."),
+        Option(metavar="M", callback=between(0.001, 100_000), help="Start no round after this long."),
     ] = None,
+    against: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            exists=True,
+            help="Earlier results. Rows that `compare` could not decide get more rounds. Repeats.",
+        ),
+    ] = None,
+    threshold: Annotated[
+        float,
+        Option(
+            metavar="F", callback=between(1, math.inf), help="With --against: the least slowdown that counts."
+        ),
+    ] = 1.2,
+    extra_minutes: Annotated[
+        float,
+        Option(
+            metavar="M", callback=between(0, 100_000), help="With --against: the most time for more rounds."
+        ),
+    ] = 10.0,
     resume: Annotated[
         bool, Option("--resume", help="Time resuming and taking the state instead; writes to DIR/resume.")
     ] = False,
@@ -96,6 +107,10 @@ def bench(
         raise UsageError(
             "--resume has its own workload; leave out --workload, --world-size and --batch-size."
         )
+    if against and (resume or (impl and not any(name.partition("@")[0] == "torch" for name in impl))):
+        raise UsageError(
+            "--against compares ratios to torch, so it needs --impl torch and excludes --resume."
+        )
     targets, missing = _resolve(impl or ["reference", *([] if resume else ["torch"])], install, extras or [])
     plan = {
         "targets": targets,
@@ -111,6 +126,9 @@ def bench(
         "device": device,
         "data_dir": data_dir and _folder(data_dir.resolve(), written=False),
         "max_minutes": max_minutes,
+        "against": [str(path) for path in against or ()],
+        "threshold": threshold,
+        "extra_minutes": extra_minutes,
         "timeout_scale": timeout_scale,
         "quick": quick,
         "resume": resume,

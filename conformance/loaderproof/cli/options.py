@@ -1,10 +1,13 @@
 """The options that several commands share."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Option
+
+from loaderproof._util.errors import UsageError
 
 DEFAULT_OUT = Path("results")
 
@@ -13,6 +16,28 @@ def _positive(value: float) -> float:
     if not (math.isfinite(value) and 0 < value <= 1000):
         raise BadParameter(f"{value:g} is not above 0 and at most 1000.")
     return value
+
+
+def between(least: float, most: float) -> Callable[[float | None], float | None]:
+    def check(value: float | None) -> float | None:
+        if value is not None and not least <= value <= most:  # unlike typer's own range, this refuses nan
+            raise BadParameter(f"{value:g} is not between {least:g} and {most:g}.")
+        return value
+
+    return check
+
+
+def factory_arguments(pairs: list[str] | None) -> dict[str, str]:
+    """The values of `--arg`."""
+    from loaderproof._remote.audit.program import Typed
+
+    arguments: dict[str, str] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not (equals and key.strip()):
+            raise UsageError(f"--arg takes KEY=VALUE, not {pair!r}.")
+        arguments[key.strip().replace("-", "_")] = Typed(value)
+    return arguments
 
 
 Impl = Annotated[

@@ -63,6 +63,7 @@ class Bench(_Table):
     world_sizes: list[Annotated[int, Field(ge=1)]] = []
     workers: list[Annotated[int, Field(ge=0)]] = []
     max_minutes: float | None = Field(default=None, gt=0)
+    extra_minutes: float | None = Field(default=None, ge=0)
 
     def arguments(self) -> list[str]:
         return [
@@ -71,6 +72,7 @@ class Bench(_Table):
             *flags("world-size", self.world_sizes),
             *flags("workers", self.workers),
             *flags("max-minutes", [self.max_minutes] if self.max_minutes else []),
+            *flags("extra-minutes", [] if self.extra_minutes is None else [self.extra_minutes]),
         ]
 
 

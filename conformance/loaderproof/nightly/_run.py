@@ -61,7 +61,7 @@ class NightlyRun:
 
     def _new_folder(self) -> Path:
         try:
-            self._out.mkdir(parents=True, exist_ok=True)
+            self._history.folder.mkdir(parents=True, exist_ok=True)
             return Path(tempfile.mkdtemp(prefix="unfinished-", dir=self._out))
         except OSError as error:
             raise InputError(
@@ -98,6 +98,8 @@ class NightlyRun:
                 folder / "bench",
                 *flags("impl", names),
                 *self._plan.bench.arguments(),
+                f"--against={self._pinned or self._history.folder}",
+                f"--threshold={self._plan.threshold}",
             )
 
     def _check(self, noun: str, each: Implementation, extras: list[str], out: Path, *selection: str) -> None:

@@ -11,11 +11,9 @@ from typing import NamedTuple
 
 from loaderproof_reports._analysis.current import RecentVersions
 from loaderproof_reports._analysis.speed import Speed, Task, speeds_of
-from loaderproof_reports._formats.benchmarks import STEP_WAIT, BenchmarkResult
+from loaderproof_reports._formats.benchmarks import ACCEPTABLE_WAIT, STEP_WAIT, BenchmarkResult
 from loaderproof_reports._formats.inputs import Listed
 from loaderproof_reports._text import count
-
-ACCEPTABLE_WAIT = 0.05
 
 
 class TrendPoint(NamedTuple):

@@ -9,6 +9,7 @@ class Section(StrEnum):
 
     NEW_FAILURE = "New failures"
     SLOWER = "Slower"
+    CREEP = "Slower over many runs"
     UNSUPPORTED = "Became unsupported"
     UNCHECKED = "No longer checked"
     VANISHED = "Vanished"

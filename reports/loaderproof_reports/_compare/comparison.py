@@ -1,7 +1,7 @@
 """`compare`: pairs each new result with the old ones that it can be compared with."""
 
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 
 from loaderproof_reports._analysis.current import SAME_NIGHTLY_RUN
 from loaderproof_reports._analysis.verdict import unexpected_failures
@@ -10,7 +10,15 @@ from loaderproof_reports._compare.changes import Change, Section
 from loaderproof_reports._formats.benchmarks import BenchmarkResult
 from loaderproof_reports._formats.conformance import ConformanceResult
 from loaderproof_reports._formats.files import InputError
-from loaderproof_reports._formats.inputs import Inputs, Listed, Paths, Result, as_paths, list_results
+from loaderproof_reports._formats.inputs import (
+    Inputs,
+    Listed,
+    Paths,
+    Result,
+    as_paths,
+    list_results,
+    results_in,
+)
 from loaderproof_reports._render.templating import render
 from loaderproof_reports._text import count
 
@@ -63,6 +71,13 @@ def compare_inputs(old: Inputs, new: Inputs, threshold: float, *, any_name: bool
     _compare_conformance(old.conformance, new.conformance, any_name, comparison)
     _compare_benchmarks(old.benchmarks, new.benchmarks, threshold, comparison)
     return comparison
+
+
+def runs_to_compare_with(paths: Paths, new: BenchmarkResult) -> list[BenchmarkResult]:
+    """Those that `compare` will use for the speeds of a run that is under way. A folder may be empty."""
+    used = [path for path in as_paths(paths) if not path.is_dir() or any(results_in(path))]
+    olds = list_results(used).benchmarks if used else []
+    return [old.read() for old in [old for old in olds if old.head.conditions == new.conditions][:WINDOW]]
 
 
 def _preceding(candidates: list[Listed[Result]], new: Listed[Result]) -> list[Listed[Result]]:
@@ -151,10 +166,15 @@ def _compare_benchmarks(
             )
             continue
         # Only here, since scipy takes a second to import.
+        from loaderproof_reports._compare.creep import creep_changes
         from loaderproof_reports._compare.speed_changes import speed_changes
 
-        window = [old.read() for old in _preceding(candidates, runs[-1])[:WINDOW]]
-        changes, compared = speed_changes(window, [run.read() for run in runs], threshold)
+        preceding, current = _preceding(candidates, runs[-1]), [run.read() for run in runs]
+        window = [old.read() for old in preceding[:WINDOW]]
+        changes, compared = speed_changes(window, current, threshold)
+        for run in current if preceding[0].head.started < runs[-1].head.started else ():
+            older = (old.read() for old in preceding[WINDOW:])
+            changes += creep_changes(chain(window, older), run, threshold, WINDOW)
         comparison.changes += changes
         comparison.compared += compared
         against = f"{count(len(window), 'run')} on {machine}, with a threshold of {threshold:g}x"

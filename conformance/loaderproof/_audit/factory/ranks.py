@@ -17,7 +17,7 @@ from loaderproof._util.errors import UsageError
 _FRAMEWORKS = {"lightning": ("lightning.pytorch", "pytorch_lightning"), "accelerate": ("accelerate",)}
 
 
-def servers(via: str | None, python: str | None, paths: Sequence[str] = ()) -> Harness:
+def servers(via: str | None, python: str | None, paths: Sequence[str] = (), interpreters: int = 2) -> Harness:
     """Ranks that are forked from one server hash strings alike, and those of torchrun do not.
 
     So there are two, or an order that comes from a set would look the same on every rank.
@@ -29,7 +29,7 @@ def servers(via: str | None, python: str | None, paths: Sequence[str] = ()) -> H
     if (fixed := os.environ.get("PYTHONHASHSEED", "")).isdecimal():
         target = replace(target, env={**target.env, "PYTHONHASHSEED": fixed})
     try:
-        return Harness(target, interpreters=1 if fixed.isdecimal() else 2)
+        return Harness(target, interpreters=1 if fixed.isdecimal() else interpreters)
     except AdapterError as error:
         if not target.framework or not str(error).startswith(target.framework[0]):
             raise

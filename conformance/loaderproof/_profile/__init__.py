@@ -1,0 +1,1 @@
+"""`loaderproof profile`: how long a user's loader keeps training waiting, why, and what helps."""

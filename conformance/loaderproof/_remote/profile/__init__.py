@@ -1,0 +1,1 @@
+"""What `loaderproof profile` runs beside the user's loader."""
