@@ -126,6 +126,18 @@ def test_the_wait_is_divided_among_what_worked_meanwhile():
     assert worker.spans == [("reading", 0, 4), ("transforming", 4, 10)]
 
 
+def test_a_workers_start_ends_with_its_first_sample_or_the_next_batch():
+    table, _, _ = breakdown(
+        (2, 2, WORKER, 0, 1, 1, 0),
+        (2, 2, f"{FETCH} my:augment", 1, 2, 1, 0),
+        (2, 2, WORKER, 2, 3, 1, 0),
+        (3, 3, WORKER, 0, 1, 1, 0),
+        (3, 3, WORKER, 8, 9, 1, 0),
+        (3, 3, f"{FETCH} my:augment", 9, 10, 1, 0),
+    )
+    assert list(table.loc[table["stage"] == "starting workers", "end"]) == [1, 1]
+
+
 def test_waiting_for_the_gil_is_not_taken_for_reading():
     _, stages, _ = breakdown(
         (1, 1, f"{NEXT} {GET}", 0, 8, 0, 0),

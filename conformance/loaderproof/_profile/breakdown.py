@@ -58,7 +58,7 @@ def activities(samples: Iterable[Sample], loader: Described, steps: Sequence[Ste
     table = pd.DataFrame(rows, columns=[*columns, "function", "file", "line", "own", "call", "hands_over"])
     table = table.astype({"in_loop": bool, "hands_over": bool, "start": float, "end": float})
     table["waiting"] = _waiting(table)
-    _starting_until_the_first_sample(table)
+    _starting_until_the_first_sample(table, steps)
     waits = table.assign(stage=table["waiting_stage"].fillna(""), computing=0.0, queued=0.0)
     table = pd.concat([table.assign(waiting=0.0, hands_over=False), waits], ignore_index=True)
     table = table[table["computing"] + table["waiting"] > 0].reset_index(drop=True)
@@ -66,10 +66,15 @@ def activities(samples: Iterable[Sample], loader: Described, steps: Sequence[Ste
     return table
 
 
-def _starting_until_the_first_sample(table: pd.DataFrame) -> None:
+def _starting_until_the_first_sample(table: pd.DataFrame, steps: Sequence[Step]) -> None:
     """A worker seeds its generators and imports modules in the same code that later sends its batches."""
-    working = table[table["stage"].isin([Stage.READING, Stage.TRANSFORMING])]
+    working = table[table["stage"].isin([Stage.READING, Stage.TRANSFORMING, Stage.COLLATING])]
     began = table["pid"].map(working.groupby("pid")["start"].min())
+    # A cheap dataset may go unsampled for long, so the start also ends with the next batch.
+    arrivals = np.array([*(step.came for step in steps), np.inf])
+    began = began.clip(
+        upper=arrivals[np.searchsorted(arrivals, table.groupby("pid")["start"].transform("min"))]
+    )
     in_worker = ~table["pid"].isin(table.loc[table["in_loop"], "pid"])
     table.loc[in_worker & (table["stage"] == Stage.TRANSPORT) & (table["end"] <= began), "stage"] = (
         Stage.STARTING
