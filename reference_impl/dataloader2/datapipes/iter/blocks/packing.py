@@ -7,6 +7,7 @@ import bisect
 import itertools
 import logging
 import math
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -115,10 +116,9 @@ def joined(documents: Iterable[Any], eos_id: int | None) -> tuple[Tokens, list[i
         try:
             if isinstance(ids, str | bytes):
                 raise TypeError("it is text")
-            tokens.fromlist(
-                ids if type(ids) is list else ids.tolist() if hasattr(ids, "tolist") else list(ids)
-            )
-        except (TypeError, OverflowError) as error:
+            ids = ids if type(ids) is list else ids.tolist() if hasattr(ids, "tolist") else list(ids)
+            tokens.frombytes(struct.pack(f"{len(ids)}q", *ids))  # faster than `fromlist`
+        except (TypeError, struct.error) as error:
             raise TypeError(
                 f"pack needs a flat sequence of ints, or a dict with one under 'input_ids', but got "
                 f"{document!r:.80}. Tokenise each document with map first."
