@@ -45,8 +45,12 @@ def make_loader(
     seed: int,
     endless: bool = True,
     process_group: Any = None,
+    worker_service: Callable[[int], ReadingServiceInterface] = MultiProcessingReadingService,
 ) -> DataLoader2[dict[str, Any]]:
-    """`weights` maps a glob of files to its share of the tokens. Unless `endless`, each token comes once."""
+    """`weights` maps a glob of files to its share of the tokens. Unless `endless`, each token comes once.
+
+    With `worker_service=RayReadingService`, the workers run on Ray.
+    """
     mixture = Mixture(
         {str(files): RowReader(files, shuffle=True).map(decode).map(tokenize) for files in weights},
         {str(files): weight for files, weight in weights.items()},
@@ -55,7 +59,7 @@ def make_loader(
     )
     batches = mixture.pack(length).batch(batch_size, drop_last=True).collate(collate_packed)
     service: ReadingServiceInterface = (
-        MultiProcessingReadingService(num_workers) if num_workers else InProcessReadingService()
+        worker_service(num_workers) if num_workers else InProcessReadingService()
     )
     if process_group is not None or dist.is_initialized():
         service = SequentialReadingService(DistributedReadingService(process_group=process_group), service)

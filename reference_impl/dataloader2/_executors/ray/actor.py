@@ -100,8 +100,11 @@ class DataLoader2Worker:
 
 
 class _ActorWorker(Worker):
-    # A call costs a hundred times as much as a message on a socket.
-    _pace = Pace(seconds=0.08, most_items=1024, max_age=0.025)
+    # A chunk's two calls take some milliseconds of processor time, so it should hold 100 ms of work.
+    _pace = Pace(seconds=0.5, most_items=1024, max_age=0.2)
+
+    def _room(self) -> int:
+        return min(super()._room(), self._outbox.made + 1)  # an epoch's first items do not wait for a chunk
 
     def _handle(self, kind: int, serial: int, *fields: Any) -> None:
         if kind != Kind.JOB:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,7 +29,10 @@ class Cluster:
     def joined(cls) -> Cluster:
         with _starting:
             if not ray.is_initialized():
-                rng.PrivateRNG().run(_join)  # Ray draws its ports from the global generator
+                handler = signal.getsignal(signal.SIGTERM)
+                rng.PrivateRNG().run(_join)  # Ray draws from the global generator
+                if callable(handler) and threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGTERM, handler)  # it may save a checkpoint, and Ray's only exits
             return cls(_connection())
 
     @property

@@ -33,6 +33,8 @@ _log = logging.getLogger("dataloader2")
 # `ray.shutdown` answers no call that is under way, so a wait looks this often.
 _LOOK_SECONDS = 1.0
 _SLOW_START_SECONDS = 30.0
+# A window counts the bytes of large items only. So many of the others stay within its 32 MB too.
+_MOST_ITEMS = 4096
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,14 @@ class ActorPool:
     def load(self, graph: Shipment) -> None:
         """Have the actors, and any that replace them, run this graph from the next epoch on."""
         self._require_cluster()
-        self._graph = ray.put(graph.data)
+        self._graph = ray.put(graph.take())
         for queue in self.queues:
             queue.actor.post(Kind.JOB, 0, self._graph)
 
     def begin(self, epoch: EpochSpec) -> None:
         self.serial += 1
         self._epoch, self._paused = epoch, False
-        start = Shipment(Start(epoch, self._seeks)).data
+        start = Shipment(Start(epoch, self._seeks)).take()
         for queue in self.queues:
             queue.begin()
             queue.actor.post(Kind.START, self.serial, start)
@@ -135,7 +137,8 @@ class ActorPool:
 
     def _new_actor(self, number: int) -> Actor:
         topology = self._settings.topology.of_worker(number, self._settings.workers)
-        actor = self._relay.start(self._options, topology, self._settings.window)
+        window = self._settings.window and min(self._settings.window, _MOST_ITEMS)
+        actor = self._relay.start(self._options, topology, window)
         actor.post(Kind.JOB, 0, self._graph)
         return actor
 
@@ -205,7 +208,7 @@ class ActorPool:
         queue.adopt(self._new_actor(queue.number))
         if self._epoch is not None and not queue.ended:
             start = queue.rest_of(self._epoch, len(self.queues), self._seeks)
-            queue.actor.post(Kind.START, self.serial, Shipment(start).data)
+            queue.actor.post(Kind.START, self.serial, Shipment(start).take())
             queue.post_credit(self.serial)
             if self._paused:
                 queue.actor.post(Kind.PAUSE, self.serial, True)

@@ -12,7 +12,6 @@ from typing import Any
 from dataloader2._executors.multiprocess.pool import Credit
 from dataloader2._executors.ray.actor import OUTPUT, Start, unrepeatable
 from dataloader2._executors.ray.relay import Actor
-from dataloader2._executors.transport.channel import Kind
 from dataloader2._executors.transport.memory import Bytes
 from dataloader2._runtime.monitor import Claim, Report
 from dataloader2._runtime.runner import EpochSpec
@@ -85,9 +84,7 @@ class ActorQueue:
     def post_credit(self, serial: int) -> None:
         """It is negative while a lost actor's items wait, so that they count against the window."""
         items = self._delivered.items - self._base.items
-        self.actor.post(
-            Kind.CREDIT, serial, items, self._delivered.shared_bytes - self._base.shared_bytes, ()
-        )
+        self.actor.post_credit(serial, items, self._delivered.shared_bytes - self._base.shared_bytes, ())
 
     def is_news(self, report: Report | Claim) -> bool:
         """Whether other workers are to be held to it. A replacement is held to the actors before it."""

@@ -38,9 +38,19 @@ class Actor:
         self.place: str | None = None  # its process and host, once it has loaded the graph
         self._relay = relay
         self._numbers = itertools.count()
+        self._credit = deque[Message](maxlen=1)
 
     def post(self, kind: Kind, *fields: Any) -> None:
         self._relay.call(self, "post", next(self._numbers), int(kind), *fields)
+
+    def post_credit(self, *fields: Any) -> None:
+        """Left to the relay's thread, which sends only the latest of those that have gathered."""
+        self._credit.append(fields)
+        self._relay.later(self._send_credit)
+
+    def _send_credit(self) -> None:
+        if self._credit:
+            self.post(Kind.CREDIT, *self._credit.pop())
 
     def stack(self) -> str:
         with contextlib.suppress(ray.exceptions.RayError):
@@ -81,8 +91,11 @@ class Relay:
         except Exception as error:
             self.news.put((actor, error))
 
+    def later(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+
     def dismiss(self, actor: Actor) -> None:
-        self._work.put(functools.partial(self._kill, actor))
+        self.later(functools.partial(self._kill, actor))
 
     def close(self) -> None:
         """The thread does the killing, since a garbage collection may call this inside Ray."""

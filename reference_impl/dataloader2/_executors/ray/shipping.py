@@ -32,9 +32,14 @@ class Shipment:
                 "Open files and connections and make locks inside the worker. Objects of multiprocessing "
                 "work on one host only, with MultiProcessingReadingService."
             ) from error
-        self.data = file.getvalue()
+        self._data = file.getvalue()
         self._shared = pickler.shared
         self._contents = self._shared_contents()
+
+    def take(self) -> bytes:
+        """The pickle, once, since that of a dataset in memory is too large to keep."""
+        data, self._data = self._data, b""
+        return data
 
     @property
     def outdated(self) -> bool:

@@ -36,7 +36,7 @@ class Window:
     def observe(self, items: int, seconds: float, shared_bytes: int) -> None:
         if items:
             # The first chunks fall quickly to the true cost; after that, one odd chunk counts for half.
-            self._seconds_per_item = min(_SECONDS, (self._seconds_per_item + seconds / items) / 2)
+            self._seconds_per_item = min(self._seconds, (self._seconds_per_item + seconds / items) / 2)
             self._bytes_per_item = shared_bytes // items
 
     def room(self, made: int, made_bytes: int) -> int:
