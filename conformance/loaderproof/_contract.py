@@ -132,6 +132,8 @@ class Promises:
     worker_kind: Literal["process", "thread"] = "process"
     seeds_globals: bool = False
     """The recipe has the script seed the global generators, so `open` does it on the script's behalf."""
+    remote_workers: bool = False
+    """A cluster starts the worker processes, so `Setup.start_method` does not apply to them."""
     resume_after_last_step: Literal["nothing", "next"] = "nothing"
     """What a state yields that was saved after an epoch's last batch, before its iterator ended."""
     resume_after_end: Literal["nothing", "next"] = "next"

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from loaderproof._adapters.loading import AdapterError, import_named
+from loaderproof._adapters.ray_cluster import CLUSTER_VARIABLE
 from loaderproof._adapters.tuning import Groups, stack_arrays, stack_for_torch
 from loaderproof._harness.errors import HarnessError, HostShort
 from loaderproof._harness.target import Target
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from loaderproof._remote.rank import Rank
 
 __all__ = [
+    "CLUSTER_VARIABLE",
     "AdapterError",
     "Done",
     "Event",

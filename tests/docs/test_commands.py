@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from loaderproof._remote.cluster import network
 from tests.docs.manual import PAGES, ROOT, block, blocks
 
 BOOTSTRAP = "python3 -m venv .venv && .venv/bin/pip install -q tox && "
@@ -52,7 +53,10 @@ def cut_down(command):
         words += ["torch/seed_plus_epoch.py"]
     elif words[1].endswith("publish.py") and len(words) == 2:
         words += ["--render"]
-    return [Path(sys.executable).with_name(words[0]), *words[1:]]
+    command = [Path(sys.executable).with_name(words[0]), *words[1:]]
+    if words[1] == "examples/ray_workers.py":  # with a home for the token that Ray writes
+        return [sys.executable, network.__file__, "env", "HOME=.", command[0], ROOT / words[1], *words[2:]]
+    return command
 
 
 @pytest.fixture
@@ -87,6 +91,8 @@ def test_no_file_is_in_the_way_of_the_readmes_environment():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_command_runs(command, folder):
     done = finish(folder, words := cut_down(command))
+    if done.returncode == network.REFUSED:
+        pytest.skip(done.stderr)
     may_find_faults = words[1] == "check" and "--impl" in words and "--known-failures" not in words
     assert done.returncode in ((0, 1) if may_find_faults else (0,)), done.stdout + done.stderr
     assert "Traceback" not in done.stderr

@@ -1,4 +1,4 @@
-"""The README's headline is that of the published report, which covers every built-in library."""
+"""The README's headline is that of the published report, which has or awaits every built-in library."""
 
 import re
 
@@ -28,7 +28,9 @@ def test_no_local_link_is_dead_and_every_script_and_data_file_is_linked():
 
 def test_the_published_results_open_and_each_failure_links_its_reproduction():
     results = [ConformanceResult.read(path) for path in PUBLISHED.glob(f"data/*{SUFFIX}")]
-    assert LIBRARIES <= {result.implementation.name for result in results} <= set(BUILT_IN)
+    awaited = (PUBLISHED / "report.md").read_text().partition("Not published yet: ")[2].partition("\n")[0]
+    published = {result.implementation.name for result in results}
+    assert LIBRARIES - set(re.findall(r"[\w-]+", awaited)) <= published <= set(BUILT_IN)
     cases = [case for result in results for case in result.cases]
     assert "error" not in {case.outcome for case in cases}
     scripts = {case.reproduction for case in cases if case.outcome == "fail"}

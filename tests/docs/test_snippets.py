@@ -27,6 +27,7 @@ ELSEWHERE = {
     "docs/audit.md",
     "docs/benchmarks.md",
     "docs/checking.md",
+    "docs/ray.md",
 }
 
 

@@ -1,11 +1,14 @@
-"""The processor time of this process and all below it."""
+"""The processor time of this process and all below it, and of the cluster that works for it."""
 
+import os
 import resource
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from loaderproof.bench_api import CLUSTER_VARIABLE
 
 
 def tree_cpu_seconds() -> float | None:
@@ -14,7 +17,8 @@ def tree_cpu_seconds() -> float | None:
         return None
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
     total = time.process_time() + reaped.ru_utime + reaped.ru_stime
-    for pid in _descendants("self"):
+    cluster = os.environ.get(CLUSTER_VARIABLE) if os.environ.get("RANK", "0") == "0" else None
+    for pid in (*_descendants("self"), *(_descendants(cluster) if cluster else ())):
         with suppress(OSError):
             total += time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(pid) gives
     return total

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from loaderproof._adapters.ray_cluster import OFFLINE
+
 
 @dataclass(frozen=True)
 class BuiltIn:
@@ -18,14 +20,20 @@ class BuiltIn:
     """Borrow nothing from this interpreter. `requires` must then bring torch and NumPy."""
     size: str = ""
     """Of a large environment, as in "7 GB", which `--install` announces before it starts."""
+    on_ray: bool = False
+    """The harness starts a Ray cluster for it, and keeps both in a network namespace of their own."""
 
 
 _HUB_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_RAY = "ray==2.61.0"
 
 BUILT_IN = {
     "reference": BuiltIn(f"{__name__}.reference:Reference", "loaderproof"),
     "reference-dataset": BuiltIn(f"{__name__}.reference_dataset:ReferenceDataset", "loaderproof"),
     "reference-dataloader": BuiltIn(f"{__name__}.reference_dataloader:ReferenceDataLoader", "loaderproof"),
+    "reference-ray": BuiltIn(
+        f"{__name__}.reference_ray:ReferenceRay", "loaderproof", (_RAY,), OFFLINE, on_ray=True
+    ),
     "torch": BuiltIn(f"{__name__}.torch_map:TorchMap", "torch"),
     "torch-datapipe": BuiltIn(f"{__name__}.torch_datapipe:TorchDataPipe", "torch"),
     "torchdata-dl2": BuiltIn(f"{__name__}.torchdata_dl2:TorchdataDL2", "torchdata", ("torchdata==0.9.0",)),
@@ -55,6 +63,9 @@ BUILT_IN = {
     ),
     "energon": BuiltIn(f"{__name__}.energon:Energon", "megatron-energon", ("megatron-energon==7.4.1",)),
     "zephon": BuiltIn(f"{__name__}.zephon:Zephon", "zephon", ("zephon==0.2.0",)),
+    "ray-data": BuiltIn(
+        f"{__name__}.ray_data:RayData", "ray", (_RAY, "fsspec", "pyarrow"), OFFLINE, on_ray=True
+    ),
     "mosaic": BuiltIn(
         f"{__name__}.mosaic:Mosaic",
         "mosaicml-streaming",

@@ -89,15 +89,16 @@ class DataLoader2Module(Adapter):
     def distributed_options(self, setup: Setup) -> dict[str, Any]:
         return {"uneven": "keep"} if setup.evaluation else {}
 
+    def worker_service(self, setup: Setup) -> Any:
+        timeout = {} if setup.timeout is None else {"timeout": setup.timeout}
+        return self.api.MultiProcessingReadingService(setup.workers, setup.start_method, **timeout)
+
     def service(self, setup: Setup) -> Any:
         services = []
         if setup.world_size != 1 or setup.mesh:
             services.append(self.api.DistributedReadingService(**self.distributed_options(setup)))
         if setup.workers:
-            timeout = {} if setup.timeout is None else {"timeout": setup.timeout}
-            services.append(
-                self.api.MultiProcessingReadingService(setup.workers, setup.start_method, **timeout)
-            )
+            services.append(self.worker_service(setup))
         if not services:
             return self.api.InProcessReadingService()
         return services[0] if len(services) == 1 else self.api.SequentialReadingService(*services)

@@ -14,6 +14,7 @@ import torch
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._contract import Adapter, Unsupported
+from loaderproof._remote.cluster.head import Cluster, start_cluster
 from loaderproof._remote.launchers import load_implementation
 from loaderproof._remote.program import RunSpec
 from loaderproof._remote.supervisor import supervise
@@ -31,7 +32,8 @@ _WARM = (
 )
 
 
-def serve(descriptor: int, spec: str, framework: list[str]) -> None:
+def serve(descriptor: int, spec: str, framework: list[str], on_ray: bool, refusal: str | None) -> None:
+    """With a `refusal`, this host can make no run, for that reason."""
     # Forked ranks leave through these frames, so none of them may clean up on the way out.
     connection = Connection(descriptor)
     os.set_inheritable(descriptor, False)
@@ -47,10 +49,17 @@ def serve(descriptor: int, spec: str, framework: list[str]) -> None:
     gc.freeze()  # or each forked process copies torch's pages at its first collection
 
     lifelines: dict[int, int] = {}
+    cluster: Cluster | None = None
     while (request := _receive(connection)) is not None:
         verb, argument = request
-        if verb == "start":
-            connection.send(("ok", _start(argument[0], argument[1], adapter, connection, lifelines)))
+        if refusal and verb != "concurrent":
+            connection.send(("short", refusal))
+        elif verb == "start":
+            if on_ray and cluster is None:
+                cluster = start_cluster([descriptor])
+            others = [cluster.lifeline] if cluster else []
+            pid = _start(argument[0], argument[1], adapter, connection, lifelines, others)
+            connection.send(("ok", (pid, cluster and cluster.fork_server)))
         elif verb == "stop":
             os.close(lifelines.pop(argument))
             os.waitpid(argument, 0)
@@ -62,6 +71,8 @@ def serve(descriptor: int, spec: str, framework: list[str]) -> None:
     for pid, lifeline in lifelines.items():
         os.close(lifeline)
         os.waitpid(pid, 0)
+    if cluster is not None:
+        cluster.stop()
     sys.stdout.flush()
     os._exit(0)
 
@@ -98,7 +109,12 @@ def _describe(adapter: Adapter, version: str) -> dict[str, str]:
 
 
 def _start(
-    folder: Path, part: slice, adapter: Adapter, connection: Connection, lifelines: dict[int, int]
+    folder: Path,
+    part: slice,
+    adapter: Adapter,
+    connection: Connection,
+    lifelines: dict[int, int],
+    others: list[int],
 ) -> int:
     run_spec = RunSpec.load(folder)
     watched, lifeline = os.pipe()
@@ -106,7 +122,7 @@ def _start(
     sys.stderr.flush()
     if (pid := os.fork()) == 0:
         connection.close()
-        for descriptor in (lifeline, *lifelines.values()):
+        for descriptor in (lifeline, *lifelines.values(), *others):
             os.close(descriptor)
         supervise(run_spec, adapter, part, watched)
     os.close(watched)

@@ -63,7 +63,7 @@ def supervise(run_spec: RunSpec, adapter: Adapter, part: slice, lifeline: int) -
     events.append(run_spec.folder, events.Over())
     while _await_child(lifeline, wakeup):
         _reap()
-    _kill_descendants(groups)
+    kill_descendants(groups)
     os._exit(0)
 
 
@@ -75,11 +75,15 @@ def _await_child(lifeline: int, wakeup: int) -> bool:
     return lifeline not in ready and bool(os.read(wakeup, 4096))
 
 
+def adopt_orphans() -> None:
+    """They become children of this process, where the leak scan and the final kill find them."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def _isolate(run_spec: RunSpec) -> None:
     os.setsid()
-    if sys.platform == "linux":
-        # Orphans become children of this process, where the leak scan and the final kill find them.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     output = os.open(run_spec.output, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -127,7 +131,7 @@ def _reap() -> list[tuple[int, int]]:
     return ended
 
 
-def _kill_descendants(groups: list[int]) -> None:
+def kill_descendants(groups: list[int]) -> None:
     listing = Path(f"/proc/self/task/{os.getpid()}/children")
     spare_until = time.monotonic() + _CLEANER_SECONDS
     while listing.exists() and (children := listing.read_text().split()):

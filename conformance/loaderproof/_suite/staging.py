@@ -25,6 +25,11 @@ def need_processes(harness: Harness, scenario: Scenario) -> None:
         raise Unsupported("the loader's workers are threads, and this case is about worker processes")
 
 
+def need_start_method(harness: Harness, scenario: Scenario) -> None:
+    if harness.promises(scenario).remote_workers:
+        raise Unsupported("a cluster starts the loader's workers, and this case is about a start method")
+
+
 def assume_fired(history: History[Any]) -> None:
     assume(history.of(Fired), f"the fault never fired: {_obstacle(history)}")
 

@@ -19,6 +19,7 @@ from loaderproof._suite.staging import (
     assume_fired,
     close_and_count,
     need_processes,
+    need_start_method,
     outcome,
 )
 
@@ -134,6 +135,8 @@ def test_what_cannot_be_pickled_is_not_lost(harness: Harness, scenario: Faulty) 
 )
 def test_a_false_start_is_noticed(harness: Harness, scenario: FalseStart) -> None:
     need_processes(harness, scenario)
+    if scenario.start_method == "fork":
+        need_start_method(harness, scenario)
     history = harness.attempt(scenario)
     assume_fired(history)
     expect(faults.noticed(history, "a worker failed to start"))

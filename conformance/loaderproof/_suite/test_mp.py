@@ -11,6 +11,7 @@ from loaderproof._scenarios.mp import HeldBack, Meeting, SlowLaterItem, StalledC
 from loaderproof._suite import large
 from loaderproof._suite.cases import assume, expect, requirement
 from loaderproof._suite.comparing import assume_delivered, assume_it_delivers, expect_same_stream
+from loaderproof._suite.staging import need_start_method
 from loaderproof._suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, seeded
 
 NO_WORKER_RAN = "the consumer transformed every sample itself, so no worker was tried"
@@ -40,6 +41,7 @@ def test_start_methods(harness: Harness, scenario: Scenario) -> None:
     forking = replace(scenario, start_method="fork")
     if harness.promises(scenario).worker_kind == "thread":
         raise Unsupported("its workers are threads, which have no start method")
+    need_start_method(harness, scenario)
     forked, history = harness.run(forking), harness.run(scenario)
     assume_delivered(forked)
     if streams.holds(delivery.whole_epochs(forked)):

@@ -16,8 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from loaderproof._adapters import BUILT_IN
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._harness.environments import resolve_target
+from loaderproof._remote.cluster import network
 
 HERE = Path(__file__).resolve().parent
 MARK = "FAULT:"
@@ -32,10 +34,16 @@ def output_of(script: Path, *, install: bool = False) -> str:
         return str(error)
     # A file, not a pipe: some scripts show that a loader leaves processes behind, which would hold it open.
     with tempfile.TemporaryDirectory(prefix="lp-") as folder, tempfile.TemporaryFile() as log:
+        command = [target.python, "-P", "-u", str(script)]
+        env = target.environ() | {"TMPDIR": folder, "OMP_NUM_THREADS": "1"}
+        if BUILT_IN[script.parent.name].on_ray:
+            # Without this file, Ray asks the clouds' metadata addresses where it runs.
+            Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+            command, env["HOME"] = [sys.executable, network.__file__, *command], folder
         process = subprocess.Popen(
-            [target.python, "-P", "-u", str(script)],
+            command,
             cwd=folder,
-            env=target.environ() | {"TMPDIR": folder, "OMP_NUM_THREADS": "1"},
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -152,6 +152,31 @@ class WaitsForTheRestOfAMessage(ProcessLoader):
             self.processes[-1].start()
 
 
+@mutant("FAULT-03", says="a resting worker was killed in mid-epoch, samples were repeated")
+class RecoversFromTheStartOfTheEpoch(ProcessLoader):
+    def results(self, tasks):
+        tasks = list(tasks)
+        try:
+            yield from super().results(tasks)
+        except RuntimeError:
+            self.pool.close()
+            self.pool = None
+            yield from super().results(tasks)
+
+
+@mutant("FAULT-03", says="was killed, the loader hung, running into the same fault")
+class RetriesForEver(ProcessLoader):
+    def results(self, tasks):
+        for task in tasks:
+            while True:
+                try:
+                    yield from super().results([task])
+                    break
+                except RuntimeError:
+                    self.pool.close()
+                    self.pool = None
+
+
 @mutant("FAULT-03", says="killed after an epoch, the epoch ended with no error")
 class ForgetsWorkersThatDiedBetweenEpochs(ProcessLoader):
     def results(self, tasks):

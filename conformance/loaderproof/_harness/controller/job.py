@@ -13,7 +13,7 @@ from loaderproof._contract import Promises, Unsupported
 from loaderproof._harness.controller.host import HostWatch
 from loaderproof._harness.controller.server import Server, last_lines
 from loaderproof._harness.controller.stuck import in_harness, where_stuck
-from loaderproof._harness.controller.tree import descendants
+from loaderproof._harness.controller.tree import cluster_workers, descendants
 from loaderproof._harness.controller.watchdog import Watchdog, dump_stacks
 from loaderproof._harness.errors import HarnessError
 from loaderproof._history import Breakdown, E, History, events
@@ -29,6 +29,8 @@ _CLOSE_SECONDS = 2.0
 # One rank's death breaks the others' collectives, and they may say so before its exit is recorded.
 _ECHO_SECONDS = 0.2
 _PREPARE_PATIENCE = 120.0
+# A loader that retries a planted fault for ever is never silent. The usual bounds are under ten.
+_MOST_FIRINGS = 40
 
 
 class Job(Generic[P]):
@@ -40,6 +42,7 @@ class Job(Generic[P]):
         self._hang: Breakdown | None = None
         self._by_kind: dict[type[Event], list[Any]] = {}
         self._supervisors: dict[Server, psutil.Process] = {}
+        self._clusters: list[psutil.Process] = []
 
     def launch(self, servers: Sequence[Server]) -> None:
         """The servers fork the ranks in turn, beginning with another server in each repeat."""
@@ -47,7 +50,9 @@ class Job(Generic[P]):
         self._log.touch()
         for at, server in enumerate(servers):
             part = slice((at + self.run_spec.repeat) % len(servers), None, len(servers))
-            self._supervisors[server] = psutil.Process(server.ask("start", (self.run_spec.folder, part)))
+            supervisor, cluster = server.ask("start", (self.run_spec.folder, part))
+            self._supervisors[server] = psutil.Process(supervisor)
+            self._clusters += [psutil.Process(cluster)] if cluster else []
 
     def of(self, kind: type[E]) -> list[E]:
         return self._by_kind.get(kind, [])
@@ -60,8 +65,9 @@ class Job(Generic[P]):
         return len(self.of(Over)) == len(self._supervisors)
 
     def processes(self) -> list[psutil.Process]:
-        """Every live process of the run, orphans included."""
-        return [process for supervisor in self._supervisors.values() for process in descendants(supervisor)]
+        """Every live process of the run, orphans included. A server's cluster serves one run at a time."""
+        own = [process for supervisor in self._supervisors.values() for process in descendants(supervisor)]
+        return own + [process for cluster in self._clusters for process in cluster_workers(cluster)]
 
     def wait(self, until: Callable[[], object] = lambda: False, patience: float | None = None) -> bool:
         """Whether `until` came true before the run finished, broke down or hung. It is asked often."""
@@ -102,6 +108,9 @@ class Job(Generic[P]):
             with contextlib.suppress(HarnessError):
                 server.ask("stop", supervisor.pid)
         wait_until(lambda: not self.processes(), 10.0)  # the server may have been killed instead
+        for process in self.processes() if self._clusters else ():  # or the next run would be charged with it
+            with contextlib.suppress(psutil.Error):
+                process.kill()
         if not self.over() and not self.all_ranks(Done):
             # A loader that kills its parent leaves no supervisor to tidy up.
             sessions = {supervisor.pid for supervisor in self._supervisors.values()}
@@ -136,6 +145,10 @@ class Job(Generic[P]):
             if until():
                 return True
             if self._finished():
+                return False
+            if len(self.of(events.Fired)) > _MOST_FIRINGS:
+                message = f"the loader hung, running into the same fault more than {_MOST_FIRINGS} times"
+                self._hang = Breakdown("hung", message, None, {"output": last_lines(self.run_spec.output)})
                 return False
             if watchdog.expired():
                 self._hang = self._describe_hang(watchdog.silence)

@@ -15,7 +15,8 @@ from loaderproof._history.resources import Role, Snapshot, Usage
 from loaderproof._scenarios.moments import SHARED_MEMORY
 
 # multiprocessing and torch start these once, and they live as long as the interpreter does.
-_HELPERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
+# A Ray cluster keeps idle processes for its next tasks.
+_HELPERS = ("multiprocessing.resource_tracker", "torch_shm_manager", "ray::IDLE")
 _FORK_SERVER = "multiprocessing.forkserver"
 _SHARED_PREFIXES = (f"{SHARED_MEMORY}/", "/memfd:", "/SYSV", "/dev/zero")
 # Pages of files are left out: their share changes whenever another job maps the same library.

@@ -9,7 +9,7 @@ from typing import Any
 
 from loaderproof._adapters.loading import AdapterError
 from loaderproof._contract import Unsupported
-from loaderproof._harness.errors import HarnessError
+from loaderproof._harness.errors import HarnessError, HostShort
 from loaderproof._harness.target import Target
 from loaderproof._probes.pacing import SCALE_VARIABLE
 
@@ -94,7 +94,7 @@ class Server:
             raise
         if status == "ok":
             return value
-        raise (Unsupported if status == "unsupported" else HarnessError)(value)
+        raise {"unsupported": Unsupported, "short": HostShort}.get(status, HarnessError)(value)
 
     def close(self, wait: float = 10.0) -> None:
         """Either way of ending closes the supervisors' lifelines, so every run ends too."""

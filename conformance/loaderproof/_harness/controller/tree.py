@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 import psutil
 
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_SHARED_ACTOR = re.compile(r"ray::(_Stats|_Autoscaling|_Usage|AutoscalingRequester|ActorLocationTracker)")
 
 
 def descendants(root: psutil.Process) -> list[psutil.Process]:
@@ -20,6 +22,16 @@ def descendants(root: psutil.Process) -> list[psutil.Process]:
             with contextlib.suppress(psutil.Error):
                 if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
+    return found
+
+
+def cluster_workers(fork_server: psutil.Process) -> list[psutil.Process]:
+    """Ray's workers, but for the actors that Ray Data starts once for a cluster and shares among jobs."""
+    found = []
+    for process in descendants(fork_server):
+        with contextlib.suppress(psutil.Error):
+            if not _SHARED_ACTOR.match(" ".join(process.cmdline())):
+                found.append(process)
     return found
 
 

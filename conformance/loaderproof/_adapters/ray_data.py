@@ -1,0 +1,116 @@
+"""Ray Data, divided among the ranks by `streaming_split`, as its docs recommend for training."""
+
+import contextlib
+import importlib
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import ray
+import ray.data
+import torch.distributed as dist
+
+from loaderproof._adapters.ray_cluster import join_cluster
+from loaderproof._adapters.tuning import TUNING_FEATURES, TransformGroup, stack_arrays
+from loaderproof._contract import Adapter, Promises, Setup, Unsupported
+
+# By default there are 200 blocks. In an epoch of a few rows or seconds, their tasks would be all of its cost.
+_BLOCKS_PER_WORKER, _TIMED_BLOCKS_PER_WORKER = 2, 12
+_FEW_ROWS = 5000
+_TUNED_PREFETCH = 4
+_TUNED_ROWS = 1024
+# Ray Data loads these on first use, which each forked rank and worker would pay for again.
+_WARM = (
+    "ray.dashboard.modules.job.common",
+    "ray.data._internal.execution.streaming_executor",
+    "ray.data._internal.logical.optimizers",
+    "ray.data._internal.planner.planner",
+)
+
+
+def _read(source: Any, row: dict[str, Any]) -> Any:
+    return source[int(row["id"])]
+
+
+def _load_batch(source: Any, transform: TransformGroup, batch: dict[str, Any]) -> dict[str, Any]:
+    return stack_arrays(transform([source[index] for index in batch["id"].tolist()]))
+
+
+def dataset_of(setup: Setup) -> Any:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = not (setup.timed or setup.tuned)
+    workers = (setup.world_size or 1) * max(setup.workers, 1)
+    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(cpu=workers)
+    size, blocks = len(setup.source), None
+    if setup.timed or setup.tuned:
+        blocks = min(size, _TIMED_BLOCKS_PER_WORKER * workers)
+    elif size < _FEW_ROWS:
+        blocks = min(size, _BLOCKS_PER_WORKER * workers) or None
+    dataset = ray.data.range(size, override_num_blocks=blocks)
+    if setup.shuffle:
+        seed = ray.data.RandomSeedConfig(seed=setup.seed, reseed_after_execution=True)
+        dataset = dataset.random_shuffle(seed=seed)
+    if setup.tuned:
+        load = partial(_load_batch, setup.source, TransformGroup(setup))
+        return dataset.map_batches(load, batch_size=setup.batch_size or _TUNED_ROWS)
+    dataset = dataset.map(partial(_read, setup.source))
+    if setup.filter is not None:
+        dataset = dataset.filter(setup.filter)
+    return dataset.map(setup.transform)
+
+
+def split_of(setup: Setup) -> Any:
+    """Rank 0 plays the trainer's driver, which makes the iterators and hands one to each rank."""
+    ranks, pickled = setup.world_size or 1, [b""]
+    if setup.rank == 0:
+        splits = dataset_of(setup).streaming_split(ranks, equal=not setup.evaluation)
+        if ranks == 1:
+            return splits[0]
+        pickled = [ray.cloudpickle.dumps(splits)]
+    dist.broadcast_object_list(pickled)
+    return (splits if setup.rank == 0 else pickle.loads(pickled[0]))[setup.rank]
+
+
+class RayDataReader:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.split: Any = split_of(setup)
+
+    def epoch(self, number: int) -> Iterator[Any]:
+        setup = self.setup
+        options = {"prefetch_batches": _TUNED_PREFETCH} if setup.tuned else {}
+        items: Iterable[Any] = (
+            self.split.iter_rows()
+            if setup.batch_size is None
+            else self.split.iter_batches(batch_size=setup.batch_size, drop_last=setup.drop_last, **options)
+        )
+        return iter(items)
+
+    def close(self) -> None:
+        self.split = None  # the coordinating actor goes with its last handle
+
+
+class RayData(Adapter):
+    name = "ray-data"
+    version = ray.__version__
+
+    def __init__(self) -> None:
+        for name in _WARM:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+
+    def promises(self, setup: Setup) -> Promises:
+        return Promises(
+            features=TUNING_FEATURES | {"filter", "drop_last", "collate", "evaluation", "timed"},
+            tail="keep" if setup.evaluation else "drop",
+            short_batches=1,
+            remote_workers=True,
+        )
+
+    def open(self, setup: Setup, states: Sequence[Any] | None = None) -> RayDataReader:
+        if states is not None:
+            raise Unsupported("an iterator of streaming_split has no state")
+        join_cluster()
+        return RayDataReader(setup)
