@@ -9,6 +9,7 @@ import pytest
 from dataloader2.adapter import Shuffle
 from dataloader2.datapipes import DataChunk
 from dataloader2.datapipes.iter import Decompressor, SampleMultiplexer
+from dataloader2.error import DamagedFileError
 from tests.reference.helpers import numbers
 from tests.reference.pipes.samples import COMPRESS, contents, file_of, items, tar_of, zip_of
 
@@ -204,6 +205,7 @@ def test_decompress_goes_by_the_name_or_the_type():
         (lambda: list(file_of(b"").decompress()), RuntimeError, "a file_type"),
         (lambda: items().decompress("gz"), ValueError, "'gzip'"),
         (lambda: list(items(1).webdataset()), TypeError, "pairs"),
+        (lambda: list(paths("a/1.x", "a/2.x", "a/1.y").webdataset()), DamagedFileError, "1: .* lie apart"),
         (lambda: list(items("{01..100}").shard_expand()), ValueError, "one width"),
         (lambda: items().readlines(skip_lines=-1), ValueError, "negative"),
         (lambda: items().flatmap(lambda a, b: a), ValueError, "parameters"),

@@ -8,7 +8,7 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from dataloader2.error import DamagedFileError
@@ -30,6 +30,15 @@ _NOT_THE_FILE = ("support range requests", "closed file")
 
 def damaged(name: str, place: str, cause: object) -> DamagedFileError:
     return DamagedFileError(f"Cannot read {name} at {place}: {str(cause).rstrip('.')}.")
+
+
+def split_sample(name: str, key: str, first: Iterable[str], second: Iterable[str]) -> DamagedFileError:
+    return damaged(
+        name,
+        f"sample {key}",
+        f"its files {sorted(first)} and {sorted(second)} lie apart. Pack the shard so that "
+        "they are neighbours, as tar --sort=name does",
+    )
 
 
 @contextmanager

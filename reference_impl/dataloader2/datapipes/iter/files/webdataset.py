@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from dataloader2._core.torch_imports import IterableWrapper
 from dataloader2.datapipes._base import Pipe, functional
+from dataloader2.datapipes.iter.files.damage import split_sample
 
 _RANGE = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
+_REMEMBERED = 50_000  # samples; several times a usual shard, and about 15 MB
 
 
 @functional("webdataset")
@@ -23,6 +26,18 @@ class WebDataset(Pipe):
     restartable = True
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        seen: dict[str, tuple[str, ...]] = {}
+        for sample in self._runs():
+            key, (_, *suffixes) = sample["__key__"], sample
+            if len(seen) == _REMEMBERED:
+                seen.clear()
+            # A key that comes again with the same files is a shard that is read again.
+            if set(suffixes).isdisjoint(earlier := seen.setdefault(key, tuple(map(sys.intern, suffixes)))):
+                folder, _, stem = key.rpartition("/")
+                raise split_sample(folder or "the files", stem, earlier, suffixes)
+            yield sample
+
+    def _runs(self) -> Iterator[dict[str, Any]]:
         sample: dict[str, Any] = {}
         for item in self.source_datapipe:
             if not (isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dataloader2.datapipes.iter.files.damage import damaged
+from dataloader2.datapipes.iter.files.damage import split_sample
 from dataloader2.datapipes.iter.rows import tar
 from dataloader2.datapipes.iter.rows.compressed import Decompressed
 from dataloader2.datapipes.iter.rows.storage import File, RangeFile, Storage
@@ -44,12 +44,7 @@ class OrderCheck:
         seen, common = dict[str, set[str]](), set(self._common)
         for key, suffixes in tar.suffixes_by_key(self._open(file, compression, _SCAN_BYTES)):
             if seen.setdefault(key, suffixes).isdisjoint(suffixes):
-                raise damaged(
-                    file.url,
-                    f"sample {key}",
-                    f"its files {sorted(seen[key])} and {sorted(suffixes)} lie apart. Pack the shard so that "
-                    "they are neighbours, as tar --sort=name does",
-                )
+                raise split_sample(file.url, key, seen[key], suffixes)
             common &= suffixes
         self._common = common
         self._scanned.add(file.url)
