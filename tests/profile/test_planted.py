@@ -1,4 +1,4 @@
-"""`loaderproof profile` on real loaders. Their bottlenecks are far larger than a busy host's noise."""
+"""`loaderproof profile` on real loaders. It needs an idle host, where more workers can help."""
 
 import re
 import subprocess
