@@ -1,7 +1,9 @@
 """A user's script, with classes of its own, that test_scripts.py runs in several ways."""
 
+import multiprocessing
 import os
 import sys
+import threading
 import time
 from typing import NamedTuple
 
@@ -42,6 +44,20 @@ def own_classes():
         stream.extend(rows(9))
     except Corrupt:
         print([row.number for row in stream if type(row) is Row])
+
+
+def spawned():
+    (rank := multiprocessing.get_context("spawn").Process(target=own_classes)).start()
+    rank.join()
+
+
+def begun_on_a_thread():
+    """On an embedded cluster."""
+    loader = graphs.loader_of(graphs.IterableWrapper(range(3)).sharding_filter(), graphs.remote(1))
+    (first := threading.Thread(target=list, args=(loader,))).start()
+    first.join()
+    time.sleep(1)
+    print(list(loader))
 
 
 def stay():

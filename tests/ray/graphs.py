@@ -127,6 +127,24 @@ class Unseeded(IterDataPipe):
         yield from random.SystemRandom().sample(items := list(iter(self.source)), len(items))
 
 
+class UnseededTensors(IterDataPipe):
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        generator, items = np.random.default_rng(), list(iter(self.source))
+        for number in generator.permutation(items):
+            yield torch.full((32,), float(number))
+
+
+class Table:
+    def __init__(self):
+        self.values = torch.zeros(1 << 20).share_memory_()
+
+    def __call__(self, number):
+        return int(self.values[number])
+
+
 @dataclass
 class Logged:
     """Logs each call, and makes an array of `size` bytes."""

@@ -109,6 +109,15 @@ def test_a_graph_that_does_not_repeat_is_not_continued(after_split, cluster):
     assert len(set(stream)) == len(stream) < 40
 
 
+def test_nor_is_one_whose_items_have_no_ids(cluster):
+    with loader_of(graphs.UnseededTensors(in_order(1000)), remote(1, worker_prefetch_cnt=4)) as loader:
+        iterator = iter(loader)
+        assert len(list(islice(iterator, 30))) == 30
+        kill_all(cluster)
+        with pytest.raises(WorkerError, match="gave its replacement other data"):
+            list(iterator)
+
+
 def test_retries_are_bounded_and_logged(tmp_path, caplog):
     graph = in_order().map(graphs.Fails(tmp_path / "log", "kill"))
     with pytest.raises(WorkerError, match=r"worker 1 .* max_restarts=2"):

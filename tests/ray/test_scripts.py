@@ -30,8 +30,9 @@ def output(*command, **options):
 
 @pytest.mark.usefixtures("cluster")
 class TestOnACluster:
-    def test_items_and_errors_can_be_of_the_scripts_classes(self):
-        assert output(*DRIVER, "own_classes") == "[0, 1, 2]"
+    @pytest.mark.parametrize("how", ["own_classes", "spawned"])
+    def test_items_and_errors_can_be_of_the_scripts_classes(self, how):
+        assert output(*DRIVER, how) == "[0, 1, 2]"
 
     def test_ranks_get_the_streams_of_local_workers(self):
         assert output(*DRIVER, "ranks") == "True"
@@ -64,12 +65,20 @@ class TestOnACluster:
         exec("\n".join(blocks("docs/ray.md", "python")), {"__name__": "__main__"})
 
 
-@pytest.mark.usefixtures("isolated")
-def test_the_example_starts_ray_survives_a_kill_and_leaves_nothing(tmp_path_factory):
-    """Its workers are new interpreters, as a user's are."""
+@pytest.fixture
+def env(isolated, tmp_path_factory):
+    """For a script that starts Ray itself. Its workers are new interpreters, as a user's are."""
     home = str(tmp_path_factory.mktemp("r"))
     env = {name: value for name, value in os.environ.items() if name not in (*OFFLINE, "RAY_ADDRESS")}
-    env |= {"HOME": home, "RAY_TMPDIR": home}
+    return env | {"HOME": home, "RAY_TMPDIR": home}
+
+
+def test_an_embedded_cluster_outlives_the_thread_that_started_it(env):
+    assert output(*DRIVER, "begun_on_a_thread", env=env) == "[0, 1, 2]"
+
+
+def test_the_example_starts_ray_survives_a_kill_and_leaves_nothing(env):
+    home = env["HOME"]
     example = sys.executable, "examples/ray_workers.py"
     weights = re.findall("weights: .*", output(*example, "--local"))
     assert weights

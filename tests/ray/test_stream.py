@@ -2,6 +2,7 @@
 
 import gc
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +51,21 @@ def test_a_dataset_that_changes_between_epochs_reaches_the_actors(shared):
             return [(loader.set_epoch(epoch), [exact(batch) for batch in loader]) for epoch in range(3)]
 
     assert stream(remote(2)) == stream(local(2))
+
+
+def test_one_write_to_a_large_shared_tensor_reaches_the_actors():
+    table = graphs.Table()
+    with loader_of(IterableWrapper(range(4)).sharding_filter().map(table), remote(1)) as loader:
+        assert list(loader) == [0, 0, 0, 0]
+        table.values[3] = 2
+        assert list(loader) == [0, 0, 0, 2]
+
+
+def test_a_relative_path_means_what_it_does_in_the_main_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sample").write_text("here")
+    graph = IterableWrapper([Path("sample")]).sharding_filter().map(Path.read_text)
+    assert epochs(loader_of(graph, remote(1)), 1) == [["here"]]
 
 
 def test_a_dataset_can_divide_itself():

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+import ray
 import torch
 
 from dataloader2._core.graph import walk
@@ -55,7 +56,9 @@ class Mailbox:
 class DataLoader2Worker:
     """Ray shows this name. One call waits in `collect` at all times, so another thread takes the rest."""
 
-    def __init__(self, topology: Topology, window: int | None) -> None:
+    def __init__(self, topology: Topology, window: int | None, folder: str) -> None:
+        if os.path.isdir(folder) and not ray.get_runtime_context().runtime_env.get("working_dir"):
+            os.chdir(folder)  # so that a relative path means what it does in the main process
         self._mailbox, self._blocks = Mailbox(), Blocks(create_file())
         self._posting = threading.Lock()
         self._posted = 0
@@ -142,8 +145,8 @@ def _after(items: Iterator[Any], replayed: int) -> Iterator[Any]:
 def unrepeatable(source: str, difference: str) -> str:
     return (
         f"A lost worker cannot be replaced, as {source} gave its replacement other data: {difference}. "
-        "Samples would be lost or repeated. Keep the data unchanged during an epoch, and order and filter "
-        "it with the global generators, which the loader seeds."
+        "Samples could be lost or repeated. Keep the data unchanged during an epoch, and take random numbers "
+        "from the global generators, which the loader seeds."
     )
 
 

@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -29,10 +30,9 @@ class Cluster:
     def joined(cls) -> Cluster:
         with _starting:
             if not ray.is_initialized():
-                handler = signal.getsignal(signal.SIGTERM)
-                rng.PrivateRNG().run(_join)  # Ray draws from the global generator
-                if callable(handler) and threading.current_thread() is threading.main_thread():
-                    signal.signal(signal.SIGTERM, handler)  # it may save a checkpoint, and Ray's only exits
+                on_main_thread = threading.current_thread() is threading.main_thread()
+                # Ray draws from the global generator.
+                rng.PrivateRNG().run(_join_keeping_handler if on_main_thread else _join_on_lasting_thread)
             return cls(_connection())
 
     @property
@@ -61,6 +61,31 @@ class Cluster:
 def _connection() -> str:
     context = ray.get_runtime_context()
     return f"{context.get_node_id()}/{context.get_job_id()}"
+
+
+def _join_keeping_handler() -> None:
+    """The user's handler of SIGTERM may save a checkpoint, and Ray's only exits."""
+    handler = signal.getsignal(signal.SIGTERM)
+    _join()
+    if callable(handler):
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _join_on_lasting_thread() -> None:
+    """Linux ends an embedded cluster with the thread that started it."""
+    joined = Future[None]()
+
+    def join_and_stay() -> None:
+        try:
+            _join()
+        except BaseException as error:
+            joined.set_exception(error)
+            return
+        joined.set_result(None)
+        threading.Event().wait()
+
+    threading.Thread(target=join_and_stay, name="dataloader2 cluster", daemon=True).start()
+    joined.result()
 
 
 def _join() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import multiprocessing.util
+import os
 import threading
 import time
 import weakref
@@ -56,6 +57,7 @@ class ActorPool:
         self._seekable, self._settings, self._actors, self._report = seekable, settings, actors, report
         self._cluster = Cluster.joined()
         self._options = self._cluster.actor_options(actors.options)
+        self._folder = os.getcwd()
         self._epoch: EpochSpec | None = None
         self._error: Exception | None = None
         self._paused = self._warned_of_start = False
@@ -138,7 +140,7 @@ class ActorPool:
     def _new_actor(self, number: int) -> Actor:
         topology = self._settings.topology.of_worker(number, self._settings.workers)
         window = self._settings.window and min(self._settings.window, _MOST_ITEMS)
-        actor = self._relay.start(self._options, topology, window)
+        actor = self._relay.start(self._options, topology, window, self._folder)
         actor.post(Kind.JOB, 0, self._graph)
         return actor
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -96,14 +95,9 @@ class ActorQueue:
         if (earlier := self._digests_of_lost.get(report.key)) is None:
             return not report.key.startswith(OUTPUT)
         difference = compare(report.digest, earlier)
-        if difference is not None and difference.certain:
-            raise WorkerError(unrepeatable(report.source, difference.what))
+        # Even a difference that may be harmless: no user is there to judge it, as at a resume.
         if difference is not None and not difference.only_folders:
-            warnings.warn(
-                f"The replacement of {self.name} got other data from {report.source}: {difference.what}. "
-                "Unless those are the same samples, some are lost or repeated.",
-                stacklevel=2,
-            )
+            raise WorkerError(unrepeatable(report.source, difference.what))
         return False
 
 

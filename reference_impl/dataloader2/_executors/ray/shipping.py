@@ -5,22 +5,26 @@ from __future__ import annotations
 import io
 import pickle
 import sys
+import zlib
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
-from ray.cloudpickle import CloudPickler
+from ray.cloudpickle import CloudPickler, register_pickle_by_value
 
 from dataloader2._core.memmaps import reduce_memmap
-from dataloader2._core.objects import snapshot
 from dataloader2._executors.multiprocess.process import is_shared
+
+_SCRIPT = "__main__", "__mp_main__"  # the second in a rank that multiprocessing has spawned
 
 
 class Shipment:
     """A value as it was when it was pickled. Ray's pickler also sends object references and actor handles."""
 
     def __init__(self, value: Any) -> None:
+        if sys.modules["__main__"].__name__ == "__mp_main__":
+            register_pickle_by_value(sys.modules["__main__"])
         file = io.BytesIO()
         pickler = _Pickler(file)
         try:
@@ -46,8 +50,10 @@ class Shipment:
         """Whether a tensor in shared memory was written to, which local workers would have seen."""
         return self._contents != self._shared_contents()
 
-    def _shared_contents(self) -> list[Any]:
-        return [snapshot(torch.empty(0, dtype=torch.uint8).set_(each).numpy()) for each in self._shared]
+    def _shared_contents(self) -> list[int]:
+        return [
+            zlib.crc32(torch.empty(0, dtype=torch.uint8).set_(each).numpy().data) for each in self._shared
+        ]
 
 
 class _Pickler(CloudPickler):  # type: ignore[misc]
@@ -61,7 +67,7 @@ class _Pickler(CloudPickler):  # type: ignore[misc]
             return mapped
         if isinstance(value, torch.Tensor) and is_shared(value):
             self.shared.append(value.untyped_storage())
-        elif isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+        elif isinstance(value, type | FunctionType) and value.__module__ in _SCRIPT:
             name = value.__qualname__.partition(".")[0]
             if "<" not in value.__qualname__ and hasattr(sys.modules["__main__"], name):
                 self.of_script[name] = getattr(sys.modules["__main__"], name)
@@ -73,5 +79,5 @@ def unpack(data: bytes) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(data))
     value, script = unpickler.load(), ModuleType("__main__")
     vars(script).update(unpickler.load())
-    sys.modules["__main__"] = script
+    sys.modules.update(dict.fromkeys(_SCRIPT, script))
     return value
