@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
+from dataloader2._executors.base import BlockQueue
 from dataloader2._executors.multiprocess.executor import PoolExecutor, Workers
 from dataloader2._executors.ray.pool import ActorPool, ActorSettings
 from dataloader2._executors.ray.shipping import Shipment
@@ -10,6 +14,7 @@ from dataloader2._plan.seeking import SeekPlan, plan_seek
 from dataloader2._plan.settings import Settings
 from dataloader2._runtime.blocks import BlockMaker
 from dataloader2._runtime.monitor import Reporter
+from dataloader2._runtime.runner import EpochSpec
 
 
 class RayExecutor(PoolExecutor):
@@ -20,11 +25,25 @@ class RayExecutor(PoolExecutor):
                 "worker could not be read again. Use sharding_filter, or MultiProcessingReadingService."
             )
         self._actors = actors
+        self._starting_round = False
         super().__init__(branch, settings, report)
+
+    def start(self, epoch: EpochSpec) -> Iterator[Any]:
+        self._starting_round = bool(epoch.tasks)
+        try:
+            return super().start(epoch)
+        finally:
+            self._starting_round = False
+
+    def start_blocks(self, epoch: EpochSpec) -> BlockQueue:
+        """Shared tensors are read whole to find a change, so once an epoch and not in each round of tasks."""
+        if not self._closed and self._pool.serial and self._shipment.outdated:
+            self._renew()
+        return super().start_blocks(epoch)
 
     @property
     def stale(self) -> bool:
-        return super().stale or self._shipment.outdated
+        return super().stale or (not self._starting_round and self._shipment.outdated)
 
     def _new_pool(self) -> Workers:
         sink = self._branch.sink
