@@ -91,13 +91,14 @@ def with_pid(item):
     return item, os.getpid()
 
 
-def service(workers, uneven=None, **options):
+def service(workers, uneven=None, trust_length=False, **options):
     local = (
         MultiProcessingReadingService(workers, "fork", **options) if workers else InProcessReadingService()
     )
     if uneven is None:
         return local
-    return SequentialReadingService(DistributedReadingService(DEADLINE, uneven=uneven), local)
+    ranks = DistributedReadingService(DEADLINE, uneven=uneven, trust_length=trust_length)
+    return SequentialReadingService(ranks, local)
 
 
 def loader_of(graph, workers=0, uneven=None, *, seed=7, state=None, seed_per_item=False, **options):

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,14 +15,14 @@ from torch.utils.data import RandomSampler
 from dataloader2 import from_dataset
 from dataloader2._core.collectives import links
 from dataloader2._core.collectives.ranks import Ranks
-from dataloader2._core.collectives.store import JobStore, wait_until
+from dataloader2._core.collectives.store import JobStore, uses, wait_until
 from dataloader2._core.topology import Topology
 from dataloader2._plan.length import assured_steps
 from dataloader2._plan.settings import Settings
 from dataloader2._state.position import EpochState
 from dataloader2._state.segments import Segment, unseen
 from dataloader2.datapipes.iter import IterableWrapper
-from dataloader2.error import RankError, ShardingError
+from dataloader2.error import PrefetchTimeoutError, RankError, ShardingError
 from tests.reference.helpers import (
     DEADLINE,
     Stream,
@@ -39,6 +40,11 @@ from tests.reference.helpers import (
 def deep_tree(monkeypatch):
     """Of five ranks: 0 has the children 1 and 3, and those have 2 and 4."""
     monkeypatch.setattr(links, "FAN_OUT", 2)
+
+
+def trusting(graph):
+    """The default collate lets a rank hold a reserve."""
+    return loader_of(graph.batch(1).collate(), 0, "drop", trust_length=True)
 
 
 def wait_for_notice(loader):
@@ -116,15 +122,52 @@ def test_a_caller_without_the_token_is_not_taken_for_a_rank():
     assert on_ranks(2, run) == [[0, 2], [1, 3]]
 
 
+def test_loaders_that_wait_on_two_threads_meet_those_begun_in_the_same_order():
+    def meet(number):
+        return Ranks(Topology.of(), DEADLINE).extremes("number", number)
+
+    def run(rank):
+        if rank:
+            dist.barrier()
+            return [meet(1), meet(2)]
+        with ThreadPoolExecutor(2) as pool:
+            meetings = []
+            for number in 1, 2:
+                meetings.append(pool.submit(meet, number))
+                assert wait_until(lambda: uses()["world"] == len(meetings), DEADLINE, None)
+            dist.barrier()
+            return [each.result() for each in meetings]
+
+    assert on_ranks(2, run) == [[[(1, 1, 1)], [(2, 2, 2)]]] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"trust_length": True, "collate_fn": list}])
+def test_by_default_or_without_a_reserve_no_rank_gets_more_than_a_window_ahead(options):
+    def run(rank):
+        loader = from_dataset(range(2000), **options)
+        take(items := iter(loader), 2)
+        in_step = json.loads(loader.state_dict()["randomness_state"])["in_step"]
+        if rank == 0:
+            loader._sync.connect()._timeout = 0.1
+            count, kind, _ = until_error(items)
+            assert (count < 256, kind) == (True, PrefetchTimeoutError)
+        dist.barrier()
+        return in_step
+
+    assert on_ranks(2, run) == [True] * 2
+
+
 KNOWN = [
-    lambda: loader_of(numbers(2001).shuffle().sharding_filter().map(str).batch(2), 2, "pad"),
-    lambda: loader_of(numbers(999).zip(numbers(999)).sharding_filter().shuffle(buffer_size=9), 0, "drop"),
-    lambda: from_dataset(range(1999), 2, True),
-    lambda: from_dataset(range(1999), 2, sampler=RandomSampler(range(1999))),
+    lambda: loader_of(
+        numbers(2001).shuffle().sharding_filter().map(str).batch(2), 2, "pad", trust_length=True
+    ),
+    lambda: trusting(numbers(999).zip(numbers(999)).sharding_filter().shuffle(buffer_size=9)),
+    lambda: from_dataset(range(1999), 2, True, trust_length=True),
+    lambda: from_dataset(range(1999), 2, sampler=RandomSampler(range(1999)), trust_length=True),
 ]
 
 
-def test_with_a_length_a_rank_needs_no_other_between_its_second_step_and_the_remainder():
+def test_with_a_trusted_length_a_rank_needs_no_other_between_its_second_step_and_the_remainder():
     def run(rank):
         counts = []
         for make in KNOWN:
@@ -143,7 +186,7 @@ def failing():
 
 def test_an_error_passes_ranks_that_are_busy_and_raises_at_its_step(deep_tree):
     def run(rank):
-        loader = loader_of(failing().batch(1).collate(), 0, "drop")
+        loader = trusting(failing())
         got = take(items := iter(loader), 300 if rank == 4 else 2)
         wait_for_notice(loader)  # rank 4 has not raised yet, since it looks one step ahead
         dist.barrier()
@@ -155,7 +198,7 @@ def test_an_error_passes_ranks_that_are_busy_and_raises_at_its_step(deep_tree):
 
 def test_an_error_at_a_step_that_no_rank_takes_is_forgotten():
     def run(rank):
-        with loader_of(failing(), 1, "drop") as loader:
+        with loader_of(failing(), 1, "drop", trust_length=True) as loader:
             take(iter(loader), 752)
             wait_for_notice(loader)
             take(iter(loader), 2)
@@ -166,25 +209,36 @@ def test_an_error_at_a_step_that_no_rank_takes_is_forgotten():
     assert on_ranks(2, run) == ["", ""]
 
 
-def test_a_rank_that_has_passed_the_failed_step_raises_at_once_and_its_state_warns():
+def test_a_rank_that_has_passed_the_failed_step_raises_at_once():
     def run(rank):
-        loader = loader_of(failing(), 0, "drop")
+        loader = trusting(failing())
         take(items := iter(loader), 900 if rank else 2)
         dist.barrier()
         if rank:
             wait_for_notice(loader)
-        return until_error(items)[:2], loader.state_dict(include_graph=False)
+        return until_error(items)[:2]
 
-    (own, early), (other, late) = on_ranks(2, run)
-    assert (own, other) == ((750, ZeroDivisionError), (0, RankError))
-    with pytest.warns(UserWarning, match="after a failure"):
-        iter(loader_of(failing(), state=late))
-    assert json.loads(early["randomness_state"])["in_step"]
+    assert on_ranks(2, run) == [(750, ZeroDivisionError), (0, RankError)]
+
+
+def test_the_state_of_one_rank_that_did_not_ask_warns_and_the_list_of_all_is_exact():
+    def run(rank):
+        with trusting(numbers(200).sharding_filter()) as loader:
+            got = take(iter(loader), 5 if rank else 90)
+            state = loader.state_dict(include_graph=False)
+            dist.barrier()
+        return list(map(int, got)), state
+
+    (fast, state), (slow, other) = on_ranks(2, run)
+    graph = numbers(200).sharding_filter().batch(1).collate()
+    with pytest.warns(UserWarning, match="trust_length"):
+        epoch_of(graph, state=state)
+    assert sorted([*fast, *slow, *map(int, epoch_of(graph, state=[state, other]))]) == list(range(200))
 
 
 def test_a_death_is_told_in_mid_epoch(deep_tree):
     def run(rank):
-        loader = loader_of(numbers(5000).sharding_filter(), 0, "drop")
+        loader = trusting(numbers(5000).sharding_filter())
         take(items := iter(loader), 2)
         store = JobStore("test", DEADLINE)
         store.call("add", "begun", 1)
@@ -200,7 +254,7 @@ def test_a_death_is_told_in_mid_epoch(deep_tree):
 
 def test_a_rank_that_shuts_down_lets_the_others_get_as_far_and_no_further():
     def run(rank):
-        with loader_of(numbers(5000).sharding_filter(), 0, "drop") as loader:
+        with trusting(numbers(5000).sharding_filter()) as loader:
             take(items := iter(loader), 2 if rank else 40)
             if rank:
                 wait_for_notice(loader)
@@ -214,7 +268,7 @@ def test_a_rank_that_shuts_down_lets_the_others_get_as_far_and_no_further():
 def test_streams_that_differ_late_are_refused_on_all_ranks_without_talk():
     def run(rank):
         graph = numbers(900).map(lambda n: n + rank * (n > 200)).sharding_filter()
-        with loader_of(graph, 0, "drop") as loader:
+        with trusting(graph) as loader:
             items = iter(loader)
             assert loader._sync.assured_steps == 450
             _, kind, text = until_error(items)
@@ -237,14 +291,15 @@ class Estimated(Stream):
 
 def test_a_length_that_is_too_large_never_makes_steps_unequal():
     def run(rank):
-        stream = epoch_of(IterableWrapper(Estimated(41)).sharding_filter(), 0, "drop")
-        _, _, text = until_error(loader_of(Overstated(numbers(41)).sharding_filter(), 0, "drop"))
+        stream = list(trusting(IterableWrapper(Estimated(41)).sharding_filter()))
+        _, _, text = until_error(trusting(Overstated(numbers(41)).sharding_filter()))
         return len(stream), "before its length said" in text
 
     assert on_ranks(2, run) == [(20, True)] * 2
 
 
-def test_a_source_that_reuses_its_buffer_is_not_read_ahead():
+@pytest.mark.parametrize("trust_length", [False, True])
+def test_a_source_that_reuses_its_buffer_is_not_read_ahead(trust_length):
     buffer = np.zeros(1, int)
 
     def fill(number):
@@ -252,7 +307,8 @@ def test_a_source_that_reuses_its_buffer_is_not_read_ahead():
         return buffer
 
     def run(rank):
-        return [int(item[0]) for item in loader_of(numbers(40).sharding_filter().map(fill), 0, "drop")]
+        loader = loader_of(numbers(40).sharding_filter().map(fill), 0, "drop", trust_length=trust_length)
+        return [int(item[0]) for item in loader]
 
     assert on_ranks(2, run) == [list(range(0, 40, 2)), list(range(1, 40, 2))]
 

@@ -49,7 +49,7 @@ def costs(connect, exchange):
 
 
 def exchanges_in_an_epoch(graph):
-    with loader_of(graph, 0, "drop") as loader:
+    with loader_of(graph, 0, "drop", trust_length=True) as loader:
         items, topics = iter(loader), []
         submit = (tree := loader._sync.connect().tree).submit
         tree.submit = lambda request: (topics.append(request), submit(request))
@@ -71,7 +71,7 @@ def measure(rank, world_size, address, results):
         )
         figures |= {f"gloo: {name}": value for name, value in gloo.items()}
     graph = numbers(STEPS * world_size).global_shuffle().sharding_filter()
-    figures["exchanges with a length"] = exchanges_in_an_epoch(graph)
+    figures["exchanges with a length"] = exchanges_in_an_epoch(graph.batch(1).collate())
     figures["exchanges without"] = exchanges_in_an_epoch(Through(graph))
     results.put(figures)
     multiprocessing.parent_process().join()

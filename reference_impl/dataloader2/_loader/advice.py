@@ -21,7 +21,7 @@ def advice(position: Position, upcoming: EpochState, graph: Any, settings: Setti
     partial = len(saved) == 1 and saved[0].under_way and upcoming.under_way and not saved[0].in_step
     if partial and (saved[0].rank, saved[0].world_size) != (upcoming.rank, upcoming.world_size):
         yield (
-            f'The state is that of rank {saved[0].rank} alone, and with uneven="keep" or after a failure the '
+            f'The state is that of rank {saved[0].rank} alone, and with uneven="keep" or trust_length the '
             "other ranks may have been at other steps. If so, samples are lost or repeated. Load the list of "
             "all ranks' states, or give the loader itself to torch.distributed.checkpoint."
         )

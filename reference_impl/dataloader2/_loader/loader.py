@@ -331,8 +331,6 @@ class DataLoader2(Generic[T_co]):
         cause = error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error
         lock_was_cut = isinstance(error, RuntimeError) and "lock" in str(error)
         if isinstance(cause if lock_was_cut else error, Exception) or not self._started:
-            if self._sync is not None and self._sync.overran:
-                self._position.fall_out_of_step()
             self.shutdown()
             return
         self._output.unchecked = -1
@@ -379,9 +377,11 @@ class DataLoader2(Generic[T_co]):
             if transform is not None:
                 self.datapipe = transform(self.datapipe)
             state = state if pipe is None else pipe.state
-            if pipe is not None and self._sync is not None and self._capabilities.plannable:
-                self._sync.assured_steps = assured_steps(self._original, pipe.settings, state)
             self._output.items = iter(self.datapipe)
+            if self._sync is not None:  # only now is it known what the running graph ends in
+                self._sync.assured_steps = self._assured_steps(self._sync, state)
+                if self._sync.assured_steps:  # a rank that does not ask cannot know where the others are
+                    state = replace(state, in_step=False)
         except BaseException as error:
             self._fail(error)
             raise
@@ -390,6 +390,11 @@ class DataLoader2(Generic[T_co]):
         if pipe is not None and pipe.checked is not None:
             self._output.items = pipe.checked(self._output.items)
         return state
+
+    def _assured_steps(self, sync: FullSync, state: EpochState) -> int:
+        if self._pipe is None or not (self._pipe.settings.trust_length and self._capabilities.plannable):
+            return 0
+        return assured_steps(self._original, self._pipe.settings, state) if sync.gets_new_objects else 0
 
     def _restore_checkpoint_beginning_of_epoch(self) -> None:
         """Make the next `iter` give the whole of the current or loaded epoch again."""

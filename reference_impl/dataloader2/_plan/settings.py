@@ -14,6 +14,7 @@ from dataloader2.datapipes.iter.util.distributed import Uneven
 class Settings:
     topology: Topology = field(default_factory=Topology)
     uneven: Uneven | None = None  # None without a distributed service
+    trust_length: bool = False
     has_replicas: bool = False
     seed_per_item: bool = False
     workers: int = 0

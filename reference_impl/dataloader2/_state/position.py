@@ -38,7 +38,7 @@ class EpochState:
     replay: str | None = None  # why the steps cannot be counted back to samples, if they cannot
     seeding: int = SEEDING
     provisional: bool = False  # whether the seed was drawn on this rank, and no epoch has used it yet
-    in_step: bool = True  # whether the other ranks had made as many steps
+    in_step: bool = True  # whether the loader kept the other ranks at this step
     has_replicas: bool = False
     holder: int | None = (
         None  # the job's rank, if a loader that is not distributed was saved along with others
@@ -194,9 +194,6 @@ class Position:
 
     def finish(self) -> None:
         self._phase, self._state = _Phase.FINISHED, replace(self._state, finished=True)
-
-    def fall_out_of_step(self) -> None:
-        self._state = replace(self._state, in_step=False)
 
     def observe(self, digests: Digests, reshaped: bool) -> None:
         """Take what running the epoch has shown."""

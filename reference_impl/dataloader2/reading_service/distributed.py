@@ -26,13 +26,24 @@ class DistributedReadingService(BuiltInService):
 
     With model parallelism, pass the data-parallel group or its 1-D DeviceMesh. Processes with the same rank
     in their groups then get the same batches.
+
+    With `trust_length`, ranks do not wait for each other at steps that all are certain to have. That is for
+    loops with a collective in every step; see docs/scaling.md.
     """
 
     _plannable = True
     process_group: Any = None
+    trust_length = False
     _replicas: Replicas | None = None
 
-    def __init__(self, timeout: float = 1800, *, uneven: Uneven = "drop", process_group: Any = None) -> None:
+    def __init__(
+        self,
+        timeout: float = 1800,
+        *,
+        uneven: Uneven = "drop",
+        process_group: Any = None,
+        trust_length: bool = False,
+    ) -> None:
         check_group(process_group)
         if uneven not in get_args(Uneven):
             raise ValueError(f"uneven must be one of {get_args(Uneven)}, but got {uneven!r}.")
@@ -41,11 +52,12 @@ class DistributedReadingService(BuiltInService):
         self.timeout = timeout
         self.uneven = uneven
         self.process_group = process_group
+        self.trust_length = trust_length
 
     def _configure(self, settings: Settings) -> None:
         settings.topology = Topology.of(self.process_group)
         settings.has_replicas = settings.topology.has_replicas
-        settings.uneven = self.uneven
+        settings.uneven, settings.trust_length = self.uneven, self.trust_length
 
     def initialize(self, datapipe: DataPipe) -> DataPipe:
         sync = super().initialize(datapipe)

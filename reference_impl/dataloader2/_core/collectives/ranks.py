@@ -117,9 +117,17 @@ class Ranks:
             self.tree.close()
 
     def _connect(self, name: str) -> None:
-        meeting = Meeting(
-            JobStore(f"{name}/{uses()[name]}", self._timeout), self.rank, self.world_size, self._timeout
-        )
+        use = uses()[name]
+        try:
+            uses()[name] = use + 1  # now, since another thread may begin its loader while this one waits
+            self._meet(JobStore(f"{name}/{use}", self._timeout))
+        except BaseException:
+            if uses()[name] == use + 1:
+                uses()[name] = use
+            raise
+
+    def _meet(self, place: JobStore) -> None:
+        meeting = Meeting(place, self.rank, self.world_size, self._timeout)
 
         def missing() -> str:
             return self._waiting_for(f"ranks {meeting.missing}")
@@ -135,7 +143,6 @@ class Ranks:
         except BaseException:
             self.close()
             raise
-        uses()[name] += 1
 
     def _reduce(self, reduction: Reduction) -> Any:
         if self.world_size == 1:

@@ -67,6 +67,7 @@ def from_dataset(
     process_group: Any = None,
     reading_service: MultiProcessingReadingService | RayReadingService | None = None,
     num_threads: int = 0,
+    trust_length: bool = False,
 ) -> DataLoader2[Any]:
     """A loader over a Dataset or an IterableDataset that shards itself, seeds itself and resumes.
 
@@ -118,7 +119,8 @@ def from_dataset(
         multiprocessing_context = multiprocessing_context.get_start_method()
     if num_workers and reading_service is None:
         local = MultiProcessingReadingService(num_workers, multiprocessing_context, timeout=timeout or None)
-    service = SequentialReadingService(AutoDistributedService(distributed, uneven, process_group), local)
+    ranks = AutoDistributedService(distributed, uneven, process_group, trust_length)
+    service = SequentialReadingService(ranks, local)
     loader: DataLoader2[Any] = DataLoader2(
         pipe, None, service, include_graph=False, for_lightning=for_lightning
     )

@@ -22,10 +22,12 @@ class AutoDistributedService(DistributedReadingService):
 
     _plannable = True
 
-    def __init__(self, distributed: bool | None, uneven: Uneven, process_group: Any) -> None:
+    def __init__(
+        self, distributed: bool | None, uneven: Uneven, process_group: Any, trust_length: bool
+    ) -> None:
         if distributed is False and process_group is not None:
             raise ValueError("distributed=False reads everything on this rank, so leave out process_group.")
-        super().__init__(uneven=uneven, process_group=process_group)
+        super().__init__(uneven=uneven, process_group=process_group, trust_length=trust_length)
         self._distributed = distributed
 
     def _has_ranks(self) -> bool:

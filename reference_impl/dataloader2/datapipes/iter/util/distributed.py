@@ -21,6 +21,10 @@ __all__ = ["FullSync", "PrefetchTimeoutError"]
 
 Uneven = Literal["drop", "pad", "keep"]
 
+# A rank that holds the next item too can tell of a failure before the others get to that step.
+_WITH_RESERVE = 2
+_IMMUTABLE = frozenset({int, float, str, bytes})
+
 _log = logging.getLogger("dataloader2")
 
 
@@ -33,18 +37,27 @@ class Source(IntEnum):
 class Window:
     """The items that this rank has in hand, and what comes after them."""
 
-    def __init__(self, items: Iterator[Any], may_read_ahead: Callable[[int, float], bool] | None) -> None:
+    def __init__(
+        self,
+        items: Iterator[Any],
+        may_read_ahead: Callable[[int, float], bool] | None,
+        *,
+        may_be_reused: bool = False,
+    ) -> None:
         self.held: deque[Any] = deque()
         self.source = Source.OPEN
         self.error: Exception | None = None
         self._items = items
         self._may_read_ahead = may_read_ahead
+        self._may_be_reused = may_be_reused
 
     def fill(self, least: int = 1, *, only: bool = False) -> None:
         """Wait for so many items and, unless `only`, take those that cost no further wait."""
         held, more, since = self.held, None if only else self._may_read_ahead, time.perf_counter()
         try:
-            while self.source is Source.OPEN and (len(held) < least or (more and more(len(held), since))):
+            while self.source is Source.OPEN and (
+                len(held) < least or (more and self._keeps(held[-1]) and more(len(held), since))
+            ):
                 held.append(next(self._items))
         except StopIteration:
             self.source = Source.ENDED
@@ -52,6 +65,10 @@ class Window:
             self.source, self.error = Source.FAILED, error
             if isinstance(error, ShardingError | StateError):  # the items before it are wrong too
                 held.clear()
+
+    def _keeps(self, item: Any) -> bool:
+        """Whether it is certain to stay as it is while the next is made."""
+        return not self._may_be_reused or type(item) in _IMMUTABLE
 
 
 @functional("fullsync")
@@ -63,7 +80,6 @@ class FullSync(Unhooked, Pipe):
     """
 
     assured_steps = 0  # that this rank has in the next pass, at least
-    overran = False  # whether this rank had passed the step at which another failed
 
     def __init__(self, datapipe: Any, timeout: float = 1800) -> None:
         super().__init__(datapipe)
@@ -74,6 +90,11 @@ class FullSync(Unhooked, Pipe):
         self.dropped_steps = 0
         self._ranks: Ranks | None = None
         self._passes = 0
+
+    @property
+    def gets_new_objects(self) -> bool:
+        """If not, reading the next item may overwrite one that is held."""
+        return bool(getattr(self.source_datapipe, "gives_new_objects", False))
 
     def is_replicable(self) -> bool:
         return False
@@ -107,15 +128,14 @@ class FullSync(Unhooked, Pipe):
         blocks = getattr(self.source_datapipe, "blocks", None)
         if blocks is not None and blocks.world_size > 1:
             return blocks.in_step(items, ranks, self)  # type: ignore[no-any-return]
-        return self._in_step(ranks, Window(items, getattr(self.source_datapipe, "may_read_ahead", None)))
+        may_read_ahead = getattr(self.source_datapipe, "may_read_ahead", None)
+        return self._in_step(ranks, Window(items, may_read_ahead, may_be_reused=not self.gets_new_objects))
 
     def _in_step(self, ranks: Ranks, window: Window) -> Iterator[Any]:
         number, nobody, held = self._passes, ranks.world_size, window.held
         assured, self.assured_steps, taken = self.assured_steps, 0, 0
-        # A rank that holds the next item too can tell of a failure before the others get to that step.
-        ahead = 1 + bool(getattr(self.source_datapipe, "gives_new_objects", False))
         while True:
-            window.fill(ahead if 0 < taken < assured else 1, only=taken < assured)
+            window.fill(_WITH_RESERVE if 0 < taken < assured else 1, only=taken < assured)
             failed = window.source is Source.FAILED
             count, passes, unasked, donor, first_failed, first_stopped = ranks.extremes(
                 "next steps",
@@ -129,7 +149,7 @@ class FullSync(Unhooked, Pipe):
             if passes.least < number:  # that was a prefetch thread's last message of an abandoned epoch
                 continue
             if unasked.least > 0:
-                yield from self._unasked(ranks, window, unasked.least, ahead)
+                yield from self._unasked(ranks, window, unasked.least)
                 taken += unasked.least
                 continue
             for _ in range(count.least):
@@ -150,12 +170,12 @@ class FullSync(Unhooked, Pipe):
                 *(ranks.rank, self.dropped_steps, self.padded_steps),
             )
 
-    def _unasked(self, ranks: Ranks, window: Window, steps: int, ahead: int) -> Iterator[Any]:
+    def _unasked(self, ranks: Ranks, window: Window, steps: int) -> Iterator[Any]:
         """Steps that every rank has. Nothing is sent unless a rank fails, and it then tells the others."""
         held, tree = window.held, ranks.tree
         for step in range(steps):
             if window.source is Source.OPEN:
-                window.fill(ahead, only=True)
+                window.fill(_WITH_RESERVE, only=True)
                 if window.source is not Source.OPEN and (last := step + len(held)) < steps:
                     window.error = window.error or RuntimeError(
                         f"The data of rank {ranks.rank} ended {steps - last} or more steps before its length "
@@ -165,7 +185,6 @@ class FullSync(Unhooked, Pipe):
             if not held and window.error is not None:
                 raise window.error
             if step >= (notice := tree.notice).steps:
-                self.overran = step > notice.steps >= 0
                 raise RankError(notice.text)
             tree.steps = step + 1
             yield held.popleft()
