@@ -126,7 +126,7 @@ class Chosen(Sampler):
         return iter(random.sample(self.indices, len(self.indices)))
 
 
-@pytest.mark.parametrize("leak", [0, 5])
+@pytest.mark.parametrize("leak", [pytest.param(0, marks=pytest.mark.exhaustive), 5])
 @pytest.mark.parametrize("make", [sampled, lambda indices: DataLoader(DATA, 10, sampler=Chosen(indices))])
 def test_folds_that_samplers_choose_keep_their_validation(tmp_path, make, leak):
     def job():

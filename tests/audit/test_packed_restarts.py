@@ -120,14 +120,8 @@ def tokenize(row):
     return [zlib.crc32(word.encode()) % 50_000 + 1 for word in re.findall(r"\w+|\W", row["text"])] + [0]
 
 
-@pytest.mark.parametrize(
-    ("late", "words"),
-    [
-        (0, None),
-        pytest.param(3, "loses", marks=pytest.mark.exhaustive),
-        pytest.param(-1, "repeats", marks=pytest.mark.exhaustive),
-    ],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("late", "words"), [(0, None), (3, "loses"), (-1, "repeats")])
 def test_the_pretraining_example_from_two_ranks_to_three_to_one(tmp_path, late, words):
     """The second start loads the loader's state of `late` steps after the model's."""
     spec = importlib.util.spec_from_file_location("pretrain", ROOT / "examples/pretrain.py")
