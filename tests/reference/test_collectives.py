@@ -122,6 +122,19 @@ def test_a_caller_without_the_token_is_not_taken_for_a_rank():
     assert on_ranks(2, run) == [[0, 2], [1, 3]]
 
 
+def test_a_rank_that_cannot_be_reached_is_told_so(monkeypatch):
+    def refuse(*_):
+        raise ConnectionRefusedError
+
+    def run(rank):
+        with pytest.raises(RankError, match=r"Rank 1 cannot reach .* GLOO_SOCKET_IFNAME"):
+            Ranks(Topology.of(), DEADLINE)
+        return rank
+
+    monkeypatch.setattr(socket, "create_connection", refuse)
+    assert on_ranks(2, run) == [0, 1]
+
+
 def test_loaders_that_wait_on_two_threads_meet_those_begun_in_the_same_order():
     def meet(number):
         return Ranks(Topology.of(), DEADLINE).extremes("number", number)

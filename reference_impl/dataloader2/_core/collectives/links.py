@@ -84,6 +84,8 @@ class Meeting:
         while self._callers.poll(0):
             self._accept()
         if any(child not in self.links for child in self._children):
+            if self._store.call("check", [self._token]):
+                raise RankError(self._store.call("get", self._token).decode())
             self._store.call(
                 "set", str(self._rank), json.dumps([*self._listener.getsockname()[:2], self._token])
             )
@@ -124,9 +126,10 @@ class Meeting:
             link.sendall(_HELLO.pack(token.encode(), self._rank))
         except OSError as error:
             if offer == self._refused:
-                raise RankError(
-                    f"Rank {self._rank} cannot reach the loader of rank {parent} at {host}. {_FIX}: {error}"
-                ) from None
+                where = f"the loader of rank {parent} at {host}"
+                text = f"Rank {self._rank} cannot reach {where}. {_FIX}: {error}"
+                self._store.call("set", token, text)  # or the parent would wait, and blame something else
+                raise RankError(text) from None
             # The address may be that of a rank that was killed. One that is alive offers it again.
             self._refused = offer
             self._store.call("delete_key", str(parent))
