@@ -11,7 +11,10 @@ def covered(data: AuditData) -> str:
     tokens = sum(epoch.tokens for epoch in epochs)
     amount = count(tokens, "token") if tokens else count(sum(epoch.size for epoch in epochs), "sample")
     ranks = listing(sorted({epoch.world_size for epoch in epochs}) or [data.world_size])
-    read = f"{amount} in {count(len(epochs), 'epoch')} on {ranks} rank{'s' * (ranks != '1')}"
+    # An epoch that a restart cut in two was recorded as two.
+    restarted = data.recorded is not None and len(data.runs) > 1
+    passes = count(len(epochs), "whole or partial epoch" if restarted else "epoch")
+    read = f"{amount} in {passes} on {ranks} rank{'s' * (ranks != '1')}"
     if data.recorded is not None:
         return f"{read}, over {count(len(data.runs), 'start')} of the job"
     if data.breakdown is not None:
