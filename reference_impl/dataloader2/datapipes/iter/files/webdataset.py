@@ -13,7 +13,7 @@ from dataloader2.datapipes._base import Pipe, functional
 from dataloader2.datapipes.iter.files.damage import split_sample
 
 _RANGE = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
-_REMEMBERED = 50_000  # samples; several times a usual shard, and about 15 MB
+_REMEMBERED = 50_000  # samples; several times a usual shard
 
 
 @functional("webdataset")
