@@ -173,7 +173,7 @@ def test_augmentation_with_no_id_is_neither_passed_nor_accused(auditor):
         ("only_the_dataset", "returned a dataset, which goes on past its len"),
         (f"sampled --max-batches {2**63}", "must be at least 1 and at most"),
         ("sampled --arg size", "--arg takes KEY=VALUE"),
-        ("sampled --arg rank=1", "The audit sets rank itself"),
+        ("sampled --arg rank=1", "--arg cannot set rank"),
         ("sampled --id nowhere.py:ids", "There is no file nowhere.py"),
         ("sampled --world-size 0", "--world-size is 0, but must be at least 1"),
         ("sampled --world-size 3 --replicas 2", "--replicas 2 does not divide --world-size 3"),

@@ -19,6 +19,7 @@ from loaderproof_bench._measure.file_row import FileRow
 from loaderproof_bench._measure.plan import Configuration, Plan
 from loaderproof_bench._measure.row import Candidate
 from loaderproof_bench._recipes import recipes_of, stages
+from loaderproof_bench._remote import file_round
 from loaderproof_bench._remote.consumer import Consumer, Misread, TokenConsumer, content_of, shuffle_caveat
 from loaderproof_bench._workloads.shards import Shards
 from loaderproof_bench._workloads.text import VOCABULARY, Text
@@ -172,3 +173,21 @@ def test_an_order_that_is_no_shuffle_of_samples_is_named():
     assert shuffle_caveat(batches) == "not shuffled"
     assert shuffle_caveat(random.Random(0).sample(batches, 64)) == "shuffles whole batches"
     assert shuffle_caveat(np.random.default_rng(0).permutation(512).reshape(-1, 8).tolist()) == ""
+
+
+@pytest.mark.parametrize(("first", "caveats"), [(1, []), (5, ["starts late"])])
+def test_a_row_whose_first_batch_takes_most_of_the_epoch_is_marked(first, caveats, served, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(file_round, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def epoch(number):
+        for index, seconds in enumerate([first, 1, 1, 1]):
+            clock.now += seconds
+            yield [{"id": index}]
+
+    row = row_of(Shards, served)
+    rank = SimpleNamespace(all_reduce=lambda value: value, adapter=load_adapter("torch"))
+    consumer = Consumer({"id": 0}, "id", 4, batched=True)
+    assert (
+        row._caveats([row.round._first_epoch(rank, SimpleNamespace(epoch=epoch), consumer, 0.0)]) == caveats
+    )

@@ -96,3 +96,41 @@ def test_a_round_that_was_made_during_its_warm_up_is_not_counted():
     row.held_up = True
     row.measure(1)
     assert row.measurement.rounds["samples_per_second"] == pytest.approx([800, 800])
+
+
+def test_work_that_fills_a_buffer_behind_a_training_step_is_on_the_clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def all_made_after_the_first():
+        for start in range(0, 64, 2):
+            clock.now += 31 * (start == 2)
+            yield [{"id": start}, {"id": start + 1}]
+
+    def step(batch):
+        clock.now += 3
+
+    consumer = Consumer({"id": 0}, "id", 64, batched=True)
+    consumer.train = step
+    scenario = timing.Round(workload="", data=Path(), size=64, batch_size=2)
+    timed = scenario._timed_epoch(all_made_after_the_first(), consumer, opened=0.0)
+    assert timed["step_time"] == 3 + 1
+
+
+class OnCluster(Backlogged):
+    """Each epoch spends half a second on scheduling."""
+
+    def _run(self, scenario):
+        [timed], memory = super()._run(scenario)
+        start = timed["start"] + 0.125
+        return [timed | {"warm_up": start, "start": start, "end": timed["end"] + 0.625}], memory
+
+
+@pytest.mark.parametrize("features", [["tuned"], ["tuned", "processes"]])
+def test_a_row_on_a_cluster_is_long_enough_to_hide_the_scheduling(features):
+    row = OnCluster({"thread": 100_000})
+    row.candidate.harness.promises = lambda _: Promises(features=features, remote_workers=True)
+    row.calibrate()
+    row.measure(0)
+    row.measure(1)
+    assert row.measurement.rounds["samples_per_second"][-1] > 75_000

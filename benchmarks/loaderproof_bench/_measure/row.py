@@ -31,6 +31,8 @@ _SLOW_START_SECONDS = 0.5
 _ROUNDS_OF_ONE_EPOCH = 3
 # No comparison of runs tests the ceiling.
 _QUICK_CEILING_ROUNDS = 2
+# A training step is slow, so a round of the usual length would fit into a loader's prefetch.
+_LONGER_FOR_TRAINING = 5
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Row:
         self.workdir: Path | None = None
         self._contents: list[float] | None = None
         self._starts_slowly = False
-        self._round_seconds, self._remote = plan.round_seconds, False
+        self._round_seconds = plan.round_seconds * (_LONGER_FOR_TRAINING if self._trains else 1)
+        self._smallest_size, self._remote = self.round.size, False
         self._least_size: int | None = None
         """While the first round serves as the trials, the size below which they do not go."""
 
@@ -118,8 +121,6 @@ class Row:
         with recording_failure(self.measurement):
             second_epoch = None if one_epoch else self._second_epoch(number)
             ranks, memory = self._run(replace(self.round, second_epoch=second_epoch))
-            if self._remote and self.round.size == self._least_size:
-                self._round_seconds = max(self._round_seconds, remote_round_seconds(window_seconds(ranks)))
             while self._resize(self._size_after(number, ranks)):
                 ranks, memory = self._run(replace(self.round, second_epoch=second_epoch))
             self._starts_slowly |= not number and ranks[0]["first_batch"] > _SLOW_START_SECONDS
@@ -189,9 +190,12 @@ class Row:
         return trial.size / trial.timed, self.round
 
     def _trial(self, ranks: list[Figures]) -> Trial:
+        """For workers on a cluster, a trial of the smallest epoch also sets the length to aim at."""
         timed = window_seconds(ranks)
-        # A quick row's warm-up may be one batch from each worker, which always come together.
-        warm_up = timed if self.plan.quick else min(rank["warm_up"] for rank in ranks)
+        if self._remote and not self.plan.quick and self.round.size == self._smallest_size:
+            self._round_seconds = max(self._round_seconds, remote_round_seconds(timed))
+        # A quick row's warm-up may be one batch from each worker, which come together. Training has none.
+        warm_up = timed if self.plan.quick or self._trains else min(rank["warm_up"] for rank in ranks)
         return Trial(self.round.size, warm_up, timed)
 
     def _size_after(self, number: int, ranks: list[Figures]) -> int:

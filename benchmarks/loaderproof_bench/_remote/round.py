@@ -143,7 +143,8 @@ class Round(Scenario):
     def _timed_epoch(self, batches: Iterator[Any], consumer: Consumer, opened: float) -> dict[str, Any]:
         steps = consumer.consume(batches, 1)
         first_batch = time.monotonic()
-        steps += consumer.consume(batches, self.steps // 4 - steps)
+        # Behind a training step, a loader with a large buffer would do the epoch's work in a warm-up.
+        steps += consumer.consume(batches, 0 if consumer.train else self.steps // 4 - steps)
         consumer.synchronize()
         del consumer.waits[:]
         warm, cpu_before = consumer.samples, tree_cpu_seconds()

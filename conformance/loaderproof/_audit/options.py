@@ -69,4 +69,4 @@ class Options:
         if not self.timeout_scale > 0:
             raise UsageError("--timeout-scale must be above 0.")
         if taken := sorted({"rank", "world_size", "num_workers"} & set(self.args)):
-            raise UsageError(f"The audit sets {taken[0]} itself; use --world-size and --workers, not --arg.")
+            raise UsageError(f"--arg cannot set {taken[0]}; use --world-size and --workers.")
