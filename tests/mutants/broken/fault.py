@@ -317,6 +317,23 @@ class TakesALostRankForTheEnd(Voting):
         os._exit(1)
 
 
+@mutant("FAULT-06", says="after rank 0 was killed, rank 1 hung", hangs=True)
+class WaitsForALostRank(Voting):
+    def vote(self, ready):
+        votes = torch.tensor(int(ready))
+        try:
+            dist.all_reduce(votes, dist.ReduceOp.MIN)
+        except RuntimeError:
+            hang()
+        if votes < 0:
+            raise RuntimeError("another rank failed")
+        return bool(votes)
+
+    def failed(self):
+        with suppress(RuntimeError):
+            self.vote(-1)
+
+
 @mutant("FAULT-07", says="did not exit after Ctrl-C", report=f"{TORCH}/22924", hangs=True)
 class JoinsDeafWorkersOnCtrlC(ProcessLoader):
     class pool_class(Pool):

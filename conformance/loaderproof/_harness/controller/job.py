@@ -220,7 +220,9 @@ class Job(Generic[P]):
             "output": last_lines(self.run_spec.output),
             "silent_seconds": round(silence, 1),
         }
-        waiting = set(range(self.scenario.ranks)) - {event.rank for event in self.of(Done)} or {0}
+        # A launcher's exit is not that of a rank.
+        ended = [*self.of(Done), *(self.of(Exited) if self.scenario.launcher == "fork" else ())]
+        waiting = set(range(self.scenario.ranks)) - {event.rank for event in ended} or {0}
         phases = {rank: self._phase(rank) for rank in waiting}
 
         def suspicion(rank: int) -> tuple[bool, int, bool]:
