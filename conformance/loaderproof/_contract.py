@@ -149,6 +149,8 @@ class Promises:
     """Requirement id to the component of another library that has this fault, as in "torch's DataLoader"."""
     dataloader2: str | None = None
     """The module that offers the DataLoader2 API, for the areas PARITY and API."""
+    collective_state: bool = False
+    """All ranks must take the state together, so it is asked for only at the steps that all of them reach."""
 
     def __post_init__(self) -> None:
         if isinstance(self.features, str):

@@ -28,3 +28,24 @@ def test_correct_loader_is_not_accused(loader, extent):
     passed = {result.requirement.partition("-")[0] for result in results if result.outcome == "pass"}
     others = {case.requirement.area for case in cases} - {"PARITY", "API", "PACK"}
     assert passed == ({"PACK"} if "Token" in loader else others)
+
+
+@pytest.mark.parametrize(
+    ("loader", "id", "outcome"),
+    [
+        ("Collective", "CKPT-01[ranks=3,shuffle=true,cuts=3]", "pass"),
+        (
+            "Collective",
+            "CKPT-12[size=48,ranks=2,batch_size=4,shuffle=true,epochs=1,feature=evaluation]",
+            "unsupported",
+        ),
+        ("UndeclaredCollective", "CKPT-01[ranks=3,shuffle=true,cuts=3]", "fail"),
+        ("BoundedState", "CKPT-08[shuffle=true]", "pass"),
+    ],
+)
+def test_an_unusual_state_is_no_fault(loader, id, outcome):
+    env = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    with Harness(Target(f"tests.mutants.correct.unusual:{loader}", env=env)) as harness:
+        result = Evaluator(harness).evaluate(next(case for case in catalogue() if case.id == id))
+    assert result.outcome == outcome, result.message
+    assert ("Promises.collective_state" in result.message) == (outcome == "fail")

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-import pickle
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -70,16 +70,31 @@ def dataset_of(setup: Setup) -> Any:
     return dataset.map(setup.transform)
 
 
+class _Handover:
+    """Pickled by other means than a call in Ray, an iterator would keep its coordinating actor for ever."""
+
+    def __init__(self, splits: dict[int, Any]) -> None:
+        self.splits = splits
+
+    def take(self, rank: int) -> Any:
+        return self.splits.pop(rank)
+
+
 def ray_data_split(build: Callable[[], Any], rank: int, ranks: int, *, equal: bool) -> Any:
     """Rank 0 plays the trainer's driver, which makes the iterators and hands one to each rank."""
-    pickled = [b""]
+    name = [uuid.uuid4().hex]
     if rank == 0:
         splits = build().streaming_split(ranks, equal=equal)
         if ranks == 1:
             return splits[0]
-        pickled = [ray.cloudpickle.dumps(splits)]
-    dist.broadcast_object_list(pickled)
-    return (splits if rank == 0 else pickle.loads(pickled[0]))[rank]
+        actor = ray.remote(_Handover).options(name=name[0], namespace=name[0], num_cpus=0)
+        handover: Any = actor.remote(dict(enumerate(splits)))
+        split = ray.get(handover.take.remote(0))
+    dist.broadcast_object_list(name)
+    if rank != 0:
+        split = ray.get(ray.get_actor(name[0], namespace=name[0]).take.remote(rank))
+    dist.barrier()  # the actor goes with rank 0's handle
+    return split
 
 
 class RayDataReader:

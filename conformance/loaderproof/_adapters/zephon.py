@@ -145,6 +145,7 @@ class Zephon(Adapter):
             short_batches=lanes_of(setup),
             worker_kind="process" if in_processes(setup) else "thread",
             resume_after_end="nothing",
+            collective_state=True,
             guarantees={
                 **dict.fromkeys((*RESUMING, *RESIZING, "ELASTIC-07", "PACK-04", "PACK-06"), _CHECKPOINTS),
                 **dict.fromkeys(
@@ -158,7 +159,7 @@ class Zephon(Adapter):
                     ("SEED-04", "SEED-10", "SEED-12", "SEED-13", "MESH-03", "MESH-04"), _CHECKPOINTS
                 ),
                 **dict.fromkeys(("CKPT-06", "CKPT-07"), _CHECKPOINTS),
-                **dict.fromkeys(("SHARD-03", "SHARD-04"), _DISTRIBUTED),
+                **dict.fromkeys(("SHARD-03", "SHARD-04", "MESH-02"), _DISTRIBUTED),
             },
         )
 

@@ -56,9 +56,13 @@ class Course:
     """With `save_everywhere`: no job will start from any other state, so leave those out."""
     before_first_step: bool = True
     """With `save_everywhere`: also between opening an epoch and its first step."""
+    last_steps: tuple[int, ...] = ()
+    """With `save_everywhere`: for each epoch, the last step after which to save."""
 
     def saves_at(self, cut: Cut) -> bool:
         if cut.at == 0 and not self.before_first_step:
+            return False
+        if self.last_steps and isinstance(cut.at, int) and cut.at > self.last_steps[cut.epoch]:
             return False
         if self.only is None or cut == self.only:
             return self.save_everywhere or cut == self.until

@@ -20,6 +20,9 @@ from loaderproof_reports._text import count
 
 # A race may well come out alike twice, so it takes this many runs to call a loader repeatable.
 _WITNESSES = 3
+_MAY_BE_COLLECTIVE = (
+    "; if its ranks must take the state together, the adapter needs Promises.collective_state"
+)
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,10 @@ class ResumeDriver:
         """An uninterrupted run whose state is taken at every point. Raises Unsupported if it has none."""
         history = self._saving(repeat).history
         if history.breakdown:
-            self.unsaved()
-            raise self.broken(f"with its state taken {self._only or 'at every step'}", history.breakdown)
+            breakdown = history.breakdown
+            if _uneven(self.unsaved()) and not history.promises.collective_state:
+                breakdown = replace(breakdown, message=breakdown.message + _MAY_BE_COLLECTIVE)
+            raise self.broken(f"with its state taken {self._only or 'at every step'}", breakdown)
         assume_delivered(history)
         return history
 
@@ -118,12 +123,18 @@ class ResumeDriver:
         return BrokeDown(self.case, replace(breakdown, message=f"{how}, {breakdown.message}"))
 
     def _saving(self, repeat: int) -> JobResult:
-        course = Course(save_everywhere=True, only=self._only, before_first_step=not self._early_breakdown())
+        course = replace(self._saving_course(), before_first_step=not self._early_breakdown())
         return self._run(self.scenario, course, repeat)
+
+    def _saving_course(self) -> Course:
+        course = Course(save_everywhere=True, only=self._only)
+        if self.scenario.ranks > 1 and self.harness.promises(self.scenario).collective_state:
+            return replace(course, last_steps=tuple(map(min, _steps(self.unsaved()))))
+        return course
 
     def _early_breakdown(self) -> Breakdown | None:
         """A hang in saving before an epoch's first step, which fails only the cases that need that state."""
-        found = self._run(self.scenario, Course(save_everywhere=True, only=self._only), 0).history.breakdown
+        found = self._run(self.scenario, self._saving_course(), 0).history.breakdown
         return found if found and Cut(found.epoch or 0, 0).asking in found.message else None
 
     def _states(self, run: JobResult, cut: Cut) -> tuple[Path, ...]:
@@ -131,6 +142,8 @@ class ResumeDriver:
         cuts = [cut] * history.scenario.ranks
         if cut.at == "last":
             cuts = [Cut(cut.epoch, len(each.steps)) for each in history.by_epoch()[cut.epoch]]
+            if history.promises.collective_state and len(set(cuts)) > 1:
+                raise Unsupported("the ranks take the state together, and have no last step in common")
         files = tuple(each.file(run.folder, rank) for rank, each in enumerate(cuts))
         for event in history.of(Unsaved):
             if run.folder / event.file in files:
@@ -154,6 +167,15 @@ class ResumeDriver:
             transformed = [touch.id for touch in read_touches(touch_log(job.run_spec.workdir))[earlier:]]
             runs[key] = JobResult(history, job.run_spec.folder, transformed)
         return runs[key]
+
+
+def _steps(history: History[Resume]) -> list[list[int]]:
+    """For each epoch, the steps that each rank took."""
+    return [[len(each.steps) for each in ranks] for ranks in history.by_epoch().values()]
+
+
+def _uneven(history: History[Resume]) -> bool:
+    return any(len(set(ranks)) > 1 for ranks in _steps(history))
 
 
 def _reached(run: JobResult, cut: Cut) -> bool:

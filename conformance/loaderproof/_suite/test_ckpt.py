@@ -168,7 +168,12 @@ def test_the_state_is_small_and_safe(harness: Harness, scenario: Weigh) -> None:
     )
     tripled = harness.run(replace(scenario, size=3 * scenario.size))
     assume(tripled.of(Weighed), "the loader delivered nothing")
-    expect(does_not_grow(small, tripled))
+    if growth := list(does_not_grow(small, tripled)):
+        # A bounded state may grow for a while, as its buffer fills or its numbers get longer.
+        larger = harness.run(replace(scenario, size=9 * scenario.size))
+        assume(larger.of(Weighed), "the loader delivered nothing")
+        if any(does_not_grow(tripled, larger)):
+            expect(growth)
 
 
 @requirement(

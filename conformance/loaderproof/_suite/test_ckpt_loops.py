@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loaderproof._checkers import delivery
 from loaderproof._checkers.resume import committed, each_sample_once, refused
+from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import Harness
 from loaderproof._history.events import Raised
 from loaderproof._scenarios.consumer import Peeking
@@ -72,6 +73,8 @@ def test_a_peek_after_a_resume(harness: Harness, scenario: Resume) -> None:
     quick=[Resume(size=48, ranks=2, batch_size=4, shuffle=True, epochs=1)],
 )
 def test_every_rank_loads_the_state_of_rank_zero(harness: Harness, scenario: Resume) -> None:
+    if scenario.feature == "evaluation" and harness.promises(scenario).collective_state:
+        raise Unsupported("the ranks take the state together, so none is ahead of rank 0")
     plain, driver, cut = ResumeDriver(harness, scenario), _OneStateForAll(harness, scenario), Cut(0, 2)
     assume_fitting_resume(plain, cut)
     resumption, job = driver.resume(cut)

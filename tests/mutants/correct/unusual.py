@@ -1,0 +1,40 @@
+"""Correct loaders with one trait that a test could mistake for a fault."""
+
+from dataclasses import replace
+
+import torch.distributed as dist
+
+from tests.mutants.correct.processes import ProcessLoader
+
+
+class UndeclaredCollective(ProcessLoader):
+    """Its ranks take unequal steps, and gather their states."""
+
+    def promises(self, setup):
+        return replace(super().promises(setup), tail="keep")
+
+    def share(self, order, rank, ranks):
+        return [(index, False) for index in order[rank::ranks]]
+
+    def state(self):
+        states = [None] * dist.get_world_size()
+        dist.all_gather_object(states, super().state())
+        return {"ranks": states}
+
+    def load(self, states):
+        super().load([states[0]["ranks"][self.place()[0]]])
+
+    def check_ranks(self, states):
+        pass
+
+
+class Collective(UndeclaredCollective):
+    def promises(self, setup):
+        return replace(super().promises(setup), collective_state=True)
+
+
+class BoundedState(ProcessLoader):
+    """Its state holds a buffer that is full only after 20,000 samples."""
+
+    def state(self):
+        return {**super().state(), "buffer": "1" * min(self.taken, 20_000)}
