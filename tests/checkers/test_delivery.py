@@ -120,3 +120,8 @@ def test_length_is_compared_with_finished_epochs_only():
 def test_equal_steps_counts_steps_not_samples():
     assert said(steps.equal_steps(history([[[0, 1]], [[2]]]))) is None
     assert "took 2 and 1 steps" in said(steps.equal_steps(history([[[0], [1]], [[2]]])))
+
+
+def test_the_steps_of_many_ranks_show_that_they_differ():
+    assert steps.steps_taken([2] * 7 + [1]) == "2, 2, 2, 2, 2, 2, 2 and 1 steps"
+    assert steps.steps_taken([2] * 511 + [1]) == "from 1 to 2 steps"

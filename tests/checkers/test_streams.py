@@ -96,10 +96,10 @@ def test_workers_are_counted_and_may_be_replaced():
     assert "3 processes did" in said(workers.work_in_the_workers(run(7, 8, 9, 7, 8, 9)))
     assert "consumer's own" in said(workers.work_in_the_workers(run(1, 7)))
     assert not workers.workers_ran(run(1, 1))
-    threads = history(
-        [[sample(0, pid=1, thread=t) for t in (7, 8)]], workers=2, promises=Promises(worker_kind="thread")
-    )
-    assert said(workers.work_in_the_workers(threads)) is None
+    for turns in [(7, 8), (7, 8, 9, 7, 8, 9)]:
+        samples = [sample(0, pid=1, thread=thread) for thread in turns]
+        threads = history([samples], workers=2, promises=Promises(worker_kind="thread"))
+        assert said(workers.work_in_the_workers(threads)) is None
 
 
 def test_read_ahead_is_held_to_the_stated_bound_and_to_half_the_data():

@@ -41,9 +41,10 @@ def test_correct_loader_is_not_accused(loader, extent):
         ),
         ("UndeclaredCollective", "CKPT-01[ranks=3,shuffle=true,cuts=3]", "fail"),
         ("BoundedState", "CKPT-08[shuffle=true]", "pass"),
+        pytest.param("LargeGroups", "MP-04[workers=8]", "pass", marks=pytest.mark.exhaustive),
     ],
 )
-def test_an_unusual_state_is_no_fault(loader, id, outcome):
+def test_an_unusual_trait_is_no_fault(loader, id, outcome):
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
     with Harness(Target(f"tests.mutants.correct.unusual:{loader}", env=env)) as harness:
         result = Evaluator(harness).evaluate(next(case for case in catalogue() if case.id == id))

@@ -1,11 +1,22 @@
 """The sizes of batches, and how many there are."""
 
+from collections.abc import Sequence
+
 from loaderproof._checkers.counts import contradicts_length, tally, unequal_steps
 from loaderproof._checkers.finding import Finding, Findings, where
 from loaderproof._history import History
 from loaderproof._history.events import Length
 from loaderproof._scenarios.base import Scenario
 from loaderproof_reports._text import count, listing
+
+_MOST_LISTED = 16
+
+
+def steps_taken(steps: Sequence[int]) -> str:
+    """As in "3 and 2 steps". A list that is cut short could leave out the rank that differs."""
+    if len(steps) > _MOST_LISTED:
+        return f"from {min(steps):,} to {max(steps):,} steps"
+    return f"{listing(steps, _MOST_LISTED)} steps"
 
 
 def batch_sizes(history: History[Scenario]) -> Findings:
@@ -49,5 +60,5 @@ def equal_steps(history: History[Scenario]) -> Findings:
     for number, ranks in history.finished().items():
         if steps := unequal_steps(ranks):
             data = count(scenario.size, "sample") + (" and a filter" if scenario.filter else "")
-            message = f"with {data}, the ranks took {listing(steps)} steps {where(scenario, number)}"
+            message = f"with {data}, the ranks took {steps_taken(steps)} {where(scenario, number)}"
             yield Finding(message, {"steps": steps, "shares": tally(ranks, ()).evidence["shares"]})

@@ -32,8 +32,11 @@ def work_in_the_workers(history: History[Scenario]) -> Findings:
         premise = f"{count(asked, 'worker')} {'was' if asked == 1 else 'were'} asked for, but"
         if consumer in workers:
             yield Finding(f"{premise} the consumer's own {history.promises.worker_kind} transformed samples")
-        elif (working := len(set(workers))) < asked or (working := _most_at_once(workers)) > asked:
+        elif (working := len(set(workers))) < asked:
             yield Finding(f"{premise} {count(working, history.promises.worker_kind)} did the work")
+        # A pool's threads may take turns, with no more at work than were asked for.
+        elif not threads and (working := _most_at_once(workers)) > asked:
+            yield Finding(f"{premise} {count(working, 'process')} did the work")
 
 
 def _most_at_once(workers: Sequence[object]) -> int:

@@ -15,6 +15,7 @@ from loaderproof._suite.staging import need_start_method
 from loaderproof._suite.sweeps import BATCHED_BY_WORKERS, ONE_RANK, seeded
 
 NO_WORKER_RAN = "the consumer transformed every sample itself, so no worker was tried"
+_PLENTY_A_WORKER = 512
 
 
 @requirement(
@@ -82,7 +83,11 @@ def test_uneven_workers(harness: Harness, scenario: Scenario) -> None:
     quick=[Meeting(workers=2)],
 )
 def test_work_is_done_in_the_workers(harness: Harness, scenario: Meeting) -> None:
-    expect(workers.work_in_the_workers(history := harness.run(scenario)))
+    if findings := list(workers.work_in_the_workers(history := harness.run(scenario))):
+        # A loader that hands out samples in large groups has too few of them for all its workers.
+        plenty = replace(scenario, size=_PLENTY_A_WORKER * scenario.ranks * scenario.workers)
+        if any(workers.work_in_the_workers(history := harness.run(plenty))):
+            expect(findings)
     assume_delivered(history)
 
 

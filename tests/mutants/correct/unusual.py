@@ -38,3 +38,10 @@ class BoundedState(ProcessLoader):
 
     def state(self):
         return {**super().state(), "buffer": "1" * min(self.taken, 20_000)}
+
+
+class LargeGroups(ProcessLoader):
+    """A worker gets 128 tasks in a row."""
+
+    def worker_for(self, turn):
+        return turn // 128 % self.setup.workers

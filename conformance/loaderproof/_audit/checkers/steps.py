@@ -6,7 +6,8 @@ from dataclasses import replace
 from loaderproof._audit.checkers.verdict import Verdict, failed, heaviest, moot, passed, unchecked, unfinished
 from loaderproof._audit.data import AuditData, Epoch, RecordedEpoch
 from loaderproof._checkers.counts import contradicts_length, unequal_steps
-from loaderproof_reports._text import count, listing
+from loaderproof._checkers.steps import steps_taken
+from loaderproof_reports._text import count
 
 _NO_END = "no epoch was read to its end by every rank"
 _BOUNDED = "--max-batches ends the epoch early, so steps are not checked"
@@ -43,7 +44,7 @@ def _equal_steps(data: AuditData, epoch: Epoch) -> Verdict:
     if data.options.max_batches and not epoch.whole:
         return unchecked("SHARD-03", _BOUNDED)
     if steps := unequal_steps([replace(each, ended=each.whole) for each in epoch.ranks]):
-        message = f"the ranks take {listing(steps, 16)} steps ({epoch.title})"
+        message = f"the ranks take {steps_taken(steps)} ({epoch.title})"
         if all(each.joins for each in epoch.ranks if each.steps):
             return passed("SHARD-03", f"{message}, which DDP's Join allows", notable=True)
         if all(_stops_with_the_first(each, min(steps)) for each in epoch.ranks):
