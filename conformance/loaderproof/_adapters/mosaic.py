@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 from loaderproof._adapters.files import contents
 from loaderproof._adapters.mesh import need_neighbours
 from loaderproof._adapters.states import RESUMING
-from loaderproof._adapters.torch_map import from_torch, seed_process
+from loaderproof._adapters.torch_map import SEEDING_FAULTS, from_torch, seed_process
 from loaderproof._adapters.wrappers import (
     TIMEOUT_GUARANTEE,
     WRAPPER_FEATURES,
@@ -72,7 +72,7 @@ class Mosaic(Adapter):
             seeds_globals=True,
             guarantees=TIMEOUT_GUARANTEE | elastic | resumes,
             limits=WRAPPER_LIMITS,
-            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13"),
+            inherited=from_torch("FAULT-04", "FAULT-05", "RES-02", "RES-04", "SEED-13") | SEEDING_FAULTS,
         )
 
     def prepare(self, setup: Setup) -> None:
