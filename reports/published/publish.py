@@ -171,7 +171,9 @@ def confirmed(path: Path) -> ConformanceResult:
     unconfirmed = []
     for case in result.cases:
         entry = entry_for(cases[case.id], entries)
-        if case.outcome == "error" or (case.outcome == "fail" and not (entry and entry.reproduction)):
+        # Refusing a rare race would have the library run again until it passed.
+        explained = entry and (entry.reproduction or (entry.flaky and case.intermittent))
+        if case.outcome == "error" or (case.outcome == "fail" and not explained):
             unconfirmed.append(f"{case.id} ({case.outcome})")
         case.known, case.flaky, case.known_reason, case.reproduction = False, False, "", ""
         if entry:

@@ -33,7 +33,10 @@ def test_the_published_results_open_and_each_failure_links_its_reproduction():
     assert LIBRARIES - set(re.findall(r"[\w-]+", awaited)) <= published <= set(BUILT_IN)
     cases = [case for result in results for case in result.cases]
     assert "error" not in {case.outcome for case in cases}
-    scripts = {case.reproduction for case in cases if case.outcome == "fail"}
+    failures = [case for case in cases if case.outcome == "fail"]
+    races = [case for case in failures if not case.reproduction]
+    assert all(case.intermittent and case.known_reason for case in races)
+    scripts = {case.reproduction for case in failures if case.reproduction}
     assert scripts
     assert [script for script in scripts if not (PUBLISHED / script).is_file()] == []
 

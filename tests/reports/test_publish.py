@@ -134,3 +134,13 @@ def test_a_run_that_lacked_a_reproduction_is_taken_without_running_again(publish
     assert stored.cases[0].reproduction == "reproductions/torch/sorts.py"
     assert publish.objections_to_check(stored) == {}
     assert dead_links(publish.HERE) == []
+
+
+@pytest.mark.parametrize(("passed_reruns", "code"), [(0, 1), (4, 0)])
+def test_only_an_explained_race_is_published_without_a_script(publish, passed_reruns, code):
+    publish.outcomes["torch"] = finished("torch", failing=True)
+    publish.outcomes["torch"].cases[0].passed_reruns = passed_reruns
+    (known := publish.HERE / "known-failures/torch.toml").parent.mkdir(parents=True)
+    known.write_text('schema = 1\n[[failure]]\nid = "CORE-02"\nreason = "A rare race."\nflaky = true\n')
+    assert publish.main(["torch"]) == code
+    assert (publish.HERE / "data/torch.conformance.json").exists() == (code == 0)
