@@ -151,6 +151,8 @@ class Promises:
     """The module that offers the DataLoader2 API, for the areas PARITY and API."""
     collective_state: bool = False
     """All ranks must take the state together, so it is asked for only at the steps that all of them reach."""
+    idle_seconds: float = 0.0
+    """The longest that the loader waits on a timer of its own. It is added to the deadline of a hang."""
 
     def __post_init__(self) -> None:
         if isinstance(self.features, str):
@@ -164,6 +166,8 @@ class Promises:
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
                 raise ValueError(f"Promises.{name} is {getattr(self, name)!r}, but must be one of {allowed}")
+        if not isinstance(self.idle_seconds, int | float) or not 0 <= self.idle_seconds <= 3600:
+            raise ValueError(f"Promises.idle_seconds is {self.idle_seconds!r}, but must be from 0 to 3600")
         if unknown := sorted(set(self.features) - FEATURES):
             raise ValueError(f"Promises.features names {unknown}, but the features are {sorted(FEATURES)}")
         # Plain containers, so that the checking process can read them without the adapter's classes.

@@ -56,6 +56,19 @@ def test_keys_that_a_library_adds_to_a_batch_are_no_columns():
     assert rows(batch) == [{"id": 4, "text": "a"}, {"id": 5, "text": "b"}]
 
 
+def test_a_column_on_a_device_is_fetched_whole():
+    class OnDevice:
+        ndim = 1
+
+        def __len__(self):
+            return 2
+
+        def cpu(self):
+            return [4, 5]
+
+    assert rows({"id": OnDevice()}) == [{"id": 4}, {"id": 5}]
+
+
 def test_deadlines_inside_a_run_follow_the_scale(monkeypatch):
     monkeypatch.setenv(SCALE_VARIABLE, "2.5")
     assert scaled(6.0) == 15.0

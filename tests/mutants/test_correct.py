@@ -8,6 +8,16 @@ from loaderproof._session.evaluator import Evaluator
 from loaderproof._suite.cases import catalogue
 
 
+def harness_of(loader, **options):
+    env = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    return Harness(Target(f"tests.mutants.correct.{loader}", env=env), **options)
+
+
+def result_of(loader, id, **options):
+    with harness_of(f"unusual:{loader}", **options) as harness:
+        return Evaluator(harness).evaluate(next(case for case in catalogue() if case.id == id))
+
+
 @pytest.mark.parametrize("extent", ["quick", pytest.param("whole", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     "loader",
@@ -18,8 +28,7 @@ from loaderproof._suite.cases import catalogue
     ],
 )
 def test_correct_loader_is_not_accused(loader, extent):
-    env = {"PYTHONPATH": str(Path(__file__).parents[2])}
-    with Harness(Target(f"tests.mutants.correct.{loader}", env=env)) as harness:
+    with harness_of(loader) as harness:
         evaluator = Evaluator(harness)
         cases = evaluator.quick_cases(catalogue()) if extent == "quick" else catalogue()
         results = [evaluator.evaluate(case) for case in cases]
@@ -45,8 +54,11 @@ def test_correct_loader_is_not_accused(loader, extent):
     ],
 )
 def test_an_unusual_trait_is_no_fault(loader, id, outcome):
-    env = {"PYTHONPATH": str(Path(__file__).parents[2])}
-    with Harness(Target(f"tests.mutants.correct.unusual:{loader}", env=env)) as harness:
-        result = Evaluator(harness).evaluate(next(case for case in catalogue() if case.id == id))
+    result = result_of(loader, id)
     assert result.outcome == outcome, result.message
     assert ("Promises.collective_state" in result.message) == (outcome == "fail")
+
+
+def test_a_declared_wait_that_is_longer_than_the_deadline_is_no_hang():
+    result = result_of("Pause", "CORE-01", timeout_scale=0.1)
+    assert result.outcome == "pass", result.message

@@ -146,6 +146,8 @@ class Zephon(Adapter):
             worker_kind="process" if in_processes(setup) else "thread",
             resume_after_end="nothing",
             collective_state=True,
+            # Once its retries are used up, it was seen to wait up to 31 s for its workers before it raises.
+            idle_seconds=35 if in_processes(setup) else 0,
             guarantees={
                 **dict.fromkeys((*RESUMING, *RESIZING, "ELASTIC-07", "PACK-04", "PACK-06"), _CHECKPOINTS),
                 **dict.fromkeys(

@@ -11,6 +11,11 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
 
 
+def _on_host(column: Any) -> Any:
+    """Read one by one, each number of a tensor on a device would be a transfer of its own."""
+    return column.cpu() if hasattr(column, "cpu") else column
+
+
 def is_batch(item: Any) -> bool:
     return not isinstance(item, Mapping) or _is_column(item["id"])
 
@@ -23,7 +28,7 @@ def rows(item: Any) -> list[Mapping[str, Any]]:
         return list(item)
     # A library may add keys of its own, which need not be columns.
     size = len(item["id"])
-    columns = {key: item[key] for key in item if _is_column(item[key]) and len(item[key]) == size}
+    columns = {key: _on_host(item[key]) for key in item if _is_column(item[key]) and len(item[key]) == size}
     return [{key: column[index] for key, column in columns.items()} for index in range(size)]
 
 

@@ -1,5 +1,6 @@
 """Correct loaders with one trait that a test could mistake for a fault."""
 
+import time
 from dataclasses import replace
 
 import torch.distributed as dist
@@ -45,3 +46,14 @@ class LargeGroups(ProcessLoader):
 
     def worker_for(self, turn):
         return turn // 128 % self.setup.workers
+
+
+class Pause(ProcessLoader):
+    """It waits on a timer before its first batch."""
+
+    def open(self, setup, states=None):
+        time.sleep(3)
+        return super().open(setup, states)
+
+    def promises(self, setup):
+        return replace(super().promises(setup), idle_seconds=30)

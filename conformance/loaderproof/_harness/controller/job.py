@@ -78,6 +78,9 @@ class Job(Generic[P]):
             return False
         return self._watch(until, patience or self.scenario.patience)
 
+    def watchdog(self, patience: float) -> Watchdog:
+        return Watchdog(patience * self._scale, self.processes, self.promises.idle_seconds)
+
     def history(self) -> History[P]:
         """Wait for the run's end. Raises Unsupported or HarnessError if there is nothing to check."""
         self.wait()
@@ -145,7 +148,7 @@ class Job(Generic[P]):
         return self.all_ranks(events.Closed) or self.over()
 
     def _watch(self, until: Callable[[], object], patience: float) -> bool:
-        watchdog = Watchdog(patience * self._scale, self.processes)
+        watchdog = self.watchdog(patience)
         while True:
             if self.read():
                 watchdog.progress()

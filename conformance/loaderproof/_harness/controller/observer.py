@@ -14,7 +14,7 @@ from loaderproof._harness.controller.harness import Harness
 from loaderproof._harness.controller.job import Job
 from loaderproof._harness.controller.resources import ResourceMonitor, role
 from loaderproof._harness.controller.tree import any_runnable, processor_seconds
-from loaderproof._harness.controller.watchdog import Watchdog, dump_stacks
+from loaderproof._harness.controller.watchdog import dump_stacks
 from loaderproof._history import History, events
 from loaderproof._history.events import (
     Launched,
@@ -101,7 +101,7 @@ class Observer(Generic[S]):
 
     def eventually(self, condition: Callable[[], object]) -> bool:
         """Whether `condition` came true before the wait would count as a hang."""
-        watchdog = Watchdog(self.job.scenario.patience * self._scale, self.job.processes)
+        watchdog = self.job.watchdog(self.job.scenario.patience)
         while not condition():
             if watchdog.expired():
                 return False

@@ -22,8 +22,10 @@ _CLOCK_FACTOR = 30
 class Watchdog:
     """Silence counts towards a hang only while none of the run's processes is at work."""
 
-    def __init__(self, patience: float, processes: Callable[[], list[psutil.Process]]) -> None:
-        self._patience, self._processes = patience, processes
+    def __init__(
+        self, patience: float, processes: Callable[[], list[psutil.Process]], idle_seconds: float = 0.0
+    ) -> None:
+        self._patience, self._processes, self._allowance = patience, processes, idle_seconds
         self.progress()
 
     def progress(self) -> None:
@@ -48,9 +50,9 @@ class Watchdog:
         if not runnable and worked < elapsed / 2:
             self._idle += watched
         return (
-            self._idle > self._patience
+            self._idle > self._patience + self._allowance
             or self._worked > self._patience * _BUSY_FACTOR
-            or self._watched > self._patience * _CLOCK_FACTOR
+            or self._watched > self._patience * _CLOCK_FACTOR + self._allowance
         )
 
 
