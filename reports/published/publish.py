@@ -34,6 +34,11 @@ STEPS = [*BUILT_IN, BENCH]
 # One that brings a torch of its own would be no fair comparison.
 TIMED = [name for name, built_in in BUILT_IN.items() if not built_in.own_torch]
 FEWEST_ROUNDS = 3
+_LEGEND = (
+    "The reference has four rows. reference is DataLoader2 over a graph of pipes, and reference-ray is the "
+    "same with its workers on Ray. reference-dataset reads an ordinary Dataset, and reference-dataloader is "
+    "the drop-in replacement for torch's DataLoader."
+)
 # Tracebacks and stacks name the folders of the machine that ran them.
 _LOCAL_FOLDERS = re.compile(
     r"(?<![\w:/.])/[^\s\"'\\]*/(?=site-packages/|python3\.\d+/(?!site-packages)|"
@@ -237,7 +242,7 @@ def publication() -> Publication:
         n: [each for each in own if each not in ("part of the suite", "interrupted")]
         for n, own in labels.items()
     }
-    return Publication(caveats, [" ".join(notices)] if notices else [], scripts())
+    return Publication(caveats, [" ".join(notices)] if notices else [], scripts(), _LEGEND)
 
 
 def scripts() -> dict[str, dict[str, str]]:

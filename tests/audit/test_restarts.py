@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, RandomSampler
 
 from tests.audit.watched import assert_finds, start, train, verdicts
 
@@ -203,3 +203,34 @@ def test_an_endless_stream(tmp_path, packed, skip, expected):
     start(tmp_path, run)
     start(tmp_path, run)
     assert_finds(tmp_path, expected)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("restores", [True, False])
+def test_a_restart_must_not_draw_the_first_epochs_numbers_again(tmp_path, workers, labelled, restores):
+    class Noisy(Dataset):
+        def __len__(self):
+            return 32
+
+        def __getitem__(self, index):
+            return torch.rand(())
+
+    def run(rank, world_size):
+        torch.manual_seed(0)
+        first, state = torch.load("saved") if os.path.exists("saved") else (0, None)
+        if restores and first:
+            torch.set_rng_state(state)
+        order = torch.Generator().manual_seed(first)
+        sampler = DistributedSampler(Noisy(), 1, 0) if labelled else RandomSampler(Noisy(), generator=order)
+        loader = DataLoader(Noisy(), 8, sampler=sampler, num_workers=workers)
+        for epoch in range(first, first + 2):
+            if labelled:
+                sampler.set_epoch(epoch)
+            for _ in loader:
+                train()
+            torch.save((epoch + 1, torch.get_rng_state()), "saved")
+
+    for _ in range(2):
+        start(tmp_path, run, ranks=1)
+    assert_finds(tmp_path, {} if restores else {"SEED-05": "each start seeds the generator alike"})

@@ -1,6 +1,7 @@
 """Tests run against a harness that hands out hand-built histories."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from loaderproof import Promises, Unsupported
 from loaderproof._harness.errors import NotRun
 from loaderproof._history import Breakdown
 from loaderproof._history.events import Raised
-from loaderproof._probes.batches import rows
+from loaderproof._probes.batches import on_host, rows
 from loaderproof._probes.pacing import SCALE_VARIABLE, scaled
 from loaderproof._scenarios.base import Scenario
 from loaderproof._session.lookup import cases_of
@@ -58,15 +59,12 @@ def test_keys_that_a_library_adds_to_a_batch_are_no_columns():
 
 def test_a_column_on_a_device_is_fetched_whole():
     class OnDevice:
-        ndim = 1
-
-        def __len__(self):
-            return 2
+        device = SimpleNamespace(type="xla")
 
         def cpu(self):
             return [4, 5]
 
-    assert rows({"id": OnDevice()}) == [{"id": 4}, {"id": 5}]
+    assert rows(on_host({"id": OnDevice()})) == [{"id": 4}, {"id": 5}]
 
 
 def test_deadlines_inside_a_run_follow_the_scale(monkeypatch):

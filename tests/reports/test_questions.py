@@ -46,6 +46,7 @@ def said(key, outcomes, **fields):
         ("resume", {"CKPT-07": "n"}, "not fully run: no verdict on 1 case (no shared memory)"),
         ("resume", {"CKPT-07": "n", "SEED-04": "f"}, "yes, except for random augmentation"),
         ("resize", {"ELASTIC-03": "pppppf", "ELASTIC-05": "u"}, "no: it neither refuses nor resumes"),
+        ("resize", {"ELASTIC-03": "ppf", "ELASTIC-05": "ff"}, "no: a resume on other ranks is refused"),
         ("resize", {"ELASTIC-05": "f"}, "no: a resume on other ranks is refused or wrong in 1 of 1 case"),
         (
             "reproducible",

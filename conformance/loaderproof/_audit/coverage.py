@@ -63,6 +63,8 @@ def _outside(data: AuditData) -> Iterator[str]:
     else:
         if len(data.runs) < 2:
             yield "resumes (restart the job with the same " + ("--out)" if data.watched else "folder)")
+        else:
+            yield "whether a restart draws what an uninterrupted job would (compare their losses)"
         yield "other seeds, world sizes and nodes (loaderproof audit FILE.py:factory)"
         if data.by == "index":
             yield "samples that the dataset swaps or the collate function drops (--id KEY)"

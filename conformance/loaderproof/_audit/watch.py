@@ -102,7 +102,8 @@ def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, bool
         jobs.append(subprocess.Popen(command, env=environment, close_fds=False))
         code = jobs[0].wait()
     except OSError as error:
-        raise UsageError(f"Cannot run {command[0]!r}: {error.strerror}.") from None
+        fix = " To run a script, put python before it." * command[0].endswith(".py")
+        raise UsageError(f"Cannot run {command[0]!r}: {error.strerror}.{fix}") from None
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

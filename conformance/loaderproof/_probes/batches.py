@@ -11,9 +11,15 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
 
 
-def _on_host(column: Any) -> Any:
+def on_device(value: Any) -> bool:
+    return getattr(getattr(value, "device", None), "type", "cpu") != "cpu"
+
+
+def on_host(item: Any) -> Any:
     """Read one by one, each number of a tensor on a device would be a transfer of its own."""
-    return column.cpu() if hasattr(column, "cpu") else column
+    if isinstance(item, Mapping) and any(map(on_device, item.values())):
+        return {key: value.cpu() if on_device(value) else value for key, value in item.items()}
+    return item
 
 
 def is_batch(item: Any) -> bool:
@@ -28,7 +34,7 @@ def rows(item: Any) -> list[Mapping[str, Any]]:
         return list(item)
     # A library may add keys of its own, which need not be columns.
     size = len(item["id"])
-    columns = {key: _on_host(item[key]) for key in item if _is_column(item[key]) and len(item[key]) == size}
+    columns = {key: item[key] for key in item if _is_column(item[key]) and len(item[key]) == size}
     return [{key: column[index] for key, column in columns.items()} for index in range(size)]
 
 

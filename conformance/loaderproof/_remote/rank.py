@@ -13,7 +13,7 @@ from typing import Any
 
 from loaderproof._contract import Reader, Setup, Unsupported
 from loaderproof._history import events
-from loaderproof._probes.batches import describe_sample, is_batch, rows
+from loaderproof._probes.batches import describe_sample, is_batch, on_host, rows
 from loaderproof._remote.program import Process
 
 BUILDING, CLOSING = events.Phase("while it was built"), events.Phase("while it was closed")
@@ -130,7 +130,8 @@ class Rank(Process):
 
 def _describe(batch: Any, padding: int, loader: str) -> events.Step:
     try:
-        return events.Step([describe_sample(row) for row in rows(batch)], is_batch(batch), padding, loader)
+        samples = [describe_sample(row) for row in rows(on_host(batch))]
+        return events.Step(samples, is_batch(batch), padding, loader)
     except Exception as error:
         if _from_signal_handler(error):  # as torch reports a dead worker, which says nothing of this batch
             raise

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from loaderproof._contract import Reader
-from loaderproof._probes.batches import rows
+from loaderproof._contract import Reader, Unsupported
+from loaderproof._probes.batches import on_device, rows
 from loaderproof._probes.samples import Stamp
 from loaderproof._probes.touches import wait_until
 from loaderproof._probes.transforms import Overlap, StalledUntil
@@ -40,6 +40,8 @@ class HandingOver(Holding):
         batches = ([dict(row) for row in rows(batch)] for batch in islice(steps, _HANDED_OVER))
         held = [([int(row["id"]) for row in batch], batch) for batch in batches]
         ids = [each for each, _ in held]
+        if any(on_device(row["tensor"]) for _, batch in held for row in batch):
+            raise Unsupported("the batches are on a device, which a forked process cannot use")
         if child is None:
             child = _Child(held)
         child.ask(held if self.by == "pipe" else [])

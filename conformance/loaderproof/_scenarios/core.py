@@ -5,9 +5,9 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from loaderproof._contract import Setup
+from loaderproof._contract import Setup, Unsupported
 from loaderproof._history.events import Event
-from loaderproof._probes.batches import rows
+from loaderproof._probes.batches import on_device, on_host, rows
 from loaderproof._probes.payloads import WithFilling, WithPayload, describe_payload, make_payload
 from loaderproof._probes.samples import Samples, Stamp
 from loaderproof._remote.rank import Rank
@@ -66,7 +66,7 @@ class Holding(Scenario):
         for number in range(self.epochs):
             for step, batch in enumerate(rank.steps(reader, number)):
                 if step % 3 != 2:
-                    held.append(([int(row["id"]) for row in rows(batch)], self._keep(batch)))
+                    held.append(([int(row["id"]) for row in rows(on_host(batch))], self._keep(batch)))
         rank.record(Held("by the end of the last epoch", len(held), changed_batches(held)))
         rank.close(reader)
         rank.record(Held("when the loader was closed", len(held), changed_batches(held)))
@@ -76,6 +76,8 @@ class Holding(Scenario):
             return batch
 
         def view(values: Any) -> Any:
+            if self.hold != "views" and on_device(values):
+                raise Unsupported(f"the batches are on a device, so they cannot be held as {self.hold}")
             if self.hold in ("storages", "capsules"):
                 return _detached(values, self.hold)
             # Through NumPy, no tensor that the loader made stays alive.
@@ -102,7 +104,7 @@ def _detached(values: Any, hold: str) -> Any:
 def changed_batches(held: list[tuple[list[int], Any]]) -> list[list[int]]:
     def same(ids: list[int], batch: Any) -> bool:
         try:
-            now = rows(batch)
+            now = rows(on_host(batch))
             filled = all((row[key] == int(row["id"])).all() for row in now for key in ("tensor", "array"))
             return filled and [int(row["id"]) for row in now] == ids
         except (LookupError, TypeError):  # emptied

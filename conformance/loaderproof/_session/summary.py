@@ -1,5 +1,6 @@
 """What a run ends with on the terminal: the profiles, the findings, and what could not be checked."""
 
+from collections import Counter
 from itertools import groupby
 
 from rich.text import Text
@@ -17,8 +18,10 @@ from loaderproof_reports._analysis.verdict import (
     profile_verdicts,
 )
 from loaderproof_reports._formats.conformance import ConformanceResult
+from loaderproof_reports._text import count
 
 _REASONS_SHOWN = 8
+_DECLINED_SHOWN = 3
 
 
 def show_result(result: ConformanceResult) -> None:
@@ -39,6 +42,8 @@ def show_result(result: ConformanceResult) -> None:
     checked = any(case.outcome in ("pass", "fail") for case in result.cases)
     for outcome in ("error", "not_run") if checked else ("error", "not_run", "unsupported"):
         _show_reasons(result, outcome)
+    if checked:
+        _show_declined(result)
 
 
 def _show_profiles(result: ConformanceResult) -> None:
@@ -74,6 +79,16 @@ def _show_finding(finding: Finding) -> None:
     say(f"  Verdict: {kind}; {len(failed)} of {finding.decided} cases failed{known}")
     for line in particulars(case, rule.effect, "Smallest failing setup" if failed else "Setup"):
         say(line)
+
+
+def _show_declined(result: ConformanceResult) -> None:
+    """A fault that only these cases show has gone unseen, even where its requirement passes."""
+    reasons = Counter(case.message for case in result.cases if case.outcome == "unsupported")
+    if reasons:
+        say()
+        say(f"Not checked: {count(reasons.total(), 'unsupported case')}, mostly for these reasons:", "bold")
+    for reason, times in reasons.most_common(_DECLINED_SHOWN):
+        say(f"  {times:>3}  {reason}")
 
 
 def _show_reasons(result: ConformanceResult, outcome: str) -> None:

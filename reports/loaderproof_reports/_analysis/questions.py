@@ -95,8 +95,9 @@ QUESTIONS = (
         "A job that resumes on another number of ranks or workers gets exactly the samples that were left.",
         "ELASTIC-05",
         (
-            Rule("ELASTIC-03", "for a wrong resume", "it neither refuses nor resumes correctly"),
+            # First, since most cases of the next pass by a refusal, which would read as resizes that work.
             Rule("ELASTIC-05", "on other ranks", "a resume on other ranks is refused or wrong"),
+            Rule("ELASTIC-03", "for a wrong resume", "it neither refuses nor resumes correctly"),
             Rule("ELASTIC-04", "with another number of workers"),
             Rule("ELASTIC-06", "when a node leaves or joins"),
         ),

@@ -52,6 +52,8 @@ class Publication:
     notices: Sequence[str] = ()
     scripts: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each library, its reproduction scripts, each with what it shows."""
+    legend: str = ""
+    """What the loaders' names do not say."""
 
 
 def write_report(paths: Paths, out_dir: str | Path) -> Path:

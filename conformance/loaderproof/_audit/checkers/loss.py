@@ -136,6 +136,8 @@ def _is_remainder(data: AuditData, epoch: Epoch, lost: int, expected: int) -> bo
     if lost == expected > 0:
         return False
     traits = epoch.ranks[0].traits
+    if data.options.samples and lost > 0 and (_too_small(epoch, expected) or _drops_nothing(epoch)):
+        return False
     if traits.indexed and 4 * lost >= expected:
         # These workers make no batches of their own, and a loader that keeps a short batch drops none.
         keeps = traits.batch_size and any((each.sizes < traits.batch_size).any() for each in epoch.ranks)
@@ -146,6 +148,20 @@ def _is_remainder(data: AuditData, epoch: Epoch, lost: int, expected: int) -> bo
         if all((each.sizes < full).any() for each in epoch.ranks):
             return False
     return lost < droppable(epoch)
+
+
+def _too_small(epoch: Epoch, expected: int) -> bool:
+    """Whether the ranks divide a map-style dataset that has fewer samples than it should."""
+    traits = epoch.ranks[0].traits
+    if not traits.indexed or not traits.batch_size or traits.size is None:
+        return False
+    return epoch.size < traits.size + epoch.world_size and traits.size < expected and not epoch.separate
+
+
+def _drops_nothing(epoch: Epoch) -> bool:
+    """One rank has no steps to make equal, and one that keeps a short batch drops none."""
+    keeps = (epoch.ranks[0].sizes < epoch.batch).any()
+    return epoch.world_size == 1 and bool(keeps) and not epoch.uneven_batches
 
 
 def _full_batch(data: AuditData, epoch: Epoch) -> int:
@@ -172,6 +188,9 @@ def _split_into_samples(epoch: Epoch) -> bool:
 def likely_fix(data: AuditData, epoch: Epoch, share: float, displaced: bool) -> str:
     if displaced:
         return "the repeated samples take their place; fix the repeats"
+    if data.options.samples and _too_small(epoch, data.options.samples):
+        size = epoch.ranks[0].traits.size or 0
+        return f"the dataset itself holds only {size:,}; look for files that it skips, or a wrong --samples"
     if not share:
         return "there is less than a batch for each rank; turn drop_last off, or use smaller batches"
     if epoch.world_size > 1 and abs(share * epoch.world_size - 1) < 0.25:

@@ -20,6 +20,10 @@ _EACH_EPOCH = (
     "torch.utils.data.get_worker_info().seed, which is new in each epoch unless torch is seeded alike "
     "before each"
 )
+_EACH_START = (
+    "each start seeds the generator alike; save its state in the checkpoint and restore it, or seed it from "
+    "the epoch's number before each epoch"
+)
 _HEAD = 64
 
 
@@ -31,6 +35,7 @@ def check(samples: Samples) -> Iterator[Verdict]:
     elif data.watched:
         yield (
             _in_generators(samples)
+            or _after_a_restart(data)
             or _in_fields(data, _drawn_fields(data.digests))
             or _alike_at_first(data)
             or _cleared(data)
@@ -62,6 +67,34 @@ def _in_generators(samples: Samples) -> Verdict | None:
                             _EACH_EPOCH,
                         )
     return None
+
+
+def _after_a_restart(data: AuditData) -> Verdict | None:
+    """A job that seeds at its start, and restores no generator, draws its first epochs' numbers again."""
+    earlier: dict[tuple[str, tuple[int, int], int], Epoch] = {}
+    for run in data.runs:
+        restored = any(each.loads for epoch in run for each in epoch.ranks)
+        own = {
+            (name, states, epoch.world_size): epoch
+            for epoch in reversed(run)
+            for each in epoch.ranks
+            for generators in each.generators.values()
+            for name, states in generators.items()
+        }
+        for key, epoch in reversed(own.items()):
+            if restored and key in earlier and _other_epochs(earlier[key], epoch):
+                found = f"{epoch.title} uses the random numbers of {earlier[key].title} again, from {key[0]}"
+                return failed(_ID, found, _EACH_START)
+        earlier |= own
+    return None
+
+
+def _other_epochs(earlier: Epoch, later: Epoch) -> bool:
+    """Whether the later one neither redoes nor continues the earlier one."""
+    one, other = earlier.ranks[0], later.ranks[0]
+    if one.label is not None and other.label is not None:
+        return one.label != other.label
+    return not other.resumed and shared_order(earlier, later) is None
 
 
 def _alike_at_first(data: AuditData) -> Verdict | None:

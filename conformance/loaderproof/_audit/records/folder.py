@@ -201,10 +201,14 @@ def _epochs(start: Sequence[RecordFile], number: int, starts: int) -> list[Epoch
         for each in own:
             met[label := each.label if by_label else None, seen[label]].append(each)
             seen[label] += 1
+    # A restart that tells no epoch is counted from 0, though the job did not go back there.
     numbers: list[int | None] = list(range(len(met)))
+    own_count = "its " * (number > 0)
     for counter in ("label", "loop"):
         counts = [getattr(ranks[0], counter) for ranks in met.values()]
-        numbers = counts if None not in counts and len(set(counts)) == len(counts) else numbers
+        if None not in counts and len(set(counts)) == len(counts):
+            numbers, own_count = counts, ""
+    prefix += own_count
     return [
         Epoch(f"{prefix}epoch {at}", sorted(ranks, key=lambda each: each.rank), start[0].header.world_size)
         for at, ranks in zip(numbers, met.values(), strict=True)
