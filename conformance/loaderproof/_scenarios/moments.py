@@ -104,14 +104,16 @@ class Halted(Troubled):
     def reach(self, rank: Rank, reader: Reader) -> Iterator[Any]:
         """Returns the live iterator, once the checking process lets the rank go on."""
         steps: Iterator[Any] = iter(())
+        ran_out = False
         try:
             with catching(rank) if self.moment in FAULT_OF_MOMENT else contextlib.nullcontext():
                 if self.moment != "built":
                     steps = rank.steps(reader, 0)
                 count = {"begun": 0, "middle": _STEPS_TO_MIDDLE}.get(self.moment)
                 self.consume(rank, islice(steps, count))
+                ran_out = True
             # While one rank waits for a stalled transform, another may come to the end of its shard.
-            if self.moment != "waiting" or self.ranks > 1:
+            if self.moment != "waiting" or (self.ranks > 1 and ran_out):
                 pause(rank)
         finally:
             (rank.folder / "relent").touch()

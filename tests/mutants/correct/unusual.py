@@ -57,3 +57,13 @@ class Pause(ProcessLoader):
 
     def promises(self, setup):
         return replace(super().promises(setup), idle_seconds=30)
+
+
+class CrashOnCtrlC(ProcessLoader):
+    """Ctrl-C reaches its consumer as the death of a worker."""
+
+    def deliver(self, results):
+        try:
+            yield from super().deliver(results)
+        except KeyboardInterrupt:
+            raise RuntimeError("a worker was interrupted") from None
