@@ -1,4 +1,4 @@
-"""The README's headline is that of the published report, which has or awaits every built-in library."""
+"""The README's headline is that of the published report, which has every built-in implementation."""
 
 import re
 
@@ -9,8 +9,6 @@ from tests.docs.manual import ROOT
 from tests.reports.links import dead_links, page_links
 
 PUBLISHED = ROOT / "reports" / "published"
-# The other front ends of the reference may have rows too.
-LIBRARIES = {name for name in BUILT_IN if not name.startswith("reference-")}
 
 
 def test_the_readme_shows_the_published_table():
@@ -28,9 +26,7 @@ def test_no_local_link_is_dead_and_every_script_and_data_file_is_linked():
 
 def test_the_published_results_open_and_each_failure_links_its_reproduction():
     results = [ConformanceResult.read(path) for path in PUBLISHED.glob(f"data/*{SUFFIX}")]
-    awaited = (PUBLISHED / "report.md").read_text().partition("Not published yet: ")[2].partition("\n")[0]
-    published = {result.implementation.name for result in results}
-    assert LIBRARIES - set(re.findall(r"[\w-]+", awaited)) <= published <= set(BUILT_IN)
+    assert {result.implementation.name for result in results} == set(BUILT_IN)
     cases = [case for result in results for case in result.cases]
     assert "error" not in {case.outcome for case in cases}
     failures = [case for case in cases if case.outcome == "fail"]

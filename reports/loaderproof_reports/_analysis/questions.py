@@ -216,6 +216,9 @@ def _how_it_fails(rule: Rule, cases: list[CaseResult], *, quick: bool) -> str:
 
 def _exception(rule: Rule, cases: list[CaseResult]) -> str:
     failed, decided = _failed_of(cases)
+    # What no rerun repeats may strike anywhere, and need have nothing to do with the case's situation.
+    if len(failed) == 1 and failed[0].intermittent and not failed[0].failed_reruns:
+        return f"for a rare {breakdown_noun(failed[0]) or 'failure'} that no rerun repeated"
     return f"{rule.exception} in {len(failed)} of {count(decided, 'case')}" if rule.wrong else rule.exception
 
 
