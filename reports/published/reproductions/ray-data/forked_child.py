@@ -1,6 +1,7 @@
 """A batch is a view of the object store, whose memory is used again while a forked child still holds it."""
 
 import os
+import time
 
 import numpy as np
 import ray
@@ -22,7 +23,10 @@ if __name__ == "__main__":
     del held
     for _ in batches:
         pass
-    other = [ray.put(np.zeros(1_000_000, np.uint8)) for _ in range(50)]
+    other = []
+    for _ in range(10):  # Ray frees the batch's memory a while later
+        time.sleep(1)
+        other += [ray.put(np.zeros(size, np.uint8)) for size in (150_000, 1_000_000) for _ in range(10)]
     os.write(go, b".")
     if os.waitpid(child, 0)[1]:
         print("FAULT: a batch that a forked child held has changed, or can no longer be read")

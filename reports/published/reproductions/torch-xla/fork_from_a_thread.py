@@ -15,16 +15,21 @@ from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 def job():
     os.setpgid(0, 0)
-    loader = DataLoader(torch.arange(8), num_workers=3, multiprocessing_context="fork")
+    loader = DataLoader(torch.arange(8), num_workers=4, multiprocessing_context="fork")
     list(MpDeviceLoader(loader, torch_xla.device()))
 
 
+# Several at once, since a busy host holds up the thread that has the lock.
 jobs, deadline = 0, time.monotonic() + 200
 while time.monotonic() < deadline:
-    jobs += 1
-    (process := multiprocessing.get_context("fork").Process(target=job)).start()
-    process.join(20)
-    if process.is_alive():
-        os.killpg(process.pid, signal.SIGKILL)
-        print(f"FAULT: job {jobs} had not delivered its 8 samples after 20 s")
+    group = [multiprocessing.get_context("fork").Process(target=job) for _ in range(8)]
+    for process in group:
+        process.start()
+    jobs += len(group)
+    for process in group:
+        process.join(25)
+    if hung := [process for process in group if process.is_alive()]:
+        for process in hung:
+            os.killpg(process.pid, signal.SIGKILL)
+        print(f"FAULT: {len(hung)} of {jobs} jobs had not delivered their 8 samples after 25 s")
         break

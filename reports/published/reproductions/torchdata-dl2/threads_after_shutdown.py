@@ -19,7 +19,7 @@ from torchdata.datapipes.iter import IterableWrapper
 def rank_main(rank):
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     threads = []
-    for _ in range(5):
+    for _ in range(15):
         services = DistributedReadingService(), MultiProcessingReadingService(1, "fork")
         pipe = IterableWrapper(range(120)).sharding_filter()
         loader = DataLoader2(pipe, reading_service=SequentialReadingService(*services))
@@ -30,8 +30,8 @@ def rank_main(rank):
         gc.collect()
         time.sleep(1)
         threads.append(len(os.listdir("/proc/self/task")))
-    if rank == 0 and min(threads[3:]) > max(threads[:2]):
-        print(f"FAULT: the threads after each of five shutdowns numbered {threads}")
+    if rank == 0 and min(threads[-3:]) > max(threads[:2]):
+        print(f"FAULT: the threads after each of 15 shutdowns numbered {threads}")
 
 
 with tempfile.TemporaryDirectory() as folder:
