@@ -10,6 +10,7 @@ import time
 import uuid
 import warnings
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,7 @@ from torch.utils.data import (
 )
 
 from dataloader2 import from_dataset
+from dataloader2._state import digest
 from dataloader2.datapipes.iter import IterableWrapper, IterDataPipe
 from dataloader2.error import ShardingError
 from tests.reference.helpers import Through, epoch_of, loader_of, numbers, on_ranks, take
@@ -140,6 +142,8 @@ EXTRAS = {
     "seconds": time.time,
     "nanoseconds": time.time_ns,
     "a counter": time.perf_counter,
+    "a counter in nanoseconds": time.monotonic_ns,
+    "a counter as text": lambda: f"at {time.perf_counter():.6f}",
     "a date": datetime.datetime.now,
     "a date as text": lambda: datetime.datetime.now().isoformat(),
     "the process": os.getpid,
@@ -152,6 +156,16 @@ def test_timestamps_and_process_ids_are_no_difference():
     for extra in EXTRAS.values():
         graph = split(partial(lambda extra: ({"id": n, "extra": extra()} for n in range(SIZE)), extra))
         assert [item["id"] for item in epoch_of(graph, 2)] == list(range(SIZE))
+
+
+@pytest.mark.parametrize("item", [lambda n: f"{n / 7:.4f}", lambda n: 20_000_000_000 + n])
+def test_small_numbers_are_not_taken_for_the_clock_of_a_host_that_just_booted(item, monkeypatch):
+    monkeypatch.setattr(digest, "_STARTED", 60.0)
+    monkeypatch.setattr(
+        digest, "time", Mock(wraps=time, monotonic=lambda: 90.0, monotonic_ns=lambda: 90 * 10**9)
+    )
+    even, odd = (digest.Digest.of([digest.row_of(item(n)) for n in range(first, 32, 2)]) for first in (0, 1))
+    assert digest.compare(even, odd) == digest.Difference(True, "their items differ")
 
 
 def test_an_id_that_agrees_outweighs_a_field_that_does_not():

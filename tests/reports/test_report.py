@@ -49,7 +49,7 @@ def test_the_first_table_answers_in_words_and_times_tuned_against_tuned(tmp_path
     assert "is the workload text (a real tokeniser)" in markdown
     for text in (page, markdown):
         assert "come from one project" in text
-        assert "with 4 ranks and 1,000 samples" in text
+        assert "They had 4 ranks and 1,000 samples" in text
     assert dead_links(tmp_path / "out") == []
 
 

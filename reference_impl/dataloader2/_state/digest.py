@@ -30,6 +30,7 @@ _FIELDS = 8
 _DEPTH = 4
 _ELEMENTS = 4  # of a list or a small array, each is a field of its own
 _DAY = 86_400
+_STARTED = time.monotonic()
 _TIME_OF_DAY = re.compile(r"\d+:\d\d:\d\d(?:[.,]\d+)?")
 _NUMBER = re.compile(r"([0-9]+)(\.[0-9]{3,})?")
 _POSITION = re.compile(r"<-?\d>")
@@ -176,7 +177,7 @@ def _is_path(value: Any) -> bool:
 def _masked(value: Any, now: float, pid: int) -> Any:
     def number(found: re.Match[str]) -> str:
         whole = int(found[1][:30])
-        on_a_clock = found[2] and abs(whole - time.monotonic()) < 600
+        on_a_clock = found[2] and _is_recent_uptime(whole)
         return "#" if on_a_clock or _masked(whole, now, pid) is None else found[0]
 
     if type(value) is str:
@@ -190,7 +191,13 @@ def _masked(value: Any, now: float, pid: int) -> Any:
 
 def _is_time(value: float, now: float) -> bool:
     on_wall_clock = any(abs(value / unit - now) < _DAY for unit in (1, 1e3, 1e6, 1e9))
-    return on_wall_clock or (value > 1e10 and abs(value - time.monotonic_ns()) < 600e9)
+    return on_wall_clock or (value > 1e10 and _is_recent_uptime(value / 1e9))
+
+
+def _is_recent_uptime(seconds: float) -> bool:
+    """Only what this program can have read from the clock: soon after a boot, any small number is near it."""
+    now = time.monotonic()
+    return max(_STARTED, now - 600) - 1 < seconds < now + 1
 
 
 def _pattern(values: list[Any]) -> Literal["constant", "slow", "counter", "varied"]:
