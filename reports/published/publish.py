@@ -242,7 +242,8 @@ def publication() -> Publication:
         n: [each for each in own if each not in ("part of the suite", "interrupted")]
         for n, own in labels.items()
     }
-    return Publication(caveats, [" ".join(notices)] if notices else [], scripts(), _LEGEND)
+    untimed = {name: "it needs another torch than the others" for name in BUILT_IN if name not in TIMED}
+    return Publication(caveats, [" ".join(notices)] if notices else [], scripts(), _LEGEND, untimed)
 
 
 def scripts() -> dict[str, dict[str, str]]:

@@ -53,6 +53,16 @@ def test_the_first_table_answers_in_words_and_times_tuned_against_tuned(tmp_path
     assert dead_links(tmp_path / "out") == []
 
 
+@pytest.mark.parametrize(("rounds", "rough"), [(3, True), (7, False)])
+def test_a_speed_says_how_many_rounds_it_rests_on(tmp_path, rounds, rough):
+    run = timed({"torch": 100, "reference": 200}, workloads=("text",))
+    for row in run.measurements:
+        row.rounds = {metric: values[:1] * rounds for metric, values in row.rounds.items()}
+    for text in report(tmp_path, run):
+        assert f"the median of {rounds} rounds" in text
+        assert ("too few to rank" in text) == rough
+
+
 def test_a_recipe_and_the_time_of_a_training_step_are_shown(tmp_path):
     run = timed({"torch": 100}, workloads=("text", "train"))
     run.measurements[0].recipe = "pyarrow in each worker"

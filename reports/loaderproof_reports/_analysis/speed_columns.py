@@ -24,6 +24,12 @@ class SpeedColumn:
     def title(self) -> str:
         return f"Speed on {self.key}"
 
+    @property
+    def rounds(self) -> int:
+        """The fewest that any of its figures rests on."""
+        counts = (len(rounds_of(speed.measurement, SAMPLES_PER_SECOND)) for speed in self.panel.side_by_side)
+        return min(filter(None, counts))
+
     def speeds_of(self, implementation: Implementation) -> list[Speed]:
         """The tuned one first. A loader that could not be installed has no version."""
         own = [
@@ -34,10 +40,10 @@ class SpeedColumn:
         ]
         return sorted(own, key=lambda speed: speed.measurement.variant != "tuned")
 
-    def cell(self, implementation: Implementation) -> tuple[str, str]:
+    def cell(self, implementation: Implementation, why_untimed: str = "") -> tuple[str, str]:
         """The figure, or the word that stands for it, and what qualifies it."""
         if not (speeds := self.speeds_of(implementation)):
-            return "not run", "it was not in the benchmark"
+            return "not run", why_untimed or "it was not in the benchmark"
         failed = next((speed for speed in speeds if speed.measurement.status in FAILED), None)
         if (speed := next(iter(fastest_rows(speeds)), None)) is None:
             m = (failed or speeds[0]).measurement

@@ -37,8 +37,9 @@ def galleries(testbed: Testbed, words: SpeedWords) -> list[Gallery]:
     kinds: list[tuple[str, str, Callable[[Panel], RowChart | Markup | None]]] = [
         (
             "Throughput",
-            "Higher is better. Dots are medians, on their 95% intervals. The dashed line is torch's "
-            "DataLoader with its defaults; the dotted line is the ceiling, the same work with no loader.",
+            "Higher is better. Dots are medians, on their 95% intervals, or on the range of five rounds or "
+            "fewer. The dashed line is torch's DataLoader with its defaults; the dotted line is the ceiling, "
+            "the same work with no loader.",
             rows.throughput,
         ),
         ("Training step", "Lower is better. For the workloads that train a model.", rows.step_time),

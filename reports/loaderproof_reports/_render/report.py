@@ -54,6 +54,8 @@ class Publication:
     """For each library, its reproduction scripts, each with what it shows."""
     legend: str = ""
     """What the loaders' names do not say."""
+    untimed: Mapping[str, str] = field(default_factory=dict)
+    """Why these implementations were left out of the benchmarks."""
 
 
 def write_report(paths: Paths, out_dir: str | Path) -> Path:
