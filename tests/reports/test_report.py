@@ -63,6 +63,18 @@ def test_a_speed_says_how_many_rounds_it_rests_on(tmp_path, rounds, rough):
         assert ("too few to rank" in text) == rough
 
 
+def test_a_mean_speed_has_the_caveats_of_the_rows_that_count_and_a_cell_gives_the_cause(tmp_path):
+    run = timed({"torch": 100, "mine": 200, "mine/tuned": 50}, workloads=("jpeg", "train", "text"))
+    rows = {(m.workload, m.variant): m for m in run.measurements if m.implementation == "mine"}
+    rows["jpeg", "default"].caveats, rows["train", "tuned"].caveats = ["reads files"], ["not shuffled"]
+    for row in rows["text", "default"], rows["text", "tuned"]:
+        row.status, row.rounds = "unsupported", {}
+        row.message = "there is no recipe by which it reads the files of `text`: it reads only tar files"
+    page, markdown = report(tmp_path, run)
+    assert page.count(">2x (2 of 3, reads files on jpeg)<") == 2
+    assert "[not offered](#text-2-workers) (it reads only tar files)" in markdown
+
+
 def test_a_recipe_and_the_time_of_a_training_step_are_shown(tmp_path):
     run = timed({"torch": 100}, workloads=("text", "train"))
     run.measurements[0].recipe = "pyarrow in each worker"

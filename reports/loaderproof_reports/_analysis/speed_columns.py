@@ -1,5 +1,6 @@
 """How fast a loader is on images and on text: one workload for each, tuned against torch's tuned."""
 
+import re
 from dataclasses import dataclass
 
 from loaderproof_reports._analysis.explanations import short_reason
@@ -11,6 +12,8 @@ from loaderproof_reports._text import number, times
 
 # The workload that is most like a real job comes first.
 _WORKLOADS = {"images": ("shards", "jpeg"), "text": ("text", "tokens")}
+# "Not offered" says as much, and the cell has room for only the cause that follows.
+_NO_RECIPE = re.compile(r"^there is no recipe[^:]*: ")
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class SpeedColumn:
         if (speed := next(iter(fastest_rows(speeds)), None)) is None:
             m = (failed or speeds[0]).measurement
             word = {"unsupported": "not offered"}.get(m.status, m.status.replace("_", " "))
-            return word, short_reason(m.message)
+            return word, short_reason(_NO_RECIPE.sub("", m.message))
         m, rate = speed.measurement, f"{number(speed.median())} samples/s"
         notes = ["a tie"] * _ties(speed) + ["on threads"] * (m.kind == "threads") + m.caveats
         if failed:

@@ -1,5 +1,6 @@
 """How speeds are named and summed up."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
@@ -10,7 +11,7 @@ from loaderproof_reports._analysis.testbeds import Testbed
 from loaderproof_reports._analysis.verdict import case_standing
 from loaderproof_reports._formats.benchmarks import FAILED
 from loaderproof_reports._formats.conformance import Implementation
-from loaderproof_reports._text import times
+from loaderproof_reports._text import count, times
 
 MUST_MARK = "†"
 
@@ -54,13 +55,12 @@ class SpeedWords:
             for speed in panel.side_by_side
             if speed.implementation == implementation and (tuned or speed.measurement.variant == variant)
         ]
-        ratios = [
-            r for s in fastest_rows(speeds) if (r := s.to_tuned_baseline() if tuned else s.to_baseline())
-        ]
+        counted = fastest_rows(speeds)
+        ratios = [r for s in counted if (r := s.to_tuned_baseline() if tuned else s.to_baseline())]
         failed = sum(speed.measurement.status in FAILED for speed in speeds)
         notes = [f"{len(ratios)} of {len(testbed.panels)}"] if 0 < len(ratios) < len(testbed.panels) else []
         notes += [f"{failed} failed"] if failed else []
-        notes += dict.fromkeys(caveat for speed in speeds for caveat in speed.measurement.caveats)
+        notes += _caveats(counted)
         if ratios:
             mean = times(geometric_mean(ratios)) + self.mark(implementation)
         elif any(speed.estimate() for speed in speeds):
@@ -69,5 +69,14 @@ class SpeedWords:
             return f"not run ({short_reason(skipped[0])})"
         else:
             mean = times(None)
-        notes = [note.replace(" ", "\N{NO-BREAK SPACE}") for note in notes]
         return mean + (f" ({', '.join(notes)})" if notes else "")
+
+
+def _caveats(speeds: Sequence[Speed]) -> Iterator[str]:
+    """Each says where it holds, unless that is everywhere."""
+    for caveat in dict.fromkeys(caveat for speed in speeds for caveat in speed.measurement.caveats):
+        where = [speed.measurement.workload for speed in speeds if caveat in speed.measurement.caveats]
+        if len(where) == len(speeds):
+            yield caveat
+        else:
+            yield f"{caveat} on {where[0] if len(where) == 1 else count(len(where), 'workload')}"
