@@ -11,6 +11,8 @@ KINDS = {
     "f": {"outcome": "fail"},
     "h": {"outcome": "fail", "breakdown": "hung"},
     "i": {"outcome": "fail", "breakdown": "hung", "passed_reruns": 4},
+    "c": {"outcome": "fail", "breakdown": "raised"},
+    "r": {"outcome": "fail", "message": "the loader hung, running into the same fault more than 12 times"},
     "u": {"outcome": "unsupported", "message": "no state"},
     "n": {"outcome": "not_run", "message": "no shared memory: raise it"},
     "e": {"outcome": "error", "message": "the harness broke"},
@@ -37,7 +39,7 @@ def said(key, outcomes, **fields):
         (
             "sharding",
             {"SHARD-01": "pffh"},
-            "no: ranks lose or repeat samples in 2 and it hangs in 1 of 4 cases",
+            "no: ranks lose or repeat samples in 2 of 4 cases, and it hangs in 1",
         ),
         ("sharding", {"SHARD-06": "f", "SHARD-01": "pb"}, "yes, except with fewer samples than ranks"),
         ("sharding", {"SHARD-06": "f", "SHARD-01": "b"}, "not fully run: no verdict on 1 case (blocked by"),
@@ -46,13 +48,28 @@ def said(key, outcomes, **fields):
         ("sharding", {"SHARD-06": "pi"}, "yes, except for a rare hang that no rerun repeated"),
         ("resume", {"CKPT-01": "u"}, "not offered: no state"),
         ("resume", {"CKPT-07": "n"}, "not fully run: no verdict on 1 case (no shared memory)"),
-        ("resume", {"CKPT-07": "n", "SEED-04": "f"}, "yes, except for random augmentation"),
+        ("resume", {"CKPT-07": "n", "SEED-04": "f"}, "yes, except for augmentation from global generators"),
+        ("resume", {"CKPT-07": "f"}, "yes, except for random augmentation"),
+        ("resume", {"CKPT-10": "f"}, "yes, except at an epoch's last step with set_epoch"),
+        ("resume", {"CKPT-11": "f"}, "yes, except after a peek at the first batch"),
+        ("reproducible", {"SEED-03": "pf"}, "yes, except that epochs can repeat one order"),
+        (
+            "reproducible",
+            {"SEED-05": "pf"},
+            "yes, except that workers, ranks or epochs can share random numbers",
+        ),
+        ("resize", {"ELASTIC-05": "puu"}, "yes: only 1 of 3 cases could run (no state)"),
+        (
+            "crash",
+            {"FAULT-03": "rr"},
+            "no: a sample that always kills its worker is retried without end in 2 of 2 cases",
+        ),
         ("resize", {"ELASTIC-03": "pppppf", "ELASTIC-05": "u"}, "no: it neither refuses nor resumes"),
         ("resize", {"ELASTIC-03": "ppf", "ELASTIC-05": "ff"}, "no: a resume on other ranks is refused"),
         ("resize", {"ELASTIC-05": "f"}, "no: a resume on other ranks is refused or wrong in 1 of 1 case"),
         (
             "reproducible",
-            dict.fromkeys(["SEED-01", "SEED-04", "SEED-09", "MP-02"], "n"),
+            dict.fromkeys(["SEED-01", "SEED-03", "SEED-04", "SEED-05", "SEED-09", "MP-02"], "n"),
             "not run: no shared",
         ),
     ],
@@ -75,6 +92,12 @@ def test_a_part_of_the_suite_gives_no_yes_but_may_give_a_no(fields):
     assert said("sharding", {}, **fields).startswith("not fully run: ")
     assert said("sharding", {"SHARD-03": "f"}, **fields).endswith("except for unequal steps across ranks")
     assert said("sharding", {"SHARD-01": "f"}, **fields).startswith("no: ")
+
+
+def test_a_wrong_resize_is_called_silent_only_if_the_result_records_errors():
+    silent = "no: it ends with an error in 2 of 4 cases, and it loses or repeats samples with no error in 1"
+    assert said("resize", {"ELASTIC-05": "ccfp"}, digest="0") == silent
+    assert "no error" not in said("resize", {"ELASTIC-05": "fffp"}, digest="")
 
 
 def test_the_questions_rest_on_requirements_of_the_suite():

@@ -14,7 +14,7 @@ from loaderproof_reports._analysis.verdict import (
     requirement_standing,
 )
 from loaderproof_reports._formats.conformance import CaseResult, ConformanceResult
-from loaderproof_reports._text import count, listing
+from loaderproof_reports._text import count
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Rule:
     """Completes "no:". Only a rule that has this can make the answer no."""
     follows: str = ""
     """A requirement without which this one cannot be met, or even be checked."""
+    silent: str = ""
+    """Takes the place of `wrong` where the result records that the run raised nothing."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,13 @@ QUESTIONS = (
     Question(
         "reproducible",
         "Reproducible?",
-        "The same seed gives the same order and the same random augmentation in a new process.",
+        "The same seed gives the same order and the same random augmentation in a new process, while each "
+        "epoch has an order of its own, and each worker has random numbers of its own.",
         "SEED-01",
         (
             Rule("SEED-01", "for the order", "the same seed gives another order"),
+            Rule("SEED-03", "that epochs can repeat one order"),
+            Rule("SEED-05", "that workers, ranks or epochs can share random numbers"),
             Rule("SEED-04", "for augmentation from global generators"),
             Rule("SEED-09", "when a worker is slow"),
             Rule("MP-02", "across start methods"),
@@ -83,9 +88,11 @@ QUESTIONS = (
             Rule("CKPT-01", "in mid-epoch", "the resume goes wrong"),
             Rule("CKPT-03", "on repeated resumes"),
             Rule("CKPT-02", "at an epoch's start or end"),
+            Rule("CKPT-10", "at an epoch's last step with set_epoch"),
             Rule("CKPT-04", "in later epochs"),
             Rule("ELASTIC-01", "after a rank is killed"),
             Rule("CKPT-05", "for the effect of saving a state"),
+            Rule("CKPT-11", "after a peek at the first batch"),
             Rule("CKPT-07", "for random augmentation", follows="SEED-04"),
         ),
     ),
@@ -96,7 +103,12 @@ QUESTIONS = (
         "ELASTIC-05",
         (
             # First, since most cases of the next pass by a refusal, which would read as resizes that work.
-            Rule("ELASTIC-05", "on other ranks", "a resume on other ranks is refused or wrong"),
+            Rule(
+                "ELASTIC-05",
+                "on other ranks",
+                "a resume on other ranks is refused or wrong",
+                silent="it loses or repeats samples with no error",
+            ),
             Rule("ELASTIC-03", "for a wrong resume", "it neither refuses nor resumes correctly"),
             Rule("ELASTIC-04", "with another number of workers"),
             Rule("ELASTIC-06", "when a node leaves or joins"),
@@ -116,6 +128,9 @@ QUESTIONS = (
         ),
     ),
 )
+_RULES = {rule.requirement: rule for question in QUESTIONS for rule in question.rules}
+# How the harness words a hang in which the loader keeps trying the planted fault again.
+_RETRYING = "running into the same fault"
 
 
 class Word(StrEnum):
@@ -147,7 +162,7 @@ def answer(question: Question, result: ConformanceResult) -> Answer:
     failing = {rule: own for rule, own in cases.items() if requirement_standing(own).failing}
     for rule, own in failing.items():
         if rule.wrong and not fails_at_an_edge(own):
-            return Answer(Word.NO, _how_it_fails(rule, own, quick=bool(result.selection.get("quick"))))
+            return Answer(Word.NO, _how_it_fails(rule, own, result))
     offered = grouped.get(question.feature, [])
     if requirement_standing(offered) is Standing.UNSUPPORTED and not narrowed(result, question.feature):
         return Answer(Word.NOT_OFFERED, _commonest_reason(offered))
@@ -172,7 +187,18 @@ def answer(question: Question, result: ConformanceResult) -> Answer:
         return Answer(
             Word.NOT_FULLY_RUN, f"{gap}; what was run passes{exceptions and ', except '}{exceptions}"
         )
-    return Answer(Word.EXCEPT, exceptions) if exceptions else Answer(Word.YES)
+    if exceptions:
+        return Answer(Word.EXCEPT, "; ".join(filter(None, [exceptions, _few_cases(offered)])))
+    return Answer(Word.YES, _few_cases(offered))
+
+
+def _few_cases(cases: list[CaseResult]) -> str:
+    """A yes that rests on less than half of the cases says so."""
+    unsupported = [case for case in cases if case.outcome == "unsupported"]
+    if 2 * len(unsupported) <= len(cases):
+        return ""
+    run = len(cases) - len(unsupported)
+    return f"only {run} of {len(cases)} cases could run ({_commonest_reason(unsupported)})"
 
 
 def _gap(
@@ -204,14 +230,21 @@ def _failed_of(cases: list[CaseResult]) -> tuple[list[CaseResult], int]:
     return [case for case in decided if case_standing(case).failing], len(decided)
 
 
-def _how_it_fails(rule: Rule, cases: list[CaseResult], *, quick: bool) -> str:
+def _how_it_fails(rule: Rule, cases: list[CaseResult], result: ConformanceResult) -> str:
     failed, decided = _failed_of(cases)
-    verbs = {"hang": "it hangs", "crash": "it ends with an error", "": rule.wrong}
-    ways = Counter(
-        "it is flaky" if case.outcome == "pass" else verbs[breakdown_noun(case)] for case in failed
-    )
-    total = count(decided, "quick case" if quick else "case")
-    return f"{listing(f'{way} in {times}' for way, times in ways.most_common())} of {total}"
+    # A result of version 1, which has no digest, does not record whether a run broke down.
+    wrong = rule.silent if rule.silent and result.digest else rule.wrong
+
+    def way(case: CaseResult) -> str:
+        if case.outcome == "pass":
+            return "it is flaky"
+        if _RETRYING in case.message:
+            return "a sample that always kills its worker is retried without end"
+        return {"hang": "it hangs", "crash": "it ends with an error", "": wrong}[breakdown_noun(case)]
+
+    total = count(decided, "quick case" if result.selection.get("quick") else "case")
+    (commonest, times), *others = Counter(map(way, failed)).most_common()
+    return _joined([f"{commonest} in {times} of {total}", *(f"{words} in {n}" for words, n in others)])
 
 
 def _exception(rule: Rule, cases: list[CaseResult]) -> str:
@@ -219,6 +252,8 @@ def _exception(rule: Rule, cases: list[CaseResult]) -> str:
     # What no rerun repeats may strike anywhere, and need have nothing to do with the case's situation.
     if len(failed) == 1 and failed[0].intermittent and not failed[0].failed_reruns:
         return f"for a rare {breakdown_noun(failed[0]) or 'failure'} that no rerun repeated"
+    if not failed:  # Its cases had no verdict, so the fault is that of the requirement that it follows.
+        return _RULES[rule.follows].exception
     return f"{rule.exception} in {len(failed)} of {count(decided, 'case')}" if rule.wrong else rule.exception
 
 

@@ -1,7 +1,9 @@
 """The charts of one testbed: a small one for each workload, so that they reflow on a narrow page."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -20,7 +22,8 @@ from loaderproof_reports._render.speed_words import MUST_MARK, SpeedWords
 from loaderproof_reports._text import times
 
 MAX_PANELS = 16
-_ROW, _OVERVIEW_WIDTH = 0.19, 5.6  # inches
+_ROW, _OVERVIEW_WIDTH = 0.19, 6.6  # inches
+_NAMES_WIDTH, _KEY_HEIGHT, _CAPTION_HEIGHT = 3.3, 0.4, 0.75
 
 
 @dataclass(frozen=True)
@@ -75,29 +78,23 @@ def overview(testbed: Testbed, words: SpeedWords) -> str:
         return ""
     columns = min(2, len(charts))
     lines = -(-len(charts) // columns)
-    height = 1.2 + _ROW * max(len(chart.rows) for _, chart in charts)
+    rows_height = 0.1 + _ROW * max(len(chart.rows) for _, chart in charts)
+    height = _CAPTION_HEIGHT + rows_height + 0.6
     with drawing.style():
-        figure = Figure(figsize=(_OVERVIEW_WIDTH * columns, lines * height + 0.3))
+        figure = Figure(figsize=(_OVERVIEW_WIDTH * columns, lines * height + _KEY_HEIGHT))
         inches = figure.dpi_scale_trans + figure.transFigure.inverted()
+        write = partial(figure.text, va="top", transform=figure.dpi_scale_trans)
+        key = f"Dashed: torch's DataLoader with its defaults. Dotted: no loader. {MUST_MARK} fails a must."
+        write(0.2, lines * height + _KEY_HEIGHT - 0.15, key, color=MUTED)
         for at, (panel, chart) in enumerate(charts):
             line, column = divmod(at, columns)
-            left, bottom = column * _OVERVIEW_WIDTH, (lines - 1 - line) * height + 0.85
-            place = Bbox.from_bounds(left + 2.3, bottom, _OVERVIEW_WIDTH - 2.6, height - 1.1)
+            left, top = column * _OVERVIEW_WIDTH, (lines - line) * height
+            bottom, width = top - _CAPTION_HEIGHT - rows_height, _OVERVIEW_WIDTH - _NAMES_WIDTH - 0.3
+            place = Bbox.from_bounds(left + _NAMES_WIDTH, bottom, width, rows_height)
             _draw_rows(figure.add_axes(place.transformed(inches).bounds), chart)
-            description = drawing.label(testbed.workloads.get(panel.task.workload, ""), 90)
-            top = bottom + height - 1.1
-            figure.text(
-                left + 0.2,
-                top + 0.24,
-                drawing.label(panel.caption),
-                weight="bold",
-                transform=figure.dpi_scale_trans,
-            )
-            figure.text(
-                left + 0.2, top + 0.08, description, color=MUTED, size=8, transform=figure.dpi_scale_trans
-            )
-        key = f"Dashed: torch's DataLoader with its defaults. Dotted: no loader. {MUST_MARK} fails a must."
-        figure.supxlabel(key, fontsize=9, color=MUTED)
+            description = drawing.label(testbed.workloads.get(panel.task.workload, ""), 180)
+            write(left + 0.2, top - 0.15, drawing.label(panel.caption, 60), weight="bold")
+            write(left + 0.2, top - 0.35, textwrap.fill(description, 100), color=MUTED, size=8)
         return drawing.standalone_svg(figure)
 
 
@@ -106,7 +103,9 @@ def _draw_rows(axes: Axes, chart: RowChart) -> None:
     # Plain text, since ticks cost several times as much to draw.
     axes.set(yticks=[], ylim=(len(chart.rows) - 0.4, -0.6))
     for place, row in enumerate(chart.rows):
-        axes.text(-0.02, place, drawing.label(row.name), ha="right", va="center", transform=by_row)
+        axes.text(
+            -0.02, place, drawing.label(row.name, 56), size=8, ha="right", va="center", transform=by_row
+        )
     axes.hlines(places, 0, 1, color=drawing.GRID, linewidth=0.5, transform=by_row, zorder=0)
     medians, lows, highs = zip(*(row.value for row in chart.rows), strict=True)
     axes.hlines(places, lows, highs, color=ACCENT)
