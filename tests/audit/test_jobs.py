@@ -53,9 +53,13 @@ def test_a_right_job_passes_and_ends_with_the_weights_of_an_unwatched_one(audito
     assert "loaderproof: warning" not in killed.stderr + done.stderr
     cases = json.loads((auditor.folder / "results/results_train.conformance.json").read_text())["cases"]
     passed = {case["id"]: case["message"] for case in cases if case["outcome"] == "pass"}
-    assert {"SHARD-01[check=repeats]", "SHARD-01[check=loss]", "SEED-03", "SEED-05", "DATA-02"} <= set(
-        passed
-    ), done.stdout
+    assert {"SHARD-01[check=repeats]", "SHARD-01[check=loss]", "SEED-03", "DATA-02"} <= set(passed), (
+        done.stdout
+    )
+    if name == "trainer":  # It restores the generators only after it has fetched its first batches.
+        assert "Not checked: SEED-05: the first batch of start 2" in done.stdout
+    else:
+        assert "SEED-05" in passed, done.stdout
     assert "no sample lost or repeated" in passed.get("CKPT-01[check=start-2]", ""), done.stdout
     assert "redone on each rank, rightly" in passed["CKPT-01[check=start-2]"]
 

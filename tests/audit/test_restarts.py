@@ -27,6 +27,14 @@ class Sampler:
         return iter((order + order[: -len(order) % self.world_size])[self.rank :: self.world_size])
 
 
+class Noisy(Dataset):
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, index):
+        return torch.rand(())
+
+
 def job(save, stop, fault="", how="torch", backward=True, size=SIZE):
     """Saves after step `save` of this start and is killed after step `stop`."""
 
@@ -209,13 +217,6 @@ def test_an_endless_stream(tmp_path, packed, skip, expected):
 @pytest.mark.parametrize("labelled", [True, False])
 @pytest.mark.parametrize("restores", [True, False])
 def test_a_restart_must_not_draw_the_first_epochs_numbers_again(tmp_path, workers, labelled, restores):
-    class Noisy(Dataset):
-        def __len__(self):
-            return 32
-
-        def __getitem__(self, index):
-            return torch.rand(())
-
     def run(rank, world_size):
         torch.manual_seed(0)
         first, state = torch.load("saved") if os.path.exists("saved") else (0, None)
@@ -234,3 +235,26 @@ def test_a_restart_must_not_draw_the_first_epochs_numbers_again(tmp_path, worker
     for _ in range(2):
         start(tmp_path, run, ranks=1)
     assert_finds(tmp_path, {} if restores else {"SEED-05": "each start seeds the generator alike"})
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_generator_that_is_restored_after_the_first_batch_helps_only_without_workers(tmp_path, workers):
+    def run(rank, world_size):
+        torch.manual_seed(0)
+        first, done, state = torch.load("saved") if os.path.exists("saved") else (0, 0, None)
+        sampler = Sampler(rank, world_size, len(Noisy()))
+        loader = DataLoader(Noisy(), BATCH, sampler=sampler, num_workers=workers)
+        for epoch in range(first, EPOCHS):
+            sampler.epoch, sampler.done = epoch, done * (epoch == first)
+            for step, _ in enumerate(loader, 1):
+                if state is not None and (epoch, step) == (first, 1):
+                    torch.set_rng_state(state)
+                train()
+                if state is None and (epoch, step) == (1, 3):
+                    torch.save((epoch, step * BATCH, torch.get_rng_state()), "saved")
+                    return
+
+    for _ in range(2):
+        start(tmp_path, run, ranks=1)
+    assert_finds(tmp_path, {"SEED-05": "each start seeds the generator alike"} if workers else {})
+    assert workers or "unless the job restores" in verdicts(tmp_path, "not_run")["SEED-05"]

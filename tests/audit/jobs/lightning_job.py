@@ -13,7 +13,10 @@ class Module(lightning.LightningModule):
 
     def setup(self, stage):
         self.train_set, self.valid_set = split()
-        torch.manual_seed(self.global_rank)
+
+    def on_train_start(self):
+        # Lightning restores no generator, so one seed for every start would repeat the first epoch's noise.
+        torch.manual_seed(self.global_step * self.trainer.world_size + self.global_rank)
 
     def train_dataloader(self):
         return StatefulDataLoader(self.train_set, BATCH, sampler=StatefulDistributedSampler(self.train_set))

@@ -24,6 +24,11 @@ _EACH_START = (
     "each start seeds the generator alike; save its state in the checkpoint and restore it, or seed it from "
     "the epoch's number before each epoch"
 )
+# Only the first batch is followed, and with no workers the loop can still change the generator after it.
+_RESTORED_LATE = (
+    "So do the later ones, unless the job restores the generator after that batch, as the transformers "
+    "Trainer does; if it does not, seed the generator from the step at which the job resumes"
+)
 _HEAD = 64
 
 
@@ -35,8 +40,8 @@ def check(samples: Samples) -> Iterator[Verdict]:
     elif data.watched:
         yield (
             _in_generators(samples)
-            or _after_a_restart(data)
             or _in_fields(data, _drawn_fields(data.digests))
+            or _after_a_restart(data)
             or _alike_at_first(data)
             or _cleared(data)
         )
@@ -72,6 +77,7 @@ def _in_generators(samples: Samples) -> Verdict | None:
 def _after_a_restart(data: AuditData) -> Verdict | None:
     """A job that seeds at its start, and restores no generator, draws its first epochs' numbers again."""
     earlier: dict[tuple[str, tuple[int, int], int], Epoch] = {}
+    doubt = None
     for run in data.runs:
         restored = any(each.loads for epoch in run for each in epoch.ranks)
         own = {
@@ -82,19 +88,31 @@ def _after_a_restart(data: AuditData) -> Verdict | None:
             for name, states in generators.items()
         }
         for key, epoch in reversed(own.items()):
-            if restored and key in earlier and _other_epochs(earlier[key], epoch):
-                found = f"{epoch.title} uses the random numbers of {earlier[key].title} again, from {key[0]}"
-                return failed(_ID, found, _EACH_START)
+            if not restored or key not in earlier or (other := _other_epochs(earlier[key], epoch)) is False:
+                continue
+            again = f"the random numbers of {earlier[key].title} again, from {key[0]}"
+            if other is None:
+                doubt = unchecked(
+                    _ID, f"{epoch.title} uses {again}; unless it continues that epoch, {_EACH_START}"
+                )
+            elif epoch.workers or not epoch.ranks[0].resumed:
+                return failed(_ID, f"{epoch.title} uses {again}", _EACH_START)
+            else:
+                doubt = unchecked(_ID, f"the first batch of {epoch.title} uses {again}. {_RESTORED_LATE}")
         earlier |= own
-    return None
+    return doubt
 
 
-def _other_epochs(earlier: Epoch, later: Epoch) -> bool:
-    """Whether the later one neither redoes nor continues the earlier one."""
+def _other_epochs(earlier: Epoch, later: Epoch) -> bool | None:
+    """Whether the later one neither redoes nor continues the earlier one, or None if nothing tells."""
     one, other = earlier.ranks[0], later.ranks[0]
     if one.label is not None and other.label is not None:
         return one.label != other.label
-    return not other.resumed and shared_order(earlier, later) is None
+    if shared_order(earlier, later) is not None:
+        return False
+    if not other.resumed:
+        return True
+    return None if one.loop is None or other.loop is None else one.loop != other.loop
 
 
 def _alike_at_first(data: AuditData) -> Verdict | None:
