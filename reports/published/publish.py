@@ -41,7 +41,7 @@ _LEGEND = (
 )
 # Tracebacks and stacks name the folders of the machine that ran them.
 _LOCAL_FOLDERS = re.compile(
-    r"(?<![\w:/.])/[^\s\"'\\]*/(?=site-packages/|python3\.\d+/(?!site-packages)|"
+    r"(?:(?<![\w:/.])|(?<=\\n))/[^\s\"'\\]*/(?=site-packages/|python3\.\d+/(?!site-packages)|"
     r"(?:loaderproof|loaderproof_bench|dataloader2)/[\w/]+\.py|bin/python)"
     r"|(?<='sys_path': )[^\"\\]*"  # in the command line of a fork server
 )

@@ -46,3 +46,8 @@ def test_every_broken_promise_links_the_promise():
     table = (PUBLISHED / "report.md").read_text().partition("| Broken promises |")[2].partition("\n\n")[0]
     cells = [row.split(" | ")[2] for row in table.splitlines()[2:]]
     assert {re.sub(r"\[[A-Z]+-\d+\]\(https://\S+?\)(, )?", "", cell) for cell in cells} == {"", "none"}
+
+
+def test_the_results_name_no_folder_of_the_host_that_ran_them():
+    for path in PUBLISHED.glob("data/*.json"):
+        assert not re.findall(r"/(?:root|home|opt|usr)/\S*?\.py\b", path.read_text(encoding="utf-8")), path
