@@ -51,6 +51,7 @@ def test_correct_loader_is_not_accused(loader, extent):
         ("UndeclaredCollective", "CKPT-01[ranks=3,shuffle=true,cuts=3]", "fail"),
         ("CrashOnCtrlC", "FAULT-07[ranks=2,workers=1,moment=waiting,closes=true]", "pass"),
         ("BoundedState", "CKPT-08[shuffle=true]", "pass"),
+        ("BoundedCache", "RES-05[workers=0]", "pass"),
         pytest.param("LargeGroups", "MP-04[workers=8]", "pass", marks=pytest.mark.exhaustive),
     ],
 )

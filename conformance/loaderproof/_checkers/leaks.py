@@ -16,8 +16,8 @@ from loaderproof_reports._text import count, ending, listing
 MIB = 2**20
 # A poll every few milliseconds stays below this, and a loop that spins on a crowded host above it.
 IDLE_CORES = 0.05
-# Over four epochs. One sample of 512 KiB kept from each of them is more.
-_GROWTH_OVER_EPOCHS = 1.5 * MIB
+# One sample of 512 KiB kept from each epoch is more.
+_GROWTH_PER_EPOCH = 0.375 * MIB
 # Over 8,000 samples, whose Python objects take twice as much.
 _GROWTH_WITHIN_EPOCH = 1 * MIB
 
@@ -91,7 +91,7 @@ def levels_off(history: History[Any]) -> Findings:
     # The least of each quarter, since queues fill and drain; a pool that grows once is no leak.
     quarter = len(totals) // 4
     floors = [min(totals[index * quarter : (index + 1) * quarter]) for index in range(4)]
-    if _least_rise(floors) > _GROWTH_OVER_EPOCHS:
+    if _least_rise(floors) > quarter * _GROWTH_PER_EPOCH:
         rate = (floors[-1] - floors[0]) / (3 * quarter) / MIB
         yield Finding(
             f"memory grew by {rate:.1f} MiB an epoch, and had not stopped after {history.scenario.epochs} "

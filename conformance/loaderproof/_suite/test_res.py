@@ -1,6 +1,7 @@
 """RES: processes, threads, descriptors, memory and processor time."""
 
 import signal
+from dataclasses import replace
 from typing import Any
 
 from loaderproof._checkers import faults, leaks
@@ -109,9 +110,10 @@ def test_batches_can_be_kept(harness: Harness, scenario: Hoarding) -> None:
 
 @requirement("RES-05", [ManyEpochs(workers=0), ManyEpochs(abandon=5)], quick=[ManyEpochs()])
 def test_memory_levels_off(harness: Harness, scenario: ManyEpochs) -> None:
-    # An allocator or a pool may grow in steps by chance. A leak grows in a second run too.
+    # An allocator or a pool, such as Ray's object store, may take 20 epochs to fill. A leak goes on.
     if any(leaks.levels_off(_with_snapshots(harness, scenario, repeat=0))):
-        expect(leaks.levels_off(_with_snapshots(harness, scenario, repeat=1)))
+        longer = replace(scenario, epochs=scenario.warm_up + 3 * scenario.pauses)
+        expect(leaks.levels_off(_with_snapshots(harness, longer, repeat=1)))
 
 
 @requirement(

@@ -1,6 +1,7 @@
 """Correct loaders with one trait that a test could mistake for a fault."""
 
 import time
+from collections import deque
 from dataclasses import replace
 
 import torch.distributed as dist
@@ -39,6 +40,19 @@ class BoundedState(ProcessLoader):
 
     def state(self):
         return {**super().state(), "buffer": "1" * min(self.taken, 20_000)}
+
+
+class BoundedCache(ProcessLoader):
+    """It keeps a batch of each of the last 24 epochs, so its memory levels off late."""
+
+    def start(self, setup):
+        super().start(setup)
+        self.kept = deque(maxlen=24)
+
+    def deliver(self, results):
+        for batch in super().deliver(results):
+            yield batch
+        self.kept.append(batch)
 
 
 class LargeGroups(ProcessLoader):
