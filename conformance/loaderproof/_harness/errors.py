@@ -9,5 +9,13 @@ class NotRun(Exception):
     """The case could not be checked, and the message says why: the outcome is `not_run`."""
 
 
+class OtherFault(NotRun):
+    """The case met a fault that is the subject of another requirement."""
+
+    def __init__(self, message: str, requirement: str) -> None:
+        super().__init__(f"{message}, which {requirement} checks")
+        self.requirement = requirement
+
+
 class HostShort(NotRun):
     """The host lacks what a run needs. The message gives the remedy."""

@@ -3,13 +3,13 @@
 import time
 import traceback
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from loaderproof._checkers.finding import where
 from loaderproof._contract import Unsupported
 from loaderproof._harness.controller.harness import BrokeDown, Harness
-from loaderproof._harness.errors import HarnessError, NotRun
+from loaderproof._harness.errors import HarnessError, NotRun, OtherFault
 from loaderproof._suite.cases import Case, Violated, catalogue
 from loaderproof_reports._formats.conformance import CaseResult
 
@@ -20,7 +20,7 @@ class Evaluator:
     def __init__(self, harness: Harness) -> None:
         self.harness = harness
         self.blockers: dict[str, Case] = {}
-        """For each case that a crash blocked, the case which that crash fails. It may not be selected."""
+        """For each case that a fault blocked, the case which that fault fails. It may not be selected."""
         self._results: dict[str, CaseResult] = {}
         self._asking: set[str] = set()  # two cases may each be blocked by the other's scenario
 
@@ -54,12 +54,15 @@ class Evaluator:
             self._results.setdefault(blocker.id, other._results[blocker.id])
 
     def quick_cases(self, cases: Iterable[Case]) -> list[Case]:
-        """Of each requirement, the quick cases that are supported, or else the cheapest that is."""
+        """The quick cases that are supported. For the others, the cheapest of the same kind that is."""
         chosen = []
         for _, group in groupby(cases, key=lambda case: case.requirement.id):
             ranked = sorted(group, key=lambda case: (not case.quick, case.scenario.cost))
-            marked = [case for case in ranked if case.quick and self.supports(case)]
-            chosen += marked or [next(filter(self.supports, ranked), ranked[0])]
+            own = [case for case in ranked if case.quick and self.supports(case)]
+            for kind in dict.fromkeys(_kind(case) for case in ranked if case.quick):
+                if kind not in map(_kind, own):
+                    own += islice((case for case in ranked if _kind(case) == kind and self.supports(case)), 1)
+            chosen += own or [next(filter(self.supports, ranked), ranked[0])]
         return chosen
 
     def supports(self, case: Case) -> bool:
@@ -86,6 +89,8 @@ class Evaluator:
             return fields | (self._claims(case, crashed=True) if fields["outcome"] == "fail" else promise)
         except Unsupported as refusal:
             return {"outcome": "unsupported", "message": str(refusal), "promised": False}
+        except OtherFault as fault:
+            return self._refer(case, fault) | promise
         except NotRun as reason:
             return {"outcome": "not_run", "message": str(reason), **promise}
         except Exception as error:
@@ -122,6 +127,16 @@ class Evaluator:
         evidence = dict(breakdown.evidence)
         return {"outcome": "fail", "message": message, "evidence": evidence, "breakdown": breakdown.kind}
 
+    def _refer(self, case: Case, fault: OtherFault) -> dict[str, Any]:
+        """A fault that a case has met is reported, also if no selected case of its requirement shows it."""
+        others = [other for other in catalogue() if other.requirement.id == fault.requirement]
+        others.sort(key=lambda other: (_kind(other) != _kind(case), not other.quick, other.scenario.cost))
+        if blocker := next((other for other in others if self._fails(other, on_behalf_of=case)), None):
+            self.blockers[case.id] = blocker
+            return {"outcome": "not_run", "message": str(fault)}
+        message = f"{fault}, but only this case shows it {where(case.scenario)}"
+        return {"outcome": "fail", "message": message, "evidence": {}}
+
     def _fails(self, owner: Case, on_behalf_of: Case) -> bool:
         if on_behalf_of.id in self._asking:
             return False
@@ -130,6 +145,11 @@ class Evaluator:
             return self.evaluate(owner).outcome == "fail"
         finally:
             self._asking.discard(on_behalf_of.id)
+
+
+def _kind(case: Case) -> tuple[str | None, bool]:
+    """Cases of one kind use the same parts of a loader."""
+    return case.scenario.feature, case.scenario.ranks > 1
 
 
 def _bearer(broken: BrokeDown) -> Case | None:

@@ -36,9 +36,9 @@ class CheckSession:
             pytest.skip("not among the quick cases")
         result = self.evaluate(case)
         if (blocker := self.evaluator.blockers.get(case.id)) is not None:
-            crash = self.evaluate(blocker)
+            failure = self.evaluate(blocker)
             if blocker not in self.selected or not _will_run(blocker, request):
-                case, result = blocker, crash  # no test of its own reports it
+                case, result = blocker, failure  # no test of its own reports it
         if result.outcome == "pass":
             if stale := [entry for entry in self._entries if case in entry.cases and self._is_stale(entry)]:
                 self.stale += [entry for entry in stale if entry not in self.stale]

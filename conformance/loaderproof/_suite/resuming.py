@@ -6,7 +6,7 @@ from loaderproof._checkers import resume
 from loaderproof._checkers.delivery import Tolerance, stated_tolerance
 from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
 from loaderproof._harness.controller.harness import BrokeDown
-from loaderproof._harness.errors import NotRun
+from loaderproof._harness.errors import OtherFault
 from loaderproof._scenarios.resume import Cut, Resume
 from loaderproof._suite.cases import Violated, assume, expect
 from loaderproof._suite.resume_driver import ResumeDriver, Stage
@@ -23,8 +23,8 @@ def assume_fitting_resume(driver: ResumeDriver, cut: Cut) -> None:
     """The control of a resume into a changed job. What fails without the change is another finding."""
     resumption, last = driver.resume(cut)
     expected, tolerance = driver.scenario.expected_ids, own_tolerance(driver)
-    wrong = last.history.breakdown or any(each_sample_once(resumption, [cut.epoch], expected, tolerance))
-    assume(not wrong, "the resume is wrong even when nothing is changed, which CKPT-01 checks")
+    if last.history.breakdown or any(each_sample_once(resumption, [cut.epoch], expected, tolerance)):
+        raise OtherFault("the resume is wrong even when nothing is changed", "CKPT-01")
 
 
 def refusal(driver: ResumeDriver, cut: Cut, stages: Sequence[Stage]) -> str | None:
@@ -45,7 +45,7 @@ def saving_works(driver: ResumeDriver) -> ResumeDriver:
     try:
         driver.saved()
     except BrokeDown as broken:
-        raise NotRun(f"the state cannot be saved, which CKPT-01 checks: {broken}") from None
+        raise OtherFault(f"the state cannot be saved ({broken})", "CKPT-01") from None
     return driver
 
 

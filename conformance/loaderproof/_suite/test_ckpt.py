@@ -8,6 +8,7 @@ from loaderproof._checkers.finding import Finding
 from loaderproof._checkers.resume import Resumption, each_sample_once, same_steps
 from loaderproof._checkers.state import does_not_grow, loads_safely, skips_cheaply
 from loaderproof._harness.controller.harness import Harness
+from loaderproof._harness.errors import OtherFault
 from loaderproof._history.events import Step
 from loaderproof._scenarios.resume import Cut, Mismatch, Resume, Unsaved, Weigh, Weighed
 from loaderproof._suite.cases import Violated, assume, expect, requirement
@@ -47,7 +48,7 @@ MANY_WORKERS = Resume(size=403, workers=8, batch_size=4, shuffle=True, draws=Tru
 
 
 @requirement(
-    "CKPT-01", [ALONE, RANKS, UNSEEDED, BUFFERED, FILTERED, LONG, *CORNERS, MANY_WORKERS], quick=[USUAL]
+    "CKPT-01", [ALONE, UNSEEDED, BUFFERED, FILTERED, LONG, *CORNERS, MANY_WORKERS], quick=[USUAL, RANKS]
 )
 def test_resumes_into_the_rest_of_the_epoch(harness: Harness, scenario: Resume) -> None:
     driver = ResumeDriver(harness, scenario)
@@ -185,7 +186,7 @@ def test_a_resume_skips_without_transforming(harness: Harness, scenario: Resume)
     driver = ResumeDriver(harness, scenario)
     cut = Cut(0, driver.steps(0) * 9 // 10)
     resumption, run = resumed(driver, cut), driver.resume(cut)[1]
-    wrong = any(each_sample_once(resumption, [0], scenario.expected_ids, own_tolerance(driver)))
-    assume(not wrong, "the resume does not deliver the rest of the epoch, so it is not clear what it skips")
+    if any(each_sample_once(resumption, [0], scenario.expected_ids, own_tolerance(driver))):
+        raise OtherFault("the resume does not deliver the rest of the epoch", "CKPT-01")
     assume(run.transformed, "the resumed job never called the transform")
     expect(skips_cheaply([id for each in resumption.attempts[0] for id in each.ids], run.transformed))

@@ -38,7 +38,7 @@ def test_source_order(harness: Harness, scenario: Scenario) -> None:
 @requirement(
     "CORE-03",
     [s for s in ONE_RANK if s.size] + DROPPING + [*large.ONE_RANK],
-    quick=[BATCHED_BY_WORKERS, DROPPING[1]],
+    quick=[BATCHED_BY_WORKERS, *DROPPING[:2]],
 )
 def test_batch_sizes(harness: Harness, scenario: Scenario) -> None:
     history = harness.run(scenario)
@@ -71,7 +71,7 @@ def test_epoch_after_an_abandoned_one(harness: Harness, scenario: Scenario) -> N
 @requirement(
     "CORE-06",
     [*ONE_RANK, *DROPPING, Scenario(size=60, filter="even"), *large.ONE_RANK],
-    quick=[PLAIN, BATCHED_BY_WORKERS],
+    quick=[PLAIN, BATCHED_BY_WORKERS, DROPPING[0]],
 )
 def test_length(harness: Harness, scenario: Scenario) -> None:
     expect(steps.true_length(history := harness.run(scenario)))

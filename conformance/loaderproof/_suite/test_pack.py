@@ -7,6 +7,7 @@ from loaderproof._checkers import tokens
 from loaderproof._checkers.finding import Finding, where
 from loaderproof._checkers.tokens import Stream, in_step_order
 from loaderproof._harness.controller.harness import BrokeDown, Harness
+from loaderproof._harness.errors import OtherFault
 from loaderproof._history import History
 from loaderproof._probes.documents import is_first
 from loaderproof._scenarios.packing import Packed, PackedResize, Segment, Tokenized
@@ -129,7 +130,8 @@ def test_a_resume_tokenises_little_again(harness: Harness, scenario: Packed) -> 
     first = run(harness, scenario, Segment(steps=_LATE_STEP, saves=(_LATE_STEP,)))
     resumed = run(harness, scenario, Segment(first.states(_LATE_STEP), 1), first)
     seen, following = in_step_order(first.stream), in_step_order(resumed.stream)
-    assume(following and set(seen).isdisjoint(following), "the resume is wrong, which PACK-04 checks")
+    if not following or not set(seen).isdisjoint(following):
+        raise OtherFault("the resume is wrong", "PACK-04")
     calls, documents = resumed.history.of(Tokenized)[0].documents, sum(map(is_first, seen))
     figures = f"the first batch after {documents:,} documents took {calls:,} calls of the tokeniser"
     if 2 * calls > documents:

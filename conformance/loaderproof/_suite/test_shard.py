@@ -41,7 +41,9 @@ def test_even_split(harness: Harness, scenario: Scenario) -> None:
     expect(delivery.even_split(harness.run(scenario)))
 
 
-@requirement("SHARD-03", [*SEVERAL_RANKS, *DROPPING, *large.SEVERAL_RANKS], quick=[TRAINING_LOOP])
+@requirement(
+    "SHARD-03", [*SEVERAL_RANKS, *DROPPING, *large.SEVERAL_RANKS], quick=[TRAINING_LOOP, DROPPING[0]]
+)
 def test_equal_steps(harness: Harness, scenario: Scenario) -> None:
     expect(steps.equal_steps(history := harness.run(scenario)))
     assume_delivered(history)
