@@ -65,3 +65,37 @@ def test_example(number):
     if case.sampler == "drawing" and not case.workers:
         case = Case(**vars(case) | {"draws": (), "collate": None})
     assert_resumes(case, rng, restores_globals=number % 2 and not shares_the_generator)
+
+
+class Shuffled(torch.utils.data.IterableDataset):
+    """Every worker makes the same shuffle, and takes its share of it."""
+
+    def __iter__(self):
+        worker, ids = torch.utils.data.get_worker_info(), list(range(24))
+        random.shuffle(ids)
+        return iter(ids[worker.id :: worker.num_workers])
+
+
+def seed_alike(worker):
+    random.seed(0)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_resumed_epoch_is_saved_before_each_persistent_worker_has_delivered(steps):
+    def build(state=None):
+        loader = DataLoader(
+            Shuffled(), None, num_workers=3, persistent_workers=True, worker_init_fn=seed_alike
+        )
+        if state:
+            loader.load_state_dict(through_a_file(state))
+        return loader
+
+    first = build()
+    list(first)
+    second = build(first.state_dict())
+    batches = iter(second)
+    found = [next(batches) for _ in range(steps)]
+    found += build(second.state_dict())
+
+    assert sorted(found) == list(range(24))
+    assert found == list(first)

@@ -71,6 +71,9 @@ class _WithWorkers(EpochIterator):
 
     def _begin_workers(self, under_way: bool) -> None:
         position = self._position
+        if not under_way:  # a state may be taken before a worker has said where its pass began
+            for place in position.places:
+                place.opening = place.generators
         saved: list[Any] = list(map(copy.copy, position.places)) or [None] * self._options.workers
         position.places = position.places or [Place() for _ in saved]
         epochs = [Epoch(position.shared_seed, place, under_way) for place in saved]
