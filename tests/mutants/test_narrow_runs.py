@@ -70,3 +70,4 @@ def test_a_quick_run_reports(adapter, only, outcomes, tmp_path):
     for case in ConformanceResult.read(tmp_path / "mine.conformance.json").cases:
         found.setdefault(case.requirement, set()).add(case.outcome)
     assert found == outcomes, done.stdout
+    assert done.returncode == (0 if list(outcomes) == ["CKPT-12"] else 1), "only CKPT-12 is a should"
